@@ -1,0 +1,44 @@
+//! How a model request fails.
+
+use std::time::Duration;
+
+/// A failed attempt at a reply. Its text is shown to the person, so it holds no secret.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct ModelError {
+    /// What can be done about it.
+    pub kind: ModelErrorKind,
+    /// What happened.
+    pub message: String,
+    /// The least time that the server asked to be left alone for.
+    pub retry_after: Option<Duration>,
+}
+
+/// What can be done about a [`ModelError`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ModelErrorKind {
+    /// Try again.
+    Transient,
+    /// Try again, and slow down every chat on this model.
+    RateLimited,
+    /// The conversation does not fit: compact it.
+    Overflow,
+    /// Trying again will not help.
+    Fatal,
+}
+
+impl ModelError {
+    /// An error with no hint of when to retry.
+    pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), retry_after: None }
+    }
+
+    /// Adds the server's hint.
+    #[must_use]
+    pub fn retry_after(mut self, wait: Duration) -> Self {
+        self.retry_after = Some(wait);
+        self
+    }
+}

@@ -1,0 +1,47 @@
+//! Models: the trait, and the handle through which chats share one.
+
+mod error;
+mod request;
+mod shared;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use oda_chat::Reply;
+
+pub use error::{ModelError, ModelErrorKind};
+pub use request::{ModelRequest, Setup};
+pub use shared::SharedModel;
+
+/// Something that answers a conversation.
+#[async_trait]
+pub trait Model: Send + Sync + 'static {
+    /// The name by which a person picks it.
+    fn name(&self) -> &str;
+
+    /// Makes one attempt at a reply, telling `progress` of its text as it comes. Retrying is the
+    /// caller's job, and dropping the future cancels the attempt.
+    async fn reply(
+        &self,
+        request: &ModelRequest,
+        progress: &mut dyn Progress,
+    ) -> Result<Reply, ModelError>;
+}
+
+/// Hears of a reply while it is being written.
+pub trait Progress: Send {
+    /// More of the reply's text.
+    fn text(&mut self, _delta: &str) {}
+
+    /// More of the model's reasoning.
+    fn reasoning(&mut self, _delta: &str) {}
+
+    /// Something else of substance arrived, such as part of a call, so the model is not silent.
+    fn alive(&mut self) {}
+
+    /// The attempt failed and all that it streamed is void. The next starts after `delay`.
+    fn retrying(&mut self, _error: &ModelError, _delay: Duration) {}
+}
+
+/// Listens to nothing.
+impl Progress for () {}

@@ -1,0 +1,78 @@
+//! What a model is asked.
+
+use std::sync::Arc;
+
+use oda_chat::{Digest, History, Text, ToolSpec};
+
+use crate::{Blobs, ChatInfo};
+
+/// An agent's system prompt and tool list, which are the same in every mode.
+#[derive(Debug)]
+pub struct Setup {
+    instructions: Text,
+    tools: Vec<ToolSpec>,
+    digest: Digest,
+}
+
+impl Setup {
+    /// Pairs a system prompt with a tool list.
+    pub fn new(instructions: impl Into<Text>, tools: Vec<ToolSpec>) -> Self {
+        let mut setup =
+            Self { instructions: instructions.into(), tools, digest: Digest::default() };
+        setup.digest = Digest::of(setup.to_json().as_bytes());
+        setup
+    }
+
+    /// The system prompt.
+    pub fn instructions(&self) -> &str {
+        &self.instructions
+    }
+
+    /// The tools.
+    pub fn tools(&self) -> &[ToolSpec] {
+        &self.tools
+    }
+
+    /// The hash of [`Setup::to_json`].
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+
+    /// The form in which it is stored.
+    pub fn to_json(&self) -> String {
+        serde_json::json!({ "instructions": self.instructions, "tools": self.tools }).to_string()
+    }
+}
+
+/// One request for a reply. Outside compaction, each extends the chat's one before.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct ModelRequest {
+    /// The chat that asks.
+    pub chat: Arc<ChatInfo>,
+    /// The system prompt and tools.
+    pub setup: Arc<Setup>,
+    /// The conversation.
+    pub history: History,
+    /// Whether the chat is planning. The history already tells a real model so.
+    pub planning: bool,
+    /// Reads the content of the history's attachments.
+    pub blobs: Arc<dyn Blobs>,
+}
+
+impl ModelRequest {
+    /// A request from no chat in particular, whose history has no attachments.
+    pub fn new(setup: Arc<Setup>, history: History) -> Self {
+        Self::for_chat(Arc::default(), setup, history, Arc::new(()))
+    }
+
+    /// A request from `chat`.
+    pub fn for_chat(
+        chat: Arc<ChatInfo>,
+        setup: Arc<Setup>,
+        history: History,
+        blobs: Arc<dyn Blobs>,
+    ) -> Self {
+        Self { chat, setup, history, planning: false, blobs }
+    }
+}

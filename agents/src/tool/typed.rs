@@ -1,0 +1,147 @@
+//! Tools whose schema comes from the type of their function's argument.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use oda_chat::{Asks, ToolKind, ToolSpec, ToolTraits};
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::de::DeserializeOwned;
+
+use super::{IntoToolOutput, Preview, Tool, ToolContext, ToolError, ToolOutput};
+
+type Running = std::pin::Pin<Box<dyn Future<Output = Result<ToolOutput, ToolError>> + Send>>;
+type Run = dyn Fn(&str, &ToolContext) -> Result<Running, ToolError> + Send + Sync;
+
+/// A [`Tool`] made by [`tool`] or [`tool_with_context`].
+#[derive(Clone)]
+#[must_use]
+pub struct FnTool {
+    spec: ToolSpec,
+    traits: ToolTraits,
+    check: fn(&str) -> Result<(), ToolError>,
+    run: Arc<Run>,
+}
+
+/// Makes a tool of an async function. The argument's type gives the schema, and its doc comments
+/// the descriptions.
+///
+/// It counts as a write, and so asks for approval by default, until it is declared
+/// [`read_only`](FnTool::read_only) or [`never_asks`](FnTool::never_asks).
+pub fn tool<A, F>(
+    name: &str,
+    description: &str,
+    run: impl Fn(A) -> F + Send + Sync + 'static,
+) -> FnTool
+where
+    A: JsonSchema + DeserializeOwned,
+    F: Future<Output: IntoToolOutput> + Send + 'static,
+{
+    FnTool::new(name, description, move |arguments, _| run(arguments))
+}
+
+/// Like [`tool`], for a function that also wants to know who calls.
+pub fn tool_with_context<A, F>(
+    name: &str,
+    description: &str,
+    run: impl Fn(A, ToolContext) -> F + Send + Sync + 'static,
+) -> FnTool
+where
+    A: JsonSchema + DeserializeOwned,
+    F: Future<Output: IntoToolOutput> + Send + 'static,
+{
+    FnTool::new(name, description, move |arguments, context| run(arguments, context.clone()))
+}
+
+impl FnTool {
+    fn new<A, F>(
+        name: &str,
+        description: &str,
+        run: impl Fn(A, &ToolContext) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: JsonSchema + DeserializeOwned,
+        F: Future<Output: IntoToolOutput> + Send + 'static,
+    {
+        let parameters = schema_of::<A>();
+        Self {
+            spec: ToolSpec { name: name.into(), description: description.into(), parameters },
+            traits: ToolTraits::default(),
+            check: |arguments| parse_arguments::<A>(arguments).map(drop),
+            run: Arc::new(move |arguments, context| {
+                let running = run(parse_arguments(arguments)?, context);
+                Ok(Box::pin(async move { running.await.into_tool_output() }))
+            }),
+        }
+    }
+
+    /// Declares that it changes nothing: it runs without asking, beside other reads.
+    pub fn read_only(mut self) -> Self {
+        self.traits.kind = ToolKind::Read;
+        self
+    }
+
+    /// Declares that a call which a crash interrupted may run again.
+    pub fn idempotent(mut self) -> Self {
+        self.traits.idempotent = true;
+        self
+    }
+
+    /// Makes it ask a person in every access mode.
+    pub fn needs_approval(mut self) -> Self {
+        self.traits.asks = Asks::Always;
+        self
+    }
+
+    /// Lets it run without asking, though it changes things.
+    pub fn never_asks(mut self) -> Self {
+        self.traits.asks = Asks::Never;
+        self
+    }
+}
+
+#[async_trait]
+impl Tool for FnTool {
+    fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    fn traits(&self) -> ToolTraits {
+        self.traits
+    }
+
+    async fn preview(&self, arguments: &str, _: &ToolContext) -> Result<Preview, ToolError> {
+        (self.check)(arguments).map(|()| Preview::default())
+    }
+
+    async fn call(&self, arguments: &str, context: &ToolContext) -> Result<ToolOutput, ToolError> {
+        (self.run)(arguments, context)?.await
+    }
+}
+
+/// The JSON Schema of `T`, in the plain form that model servers take.
+pub fn schema_of<T: JsonSchema>() -> serde_json::Value {
+    let settings = SchemaSettings::draft2020_12().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    let mut schema = settings.into_generator().into_root_schema_for::<T>();
+    schema.remove("title");
+    if schema.get("type").is_some_and(|kind| kind == "object") {
+        schema.ensure_object().entry("properties").or_insert_with(|| serde_json::json!({}));
+    }
+    schema.to_value()
+}
+
+/// Reads a call's arguments. The error tells the model which one to mend.
+pub fn parse_arguments<A: DeserializeOwned>(arguments: &str) -> Result<A, ToolError> {
+    // Tracking the path costs allocations, so only a failure pays for it.
+    serde_json::from_str(arguments).or_else(|_| {
+        let mut json = serde_json::Deserializer::from_str(arguments);
+        serde_path_to_error::deserialize(&mut json).map_err(|error| {
+            ToolError(format!(
+                "The arguments do not fit this tool: {error}. Mend them and call again."
+            ))
+        })
+    })
+}

@@ -1,0 +1,175 @@
+//! The names of chats, calls, requests and stored content.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// The text is not an id of the kind that was wanted.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("not a valid id")]
+pub struct InvalidId;
+
+/// Serialises a type as the text that it displays and parses.
+macro_rules! as_text {
+    ($($name:ty),*) => {$(
+        impl Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                to.collect_str(self)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Display::fmt(self, f)
+            }
+        }
+    )*};
+}
+as_text!(ChatId, CallRef, RequestId, Digest);
+
+/// Names a chat or a helper.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ChatId {
+    // Two halves keep the id aligned to 8 bytes, and so keep every type that holds one small.
+    tree: [u64; 2],
+    node: u64,
+}
+
+impl ChatId {
+    /// The chat at `node` in `tree`. Node 0 is the root.
+    pub fn from_parts(tree: u128, node: u64) -> Self {
+        Self { tree: [(tree >> 64) as u64, tree as u64], node }
+    }
+
+    /// The tree and the node.
+    pub fn parts(self) -> (u128, u64) {
+        (u128::from(self.tree[0]) << 64 | u128::from(self.tree[1]), self.node)
+    }
+
+    /// The chat at the top of this one's tree.
+    pub fn root(self) -> Self {
+        Self { node: 0, ..self }
+    }
+
+    /// Whether it runs below another agent.
+    pub fn is_helper(self) -> bool {
+        self.node != 0
+    }
+
+    /// The helper that this chat's `call` starts.
+    pub(crate) fn child(self, call: CallId) -> Self {
+        let hash = blake3::hash([self.node.to_le_bytes(), call.0.to_le_bytes()].as_flattened());
+        let node = hash.as_bytes()[..8].iter().fold(0, |node, &byte| node << 8 | u64::from(byte));
+        Self { node: node | 1, ..self }
+    }
+}
+
+impl fmt::Display for ChatId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}{:016x}", self.tree[0], self.tree[1])?;
+        if self.is_helper() { write!(f, "-{:016x}", self.node) } else { Ok(()) }
+    }
+}
+
+impl FromStr for ChatId {
+    type Err = InvalidId;
+
+    fn from_str(text: &str) -> Result<Self, InvalidId> {
+        let hex = |digits: &str, length| {
+            let plain = digits.len() == length && digits.bytes().all(|b| b.is_ascii_hexdigit());
+            u128::from_str_radix(digits, 16).ok().filter(|_| plain).ok_or(InvalidId)
+        };
+        match text.split_once('-') {
+            None => Ok(Self::from_parts(hex(text, 32)?, 0)),
+            Some((tree, node)) => Ok(Self::from_parts(hex(tree, 32)?, hex(node, 16)? as u64)),
+        }
+    }
+}
+
+/// Numbers a tool call within its chat, from 1. The runtime mints it.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(transparent)]
+pub struct CallId(pub u64);
+
+impl fmt::Display for CallId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Names a tool call among all chats. It is the same after a restart, so it serves as an
+/// idempotency key towards other systems.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CallRef {
+    /// The chat or helper that made the call.
+    pub chat: ChatId,
+    /// The call's number there.
+    pub call: CallId,
+}
+
+impl fmt::Display for CallRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}_{}", self.chat, self.call)
+    }
+}
+
+impl FromStr for CallRef {
+    type Err = InvalidId;
+
+    fn from_str(text: &str) -> Result<Self, InvalidId> {
+        let (chat, call) = text.split_once('_').ok_or(InvalidId)?;
+        Ok(Self { chat: chat.parse()?, call: CallId(call.parse().map_err(|_| InvalidId)?) })
+    }
+}
+
+/// Names a review, an approval or a question, by the call that waits for it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RequestId(pub CallRef);
+
+impl fmt::Display for RequestId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "r{}", self.0)
+    }
+}
+
+impl FromStr for RequestId {
+    type Err = InvalidId;
+
+    fn from_str(text: &str) -> Result<Self, InvalidId> {
+        text.strip_prefix('r').ok_or(InvalidId)?.parse().map(Self)
+    }
+}
+
+/// The BLAKE3 hash that names content stored outside the log.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Digest(pub [u8; 32]);
+
+impl Digest {
+    /// Hashes `bytes`.
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(blake3::hash(bytes).into())
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&blake3::Hash::from(self.0).to_hex())
+    }
+}
+
+impl FromStr for Digest {
+    type Err = InvalidId;
+
+    fn from_str(text: &str) -> Result<Self, InvalidId> {
+        blake3::Hash::from_hex(text).map(|hash| Self(hash.into())).map_err(|_| InvalidId)
+    }
+}

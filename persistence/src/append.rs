@@ -1,0 +1,107 @@
+//! One atomic write to a tree.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::{Digest, Epoch, Records, RequestKey, TreeId};
+
+/// Everything that one commit changes in one tree. All of it is kept, or none.
+#[derive(Debug, Clone, Default)]
+pub struct Append {
+    /// The tree written to.
+    pub tree: TreeId,
+    /// The writer's claim. [`Epoch::FIRST`] when creating.
+    pub epoch: Epoch,
+    /// Creates the tree, claimed by the writer. It comes with a `head`.
+    pub create: Option<NewTree>,
+    /// New records, at most one entry for each log.
+    pub logs: Vec<LogWrite>,
+    /// Replaces the tree's head.
+    pub head: Option<Head>,
+    /// Changes to the open requests, applied in order.
+    pub requests: Vec<RequestChange>,
+    /// Content that the tree refers to from now on.
+    pub blobs: Vec<Blob>,
+    /// Added to the totals of the tree's owner.
+    pub spent: Totals,
+}
+
+/// What never changes about a tree.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NewTree {
+    /// Who lists it.
+    pub owner: Arc<str>,
+    /// A name for it, unique among its owner's trees.
+    pub key: Option<Arc<str>>,
+}
+
+/// New records for one log of the tree.
+#[derive(Debug, Clone, Default)]
+pub struct LogWrite {
+    /// Which log.
+    pub node: u64,
+    /// How many records the writer expects the log to hold already.
+    pub position: u64,
+    /// The records, which take the sequence numbers after `position`.
+    pub records: Records,
+    /// The fold of the log through the last of `records`. It replaces the one before.
+    pub snapshot: Option<Vec<u8>>,
+}
+
+/// What can be known of a tree without reading its logs.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Head {
+    /// From when the tree has work that needs no outside input, in Unix milliseconds.
+    pub resume_at_ms: Option<u64>,
+    /// Shown in listings.
+    pub summary: Vec<u8>,
+}
+
+/// A change to the index of what waits for people.
+#[derive(Debug, Clone)]
+pub enum RequestChange {
+    /// A request opens.
+    Open {
+        /// Which request.
+        key: RequestKey,
+        /// Whose inbox shows it.
+        decider: Arc<str>,
+        /// What the inbox shows.
+        body: Vec<u8>,
+    },
+    /// A request is no longer open.
+    Close(RequestKey),
+}
+
+/// Content stored once, however many trees refer to it, and removed with the last of them.
+#[derive(Debug, Clone)]
+pub struct Blob {
+    /// The hash of the content.
+    pub digest: Digest,
+    /// The content. `None` refers to content that another tree holds, and the append is
+    /// [`Stale`](crate::StoreError::Stale) if none does.
+    pub bytes: Option<Bytes>,
+}
+
+/// Running sums for one owner. Deleting a tree does not lower them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Totals {
+    /// Tokens read by models.
+    pub input_tokens: u64,
+    /// Those of the input tokens that came from a cache.
+    pub cached_tokens: u64,
+    /// Tokens written by models.
+    pub output_tokens: u64,
+    /// Cost, in millionths of the currency that prices were given in.
+    pub cost_micros: u64,
+}
+
+impl std::ops::AddAssign for Totals {
+    fn add_assign(&mut self, more: Self) {
+        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
+        self.cached_tokens = self.cached_tokens.saturating_add(more.cached_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
+        self.cost_micros = self.cost_micros.saturating_add(more.cost_micros);
+    }
+}

@@ -1,0 +1,30 @@
+//! What a store can refuse.
+
+/// Why a store did not do what was asked.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    /// Another process has the store open.
+    #[error("the store at {0} is in use by another process; stop that one or use another store")]
+    Locked(String),
+    /// A later version of Oda wrote the store. It was left untouched.
+    #[error("the store has format {found}, but this version reads up to {supported}; upgrade Oda")]
+    NewerFormat {
+        /// The store's format.
+        found: u32,
+        /// The newest format that this version reads.
+        supported: u32,
+    },
+    /// Stored bytes are not what was written.
+    #[error("the store is damaged: {0}; restore it from a backup")]
+    Damaged(String),
+    /// The disk or database failed. A write that got this may or may not have been kept.
+    #[error("the store is unavailable: {0}")]
+    Unavailable(String),
+    /// The writer's epoch or position is out of date, so nothing was written.
+    #[error("the chat has another owner now")]
+    Stale,
+    /// The owner already has a tree under this key, so nothing was written.
+    #[error("a chat with this key exists")]
+    KeyTaken,
+}
