@@ -1,7 +1,9 @@
 //! Models: the trait, and the handle through which chats share one.
 
+mod demo;
 mod error;
 mod request;
+mod scripted;
 mod shared;
 
 use std::time::Duration;
@@ -9,8 +11,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use oda_chat::Reply;
 
+pub use demo::DemoModel;
 pub use error::{ModelError, ModelErrorKind};
 pub use request::{ModelRequest, Setup};
+pub use scripted::ScriptedModel;
 pub use shared::SharedModel;
 
 /// Something that answers a conversation.
