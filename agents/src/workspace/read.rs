@@ -1,0 +1,150 @@
+//! `read_file`.
+
+use std::io::{self, BufRead, BufReader, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::root::{Root, explain};
+use super::text::{Encoding, SNIFFED_BYTES};
+use super::{OUTPUT_BYTES, Operation, remark};
+use crate::tool::{ToolError, ToolOutput};
+
+/// Providers refuse pictures that are much larger.
+const PICTURE_BYTES: u64 = 5_000_000;
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct ReadFile {
+    /// The file, relative to the workspace.
+    path: String,
+    /// The first line to read, counting from 1.
+    offset: Option<usize>,
+    /// How many lines to read. Without it, all the rest.
+    limit: Option<usize>,
+}
+
+impl Operation for ReadFile {
+    const NAME: &str = "read_file";
+    const DESCRIPTION: &str = "Read a text file or look at a picture in the workspace. For a long \
+        file, ask for a range of lines. Remarks in square brackets after the text are not part of \
+        the file.";
+
+    fn run(self, root: &Root) -> Result<ToolOutput, ToolError> {
+        let resolved = root.resolve(&self.path)?;
+        let failed = |error| explain(&self.path, &error);
+        let (mut file, metadata) = root.open_file(&resolved).map_err(failed)?;
+        let mut start = Vec::new();
+        (&mut file).take(SNIFFED_BYTES as u64).read_to_end(&mut start).map_err(failed)?;
+
+        let size = metadata.len();
+        if let Some(media_type) = picture_type(&start).filter(|_| size <= PICTURE_BYTES) {
+            file.take(PICTURE_BYTES).read_to_end(&mut start).map_err(failed)?;
+            let text = format!("{} is a picture ({media_type}, {size} bytes).", self.path);
+            let picture = oda_chat::File::new(self.path.as_str(), media_type, start);
+            return Ok(ToolOutput::text(text).with_file(picture));
+        }
+        let Some(encoding) = Encoding::of(&start) else {
+            return Err(ToolError(format!(
+                "{} is a binary file of {size} bytes, and cannot be shown as text.",
+                self.path
+            )));
+        };
+        let decoded = DecodeReaderBytesBuilder::new()
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(start.as_slice().chain(file));
+        let lines = self.read_lines(BufReader::new(decoded), root).map_err(failed)?;
+        self.present(lines, encoding).map(ToolOutput::text)
+    }
+}
+
+/// The lines that were asked for, and what was learnt on the way to them.
+#[derive(Default)]
+struct Lines {
+    bytes: Vec<u8>,
+    skipped: usize,
+    taken: usize,
+    crlf: bool,
+    /// Whether the last line was too long to give whole.
+    cut: bool,
+    more: bool,
+}
+
+impl ReadFile {
+    fn read_lines(&self, mut reader: impl BufRead, root: &Root) -> io::Result<Lines> {
+        let mut lines = Lines::default();
+        while lines.skipped + 1 < self.offset.unwrap_or(1) && !root.is_cancelled() {
+            if reader.skip_until(b'\n')? == 0 {
+                break;
+            }
+            lines.skipped += 1;
+        }
+        while lines.taken < self.limit.unwrap_or(usize::MAX).max(1) {
+            let start = lines.bytes.len();
+            let room = (OUTPUT_BYTES + 1 - start) as u64;
+            if reader.by_ref().take(room).read_until(b'\n', &mut lines.bytes)? == 0 {
+                break;
+            }
+            if lines.bytes.len() > OUTPUT_BYTES {
+                lines.more = true;
+                lines.cut = lines.taken == 0;
+                if lines.cut {
+                    lines.taken = 1;
+                } else {
+                    lines.bytes.truncate(start);
+                }
+                return Ok(lines);
+            }
+            if lines.bytes[start..].ends_with(b"\r\n") {
+                lines.bytes.remove(lines.bytes.len() - 2);
+                lines.crlf = true;
+            }
+            lines.taken += 1;
+        }
+        lines.more = !reader.fill_buf()?.is_empty();
+        Ok(lines)
+    }
+
+    fn present(&self, lines: Lines, encoding: Encoding) -> Result<String, ToolError> {
+        let Lines { bytes, skipped, taken, crlf, cut, more } = lines;
+        if taken == 0 && skipped > 0 {
+            let path = &self.path;
+            return Err(ToolError(format!("{path} ends at line {skipped}. Give a lower offset.")));
+        }
+        let (mut text, valid) = match String::from_utf8(bytes) {
+            Ok(text) => (text, true),
+            Err(error) => (String::from_utf8_lossy(error.as_bytes()).into_owned(), cut),
+        };
+        let (first, last) = (skipped + 1, skipped + taken);
+        if taken == 0 {
+            remark(&mut text, "The file is empty.");
+        } else if cut {
+            remark(&mut text, format!("Line {last} is cut after {OUTPUT_BYTES} bytes."));
+        } else if more {
+            let next = last + 1;
+            remark(&mut text, format!("Lines {first} to {last}. More follows at offset {next}."));
+        } else if skipped > 0 {
+            remark(&mut text, format!("Lines {first} to {last}, where the file ends."));
+        }
+        let traits = [encoding.description(), crlf.then_some("CRLF line endings")];
+        let traits: Vec<_> = traits.into_iter().flatten().collect();
+        if !traits.is_empty() {
+            remark(&mut text, format!("The file has {}, which edits keep.", traits.join(" and ")));
+        }
+        if !valid {
+            remark(&mut text, "The file is not UTF-8. \u{fffd} stands for each unreadable byte.");
+        }
+        Ok(text)
+    }
+}
+
+fn picture_type(start: &[u8]) -> Option<&'static str> {
+    match start {
+        [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
+        [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
+        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] if start.contains(&0) => Some("image/gif"),
+        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+        _ => None,
+    }
+}

@@ -1,0 +1,191 @@
+//! The workspace as a capability: every path that a model gives is resolved through it.
+
+use std::io::{self, ErrorKind};
+use std::path::{Component, Path, PathBuf};
+
+use cap_fs_ext::{DirExt, FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncExt};
+use cap_std::fs::{Dir, File, Metadata, OpenOptions};
+
+use super::files::{self, FileId};
+use super::git;
+use crate::tool::{ToolContext, ToolError};
+
+/// An open workspace, for the length of one call.
+pub(super) struct Root {
+    /// Its canonical path.
+    pub(super) path: PathBuf,
+    pub(super) dir: Dir,
+    pub(super) context: ToolContext,
+    hidden: Guarded,
+}
+
+/// Files and folders, known by what they are and not by what they are called, so that no hard link
+/// or spelling in another case reaches them.
+struct Guarded {
+    paths: Vec<PathBuf>,
+    ids: Vec<FileId>,
+}
+
+impl Guarded {
+    fn new(paths: Vec<PathBuf>, workspace: &Path) -> Self {
+        // A host may keep workspaces below its data folder; each of those is its chat's to use.
+        let applies = |path: &PathBuf| path == workspace || !workspace.starts_with(path);
+        let paths: Vec<_> = paths.into_iter().filter(applies).collect();
+        Self { ids: paths.iter().filter_map(|path| FileId::at(path)).collect(), paths }
+    }
+
+    fn covers(&self, path: &Path) -> bool {
+        self.paths.iter().any(|guarded| path.starts_with(guarded))
+            || path.ancestors().filter_map(FileId::at).any(|id| self.ids.contains(&id))
+    }
+}
+
+impl Root {
+    pub(super) fn open(context: ToolContext) -> Result<Self, ToolError> {
+        let Some(given) = &context.chat.workspace else {
+            return Err(ToolError::new(
+                "This chat has no workspace, so it cannot use files or commands.",
+            ));
+        };
+        let failed = |error| {
+            ToolError(format!("The workspace {} cannot be opened: {error}.", given.display()))
+        };
+        let path = given.canonicalize().map_err(failed)?;
+        let dir = Dir::open_ambient_dir(&path, cap_std::ambient_authority()).map_err(failed)?;
+        let hidden = Guarded::new(context.hidden.to_vec(), &path);
+        if hidden.covers(&path) {
+            return Err(ToolError::new(
+                "The workspace is the folder of the chat store, which no tool may use.",
+            ));
+        }
+        Ok(Self { path, dir, context, hidden })
+    }
+
+    /// Where `given` leads, relative to the workspace and with no link or `..` left in it. The
+    /// place need not exist.
+    pub(super) fn resolve(&self, given: &str) -> Result<PathBuf, ToolError> {
+        let path = Path::new(given);
+        let roots = [Some(&self.path), self.context.chat.workspace.as_ref()];
+        let inside = roots.into_iter().flatten().find_map(|root| path.strip_prefix(root).ok());
+        let relative = inside.filter(|_| path.is_absolute()).unwrap_or(path);
+        let resolved = self.follow(relative).map_err(|error| explain(given, &error))?;
+        if self.hidden.covers(&self.path.join(&resolved)) {
+            return Err(explain(given, &part_of_store()));
+        }
+        Ok(resolved)
+    }
+
+    fn follow(&self, path: &Path) -> io::Result<PathBuf> {
+        for existing in path.ancestors() {
+            let mut resolved = match self.dir.canonicalize(Path::new(".").join(existing)) {
+                Ok(resolved) => resolved,
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                Err(_) if self.dir.symlink_metadata(existing).is_ok() => {
+                    return Err(io::Error::other("it is a link to something that does not exist"));
+                }
+                Err(_) => continue,
+            };
+            resolved.extend(path.strip_prefix(existing).unwrap_or(path));
+            if resolved.components().any(|part| part == Component::ParentDir) {
+                break;
+            }
+            return Ok(resolved.components().filter(|part| *part != Component::CurDir).collect());
+        }
+        Err(ErrorKind::NotFound.into())
+    }
+
+    /// Like [`Root::resolve`], for a file that is to be changed.
+    pub(super) fn resolve_to_change(&self, given: &str) -> Result<PathBuf, ToolError> {
+        let resolved = self.resolve(given)?;
+        let absolute = self.path.join(&resolved);
+        let repositories = git::Controls::of(absolute.ancestors());
+        if resolved.iter().any(git::is_dot_git)
+            || Guarded::new(repositories.frozen, &self.path).covers(&absolute)
+        {
+            return Err(ToolError(format!(
+                "{given} is one of git's own files or hooks, which this tool may not change."
+            )));
+        }
+        if Guarded::new(self.context.frozen.to_vec(), &self.path).covers(&absolute) {
+            return Err(ToolError(format!("{given} is protected: no tool may change it.")));
+        }
+        Ok(resolved)
+    }
+
+    /// Opens the folder that holds a resolved path. No link is followed, so one that appeared
+    /// since the path was checked cannot lead elsewhere.
+    pub(super) fn parent(&self, resolved: &Path, create: bool) -> io::Result<Dir> {
+        let mut dir = self.dir.try_clone()?;
+        for name in resolved.parent().into_iter().flatten() {
+            if create
+                && let Err(error) = dir.create_dir(name)
+                && error.kind() != ErrorKind::AlreadyExists
+            {
+                return Err(error);
+            }
+            dir = dir.open_dir_nofollow(name)?;
+        }
+        Ok(dir)
+    }
+
+    /// Opens the ordinary file at a resolved path for reading.
+    pub(super) fn open_file(&self, resolved: &Path) -> io::Result<(File, Metadata)> {
+        let name = resolved.file_name().ok_or(ErrorKind::IsADirectory)?;
+        let parent = self.parent(resolved, false)?;
+        // Opening a device can itself do something, so look first.
+        ordinary(&parent.symlink_metadata(name)?)?;
+        self.open_in(&parent, name.as_ref())
+    }
+
+    /// Opens what was just seen to be an ordinary file below `dir`.
+    pub(super) fn open_in(&self, dir: &Dir, path: &Path) -> io::Result<(File, Metadata)> {
+        let mut options = OpenOptions::new();
+        options.read(true).follow(FollowSymlinks::No).nonblock(true);
+        let file = dir.open_with(path, &options)?;
+        let metadata = file.metadata()?;
+        ordinary(&metadata)?;
+        let id = FileId::of_open(&metadata);
+        let linked = cap_std::fs::MetadataExt::nlink(&metadata) > 1;
+        if self.hidden.ids.contains(&id)
+            || linked && files::hard_linked(&self.hidden.paths).contains(&id)
+        {
+            return Err(part_of_store());
+        }
+        Ok((file, metadata))
+    }
+
+    /// The hidden paths that apply to this workspace.
+    pub(super) fn hidden(&self) -> &[PathBuf] {
+        &self.hidden.paths
+    }
+
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.context.cancellation.is_cancelled()
+    }
+}
+
+fn ordinary(metadata: &Metadata) -> io::Result<()> {
+    match metadata {
+        _ if metadata.is_file() => Ok(()),
+        _ if metadata.is_dir() => Err(ErrorKind::IsADirectory.into()),
+        _ => Err(io::Error::other("it is a pipe, socket or device, and not an ordinary file")),
+    }
+}
+
+fn part_of_store() -> io::Error {
+    io::Error::other("it is part of the chat store")
+}
+
+/// Tells the model why the path that it gave failed.
+pub(super) fn explain(given: &str, error: &io::Error) -> ToolError {
+    ToolError(match error.kind() {
+        ErrorKind::NotFound => format!("{given} does not exist. Check the path."),
+        ErrorKind::IsADirectory => format!("{given} is a folder. Give the path of a file."),
+        // cap-std's own refusal is the one that carries no code from the system.
+        ErrorKind::PermissionDenied if error.raw_os_error().is_none() => format!(
+            "{given} leads outside the workspace, or through a link to an absolute path. Give a \
+             path inside the workspace."
+        ),
+        _ => format!("{given} cannot be used: {error}."),
+    })
+}

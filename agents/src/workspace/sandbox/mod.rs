@@ -1,0 +1,118 @@
+//! Confining a command with bubblewrap.
+
+mod hold;
+mod mounts;
+mod repositories;
+mod syscalls;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::OnceLock;
+
+use tokio::process::Command;
+
+use super::root::Root;
+use crate::child;
+use mounts::Mounts;
+
+pub(super) use hold::Hold;
+
+/// What commands get beyond the workspace.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Grants {
+    pub(super) network: bool,
+    pub(super) readable: Vec<PathBuf>,
+    pub(super) variables: Vec<String>,
+}
+
+/// None of these is a mere attempt: a kernel that lacks one gives no sandbox at all. With user
+/// namespaces of its own, a command could get out from under the mounts that pin folders in place.
+const ISOLATION: [&str; 12] = [
+    "--unshare-user",
+    "--disable-userns",
+    "--unshare-pid",
+    "--unshare-ipc",
+    "--unshare-uts",
+    "--unshare-cgroup",
+    "--new-session",
+    "--die-with-parent",
+    "--cap-drop",
+    "ALL",
+    "--seccomp",
+    "0",
+];
+
+/// Bubblewrap closes standard input once it has read the filter from it.
+const WITH_NO_INPUT: [&str; 5] = ["--", "/bin/sh", "-c", "exec \"$@\" </dev/null", "sh"];
+
+/// A bubblewrap that is known to work on this machine.
+pub(super) struct Sandbox {
+    program: PathBuf,
+    filter: Vec<u8>,
+}
+
+impl Sandbox {
+    /// The sandbox, or why there is none. For one workspace the answer never changes while the
+    /// process lives, so a command that was not announced as unconfined never runs so.
+    pub(super) fn for_workspace(workspace: &Path) -> Result<&'static Self, &'static str> {
+        static FOUND: OnceLock<Result<Sandbox, String>> = OnceLock::new();
+        if workspace.parent().is_none() || home().is_some_and(|home| home.starts_with(workspace)) {
+            return Err("the workspace contains the home folder");
+        }
+        FOUND.get_or_init(|| Self::find(workspace)).as_ref().map_err(String::as_str)
+    }
+
+    fn find(workspace: &Path) -> Result<Self, String> {
+        let filter = syscalls::filter()?;
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let program = std::env::split_paths(&path)
+            .filter(|folder| folder.is_absolute())
+            .filter_map(|folder| folder.join("bwrap").canonicalize().ok())
+            // A model could have written one that is in the workspace.
+            .find(|program| !program.starts_with(workspace))
+            .ok_or("bubblewrap (bwrap) is not installed")?;
+        let sandbox = Self { program, filter };
+
+        let grants = Grants::default();
+        let tried =
+            sandbox.confine(Mounts::system(&grants, workspace), &grants).and_then(|mut command| {
+                command.args(["/bin/sh", "-c", ":"]).stdout(Stdio::null()).as_std_mut().output()
+            });
+        let complaint = match tried {
+            Ok(output) if output.status.success() => return Ok(sandbox),
+            Ok(output) => String::from_utf8_lossy(&output.stderr).trim().replace('\n', " "),
+            Err(error) => error.to_string(),
+        };
+        Err(format!("bubblewrap 0.8 or later does not work here ({complaint})"))
+    }
+
+    /// A confined command that lacks only its program and arguments, and what to keep until it
+    /// has ended.
+    pub(super) fn command(&self, root: &Root, grants: &Grants) -> io::Result<(Command, Hold)> {
+        let mut mounts = Mounts::system(grants, &root.path);
+        let hold = mounts.add_workspace(root)?;
+        Ok((self.confine(mounts, grants)?, hold))
+    }
+
+    fn confine(&self, mounts: Mounts, grants: &Grants) -> io::Result<Command> {
+        let (filter, mut writer) = io::pipe()?;
+        writer.write_all(&self.filter)?;
+        let mut command = child::command(&self.program, &grants.variables);
+        command
+            .args(ISOLATION)
+            .args((!grants.network).then_some("--unshare-net"))
+            .args(mounts.into_arguments())
+            .args(WITH_NO_INPUT)
+            .env("TMPDIR", "/tmp")
+            .env("XDG_CACHE_HOME", "/tmp/.cache")
+            .env("npm_config_cache", "/tmp/.cache/npm")
+            .stdin(filter);
+        Ok(command)
+    }
+}
+
+fn home() -> Option<&'static Path> {
+    static HOME: OnceLock<Option<PathBuf>> = OnceLock::new();
+    HOME.get_or_init(|| std::env::home_dir()?.canonicalize().ok()).as_deref()
+}

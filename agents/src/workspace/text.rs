@@ -1,0 +1,139 @@
+//! Text files as people save them: with a byte-order mark, in UTF-16, with CRLF line endings.
+
+use memchr::memmem;
+
+/// How a file's text is stored, as its first bytes tell.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Encoding {
+    /// UTF-8, or an older encoding that extends ASCII.
+    Plain,
+    MarkedUtf8,
+    Utf16Le,
+    Utf16Be,
+}
+
+/// How much of a file's start is looked at to tell what it is.
+pub(super) const SNIFFED_BYTES: usize = 8192;
+
+impl Encoding {
+    /// The encoding of the file that starts with `bytes`, unless it is binary.
+    pub(super) fn of(bytes: &[u8]) -> Option<Self> {
+        match bytes {
+            [0xff, 0xfe, ..] => Some(Self::Utf16Le),
+            [0xfe, 0xff, ..] => Some(Self::Utf16Be),
+            _ if bytes[..bytes.len().min(SNIFFED_BYTES)].contains(&0) => None,
+            [0xef, 0xbb, 0xbf, ..] => Some(Self::MarkedUtf8),
+            _ => Some(Self::Plain),
+        }
+    }
+
+    /// What a reader should know of it.
+    pub(super) fn description(self) -> Option<&'static str> {
+        match self {
+            Self::Plain => None,
+            Self::MarkedUtf8 => Some("a byte-order mark"),
+            Self::Utf16Le | Self::Utf16Be => Some("a byte-order mark and UTF-16 encoding"),
+        }
+    }
+}
+
+/// A text file that can be changed in one place and saved with every other byte as it was.
+pub(super) struct TextFile {
+    encoding: Encoding,
+    body: Vec<u8>,
+}
+
+impl TextFile {
+    /// The text in `bytes`, unless they are binary.
+    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+        let encoding = Encoding::of(bytes)?;
+        let utf16 = |unit: fn([u8; 2]) -> u16| {
+            let (pairs, []) = bytes[2..].as_chunks() else { return None };
+            let text: Result<String, _> =
+                char::decode_utf16(pairs.iter().map(|pair| unit(*pair))).collect();
+            text.ok().map(String::into_bytes)
+        };
+        let body = match encoding {
+            Encoding::Plain => bytes.to_vec(),
+            Encoding::MarkedUtf8 => bytes[3..].to_vec(),
+            Encoding::Utf16Le => utf16(u16::from_le_bytes)?,
+            Encoding::Utf16Be => utf16(u16::from_be_bytes)?,
+        };
+        Some(Self { encoding, body })
+    }
+
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let utf16 = |bytes: fn(u16) -> [u8; 2]| {
+            [0xfeff].into_iter().chain(self.text().encode_utf16()).flat_map(bytes).collect()
+        };
+        match self.encoding {
+            Encoding::Plain => self.body.clone(),
+            Encoding::MarkedUtf8 => ["\u{feff}".as_bytes(), &self.body].concat(),
+            Encoding::Utf16Le => utf16(u16::to_le_bytes),
+            Encoding::Utf16Be => utf16(u16::to_be_bytes),
+        }
+    }
+
+    pub(super) fn text(&self) -> std::borrow::Cow<'_, str> {
+        String::from_utf8_lossy(&self.body)
+    }
+
+    /// Where `wanted` stands, whichever line endings it and the file have. Places may overlap.
+    pub(super) fn find(&self, wanted: &str) -> Vec<Place> {
+        let mut plain = Vec::with_capacity(self.body.len());
+        // The offsets in `plain` of the line feeds that lost a carriage return.
+        let mut returns = Vec::new();
+        let mut copied = 0;
+        for at in memmem::find_iter(&self.body, "\r\n") {
+            plain.extend_from_slice(&self.body[copied..at]);
+            returns.push(plain.len());
+            copied = at + 1;
+        }
+        plain.extend_from_slice(&self.body[copied..]);
+        let in_body = |offset| offset + returns.partition_point(|at| *at < offset);
+
+        let wanted = wanted.replace("\r\n", "\n");
+        let finder = memmem::Finder::new(&wanted);
+        let next = |from: usize| Some(from + finder.find(plain.get(from..)?)?);
+        std::iter::successors(next(0), |start| next(start + 1))
+            .take(MAX_PLACES + 1)
+            .map(|start| in_body(start)..in_body(start + wanted.len()))
+            .collect()
+    }
+
+    /// The number of the line on which `place` starts.
+    pub(super) fn line_of(&self, place: &Place) -> usize {
+        1 + memchr::memchr_iter(b'\n', &self.body[..place.start]).count()
+    }
+
+    /// Puts `text` in each of `places` that overlaps no earlier one, with the line ending that is
+    /// in use there, and says in how many.
+    pub(super) fn replace(&mut self, places: &[Place], text: &str) -> usize {
+        let with_lf = text.replace("\r\n", "\n");
+        let with_crlf = with_lf.replace('\n', "\r\n");
+        let last_line_end = memchr::memrchr(b'\n', &self.body).unwrap_or(0);
+        let (mut body, mut copied, mut replaced) = (Vec::new(), 0, 0);
+        for place in places {
+            if place.start < copied {
+                continue;
+            }
+            let from = place.start.min(last_line_end);
+            let line_end =
+                from + memchr::memchr(b'\n', &self.body[from..=last_line_end]).unwrap_or(0);
+            let crlf = self.body[..=line_end].ends_with(b"\r\n");
+            body.extend_from_slice(&self.body[copied..place.start]);
+            body.extend_from_slice(if crlf { &with_crlf } else { &with_lf }.as_bytes());
+            copied = place.end;
+            replaced += 1;
+        }
+        body.extend_from_slice(&self.body[copied..]);
+        self.body = body;
+        replaced
+    }
+}
+
+/// A range of bytes in a [`TextFile`].
+pub(super) type Place = std::ops::Range<usize>;
+
+/// [`TextFile::find`] stops at one more than this.
+pub(super) const MAX_PLACES: usize = 10_000;

@@ -1,0 +1,114 @@
+//! The workspace tools, on real folders.
+
+mod boundary;
+mod files;
+mod finding;
+mod sandbox;
+mod shell;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use oda_agents::ChatInfo;
+use oda_agents::tool::{Preview, Tool, ToolContext, ToolOutput};
+use oda_agents::workspace::{self, Shell};
+use oda_chat::{Access, CallId};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+/// A workspace, inside a folder that stands for everything outside it.
+struct Bench {
+    outside: PathBuf,
+    root: PathBuf,
+    context: ToolContext,
+    shell: Shell,
+    _folder: TempDir,
+}
+
+impl Bench {
+    fn new(access: Access) -> Self {
+        // The sandbox has a /tmp of its own, which would hide a hole in the rest of it.
+        let folder = tempfile::tempdir_in("/var/tmp").unwrap();
+        let outside = folder.path().canonicalize().unwrap();
+        let root = outside.join("workspace");
+        fs::create_dir(&root).unwrap();
+        let context = context_in(Some(&root), access);
+        Self { outside, root, context, shell: Shell::new(), _folder: folder }
+    }
+
+    fn with(files: &[(&str, &str)]) -> Self {
+        let bench = Self::new(Access::Workspace);
+        files.iter().for_each(|(path, content)| drop(bench.put(path, content)));
+        bench
+    }
+
+    fn put(&self, path: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.root.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, content).unwrap();
+        path
+    }
+
+    fn link(&self, path: &str, target: impl AsRef<Path>) {
+        std::os::unix::fs::symlink(target, self.root.join(path)).unwrap();
+    }
+
+    fn fifo(&self, path: &str) {
+        let made = std::process::Command::new("mkfifo").arg(self.root.join(path)).status();
+        assert!(made.unwrap().success());
+    }
+
+    fn get(&self, path: &str) -> String {
+        fs::read_to_string(self.root.join(path)).unwrap()
+    }
+
+    fn has(&self, path: &str) -> bool {
+        self.root.join(path).symlink_metadata().is_ok()
+    }
+
+    fn tool(&self, name: &str) -> Arc<dyn Tool> {
+        let mut tools = workspace::tools_with(self.shell.clone()).into_iter();
+        tools.find(|tool| &*tool.spec().name == name).unwrap()
+    }
+
+    async fn output(&self, name: &str, arguments: Value) -> Result<ToolOutput, String> {
+        self.tool(name).call(&arguments.to_string(), &self.context).await.map_err(|error| error.0)
+    }
+
+    async fn call(&self, name: &str, arguments: Value) -> Result<String, String> {
+        self.output(name, arguments).await.map(|output| output.text.to_string())
+    }
+
+    async fn preview(&self, name: &str, arguments: Value) -> Result<Preview, String> {
+        let arguments = arguments.to_string();
+        self.tool(name).preview(&arguments, &self.context).await.map_err(|error| error.0)
+    }
+
+    async fn read(&self, path: &str) -> Result<String, String> {
+        self.call("read_file", json!({ "path": path })).await
+    }
+
+    async fn write(&self, path: &str) -> Result<String, String> {
+        self.call("write_file", json!({ "path": path, "content": "changed" })).await
+    }
+
+    async fn edit(&self, path: &str, old: &str, new: &str) -> Result<String, String> {
+        self.call("edit_file", json!({ "path": path, "old_text": old, "new_text": new })).await
+    }
+
+    async fn run(&self, command: &str) -> Result<String, String> {
+        self.call("shell", json!({ "command": command })).await
+    }
+}
+
+fn context_in(workspace: Option<&Path>, access: Access) -> ToolContext {
+    let chat = ChatInfo { workspace: workspace.map(Path::to_owned), ..ChatInfo::default() };
+    ToolContext::new(Arc::new(chat), CallId(1), access)
+}
+
+#[track_caller]
+fn assert_fails<T: std::fmt::Debug>(result: Result<T, String>, words: &str) {
+    let error = result.unwrap_err();
+    assert!(error.contains(words), "{error:?} lacks {words:?}");
+}

@@ -1,0 +1,237 @@
+//! What a sandboxed command can and cannot do. Every target is the test's own.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::net::{TcpListener, UdpSocket};
+use std::os::unix::net::{UnixDatagram, UnixListener};
+use std::process::Command;
+
+use oda_chat::Access;
+use serde_json::json;
+
+use super::shell::{SECRET, drop_a_running_call, kill_the_runtime};
+use super::{Bench, assert_fails};
+
+async fn sandboxed(files: &[(&str, &str)]) -> Bench {
+    let bench = Bench::with(files);
+    let preview = bench.preview("shell", json!({ "command": "true" })).await.unwrap();
+    assert_eq!(preview.warning, None);
+    bench
+}
+
+async fn assert_each_fails(bench: &Bench, commands: &[&str]) {
+    bench.run("true").await.unwrap();
+    for command in commands {
+        let result = bench.run(command).await;
+        assert!(
+            result.as_ref().is_err_and(|text| !text.contains("bwrap")),
+            "{command}: {result:?}"
+        );
+    }
+}
+
+fn python(code: &str) -> String {
+    format!("/usr/bin/python3 -c \"from socket import *; {code}\"")
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn a_command_writes_only_in_the_workspace_and_a_private_temporary_folder() {
+    let bench = sandboxed(&[("../secret", "secret")]).await;
+    bench.link("link", "../secret");
+    let output = bench.run("cat; echo a >/tmp/a && mv /tmp/a a && echo b >$TMPDIR/b && pwd").await;
+    assert_eq!(output.unwrap().trim(), bench.root.to_str().unwrap());
+    assert_eq!(bench.get("a"), "a\n");
+    assert_each_fails(&bench, &["cat /tmp/b", "cat ../secret", "cat link", "touch ../new"]).await;
+    assert_eq!(
+        bench.run("test -w /usr || test -w /etc || test -w ~ || echo no").await.unwrap(),
+        "no\n"
+    );
+    assert_eq!(bench.run("exit 7").await.unwrap_err(), "[Exit code 7.]");
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn a_granted_folder_is_readable_but_for_the_store_in_it() {
+    let mut bench =
+        sandboxed(&[("../shared/a", "a"), ("../shared/data/chats", ""), ("../b", "")]).await;
+    bench.shell =
+        bench.shell.readable(bench.outside.join("shared")).readable(bench.root.join("env"));
+    bench.context.hidden = [bench.outside.join("shared/data")].into();
+    assert_eq!(bench.run("cat ../shared/a && ln -s .. env").await.unwrap(), "a");
+    assert_each_fails(&bench, &["touch ../shared/a", "cat ../shared/data/chats", "cat ../b"]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn toolchains_are_readable_and_their_credentials_are_not() {
+    if std::env::var_os("CARGO_HOME")
+        .is_none_or(|home| !home.to_string_lossy().ends_with("made-up"))
+    {
+        let home = Bench::with(&[("made-up/bin/tool", "tool"), ("made-up/credentials.toml", "")]);
+        let again = Command::new(std::env::current_exe().unwrap())
+            .args(["toolchains_are_readable", "--ignored"])
+            .env("CARGO_HOME", home.root.join("made-up"))
+            .output();
+        let report = String::from_utf8(again.unwrap().stdout).unwrap();
+        return assert!(report.contains("1 passed"), "{report}");
+    }
+    let mut bench = sandboxed(&[]).await;
+    assert_eq!(bench.run("cat $CARGO_HOME/bin/tool").await.unwrap(), "tool");
+    assert_each_fails(&bench, &["cat $CARGO_HOME/credentials.toml", "touch $CARGO_HOME/bin/a"])
+        .await;
+    bench.shell = bench.shell.readable(std::env::var_os("CARGO_HOME").unwrap());
+    assert_each_fails(&bench, &["cat $CARGO_HOME/credentials.toml"]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn a_command_sees_no_variable_or_process_of_the_runtimes() {
+    let mut bench = sandboxed(&[]).await;
+    let environments = "cat /proc/[0-9]*/environ; true";
+    let seen = bench.run(environments).await.unwrap();
+    assert!(seen.contains("PATH=") && !seen.contains(SECRET));
+    assert_each_fails(&bench, &[&format!("test -e /proc/{}", std::process::id())]).await;
+    bench.shell = bench.shell.pass_env(SECRET);
+    assert!(bench.run(environments).await.unwrap().contains(SECRET));
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn the_network_is_out_of_reach_until_it_is_granted() {
+    let mut bench = sandboxed(&[]).await;
+    let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
+    let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
+    udp.set_nonblocking(true).unwrap();
+    let connect = format!("echo >/dev/tcp/127.0.0.1/{}", tcp.local_addr().unwrap().port());
+    let send = format!("echo >/dev/udp/127.0.0.1/{}", udp.local_addr().unwrap().port());
+
+    assert_fails(bench.run(&connect).await, "refused");
+    bench.run(&send).await.unwrap();
+    assert_eq!(udp.recv(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+
+    bench.shell = bench.shell.network(true);
+    bench.run(&format!("{connect} && {send}")).await.unwrap();
+    udp.set_nonblocking(false).unwrap();
+    assert_eq!(udp.recv(&mut [0]).unwrap(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap and Python"]
+async fn a_unix_socket_is_out_of_reach_even_in_the_workspace() {
+    let mut bench = sandboxed(&[]).await;
+    let _stream = UnixListener::bind(bench.root.join("stream")).unwrap();
+    let _datagram = UnixDatagram::bind(bench.root.join("datagram")).unwrap();
+    let connect = python("socket(AF_UNIX).connect('stream')");
+    let send = python("socketpair(AF_UNIX, SOCK_DGRAM)[0].sendto(b'a', 'datagram')");
+    assert_fails(bench.run(&connect).await, "not permitted");
+    assert_fails(bench.run(&send).await, "not permitted");
+    bench.run(&python("socketpair(); create_server(('127.0.0.1', 0))")).await.unwrap();
+    bench.context.access = Access::Full;
+    bench.run(&format!("{connect} && {send}")).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn the_store_and_the_team_file_are_protected_inside_the_workspace() {
+    let mut bench = sandboxed(&[("a/data/chats", "secret"), ("b/c/team.toml", "team")]).await;
+    bench.context.hidden = [bench.root.join("a/data")].into();
+    bench.context.frozen = [bench.root.join("b/c/team.toml")].into();
+    fs::hard_link(bench.root.join("a/data/chats"), bench.root.join("chats")).unwrap();
+    fs::hard_link(bench.root.join("b/c/team.toml"), bench.root.join("team")).unwrap();
+    let attempts = [
+        "cat a/data/chats",
+        "cat chats",
+        "touch a/data/new",
+        "mv a moved",
+        "echo >b/c/team.toml",
+        "echo >team",
+        "rm b/c/team.toml",
+        "ln b/c/team.toml b/c/twin",
+        "mv b/c b/moved",
+        "mv b moved",
+        "umount b/c/team.toml",
+        "unshare --user true",
+    ];
+    assert_each_fails(&bench, &attempts).await;
+    assert_eq!(bench.run("touch a/new b/c/new && cat b/c/team.toml").await.unwrap(), "team");
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap and git"]
+async fn git_commits_but_its_hooks_and_settings_stay() {
+    let mut bench = sandboxed(&[(".gitignore", "deep\nsplit\n")]).await;
+    bench.context.access = Access::Full;
+    let init = "git init -q && git init -q deep/er && rm -r deep/er/.git/hooks \
+        && git init -q --separate-git-dir deep/bare split && git init -q --bare .git/modules/a/b";
+    bench.run(init).await.unwrap();
+    bench.context.access = Access::Workspace;
+
+    let commit = "git add . && git -c user.name=a -c user.email=a@example.com commit -m first";
+    bench.run(commit).await.unwrap();
+    let attempts = [
+        "git config core.fsmonitor run",
+        "touch .git/hooks/pre-commit",
+        "mv .git/hooks .git/moved",
+        "mv .git moved",
+        "echo .. >.git/commondir",
+        "echo >.git/modules/a/b/config",
+        "echo >deep/er/.git/config",
+        "mkdir -p deep/er/.git/hooks; touch deep/er/.git/hooks/pre-commit",
+        "mv deep moved",
+        "echo >split/.git",
+        "echo >deep/bare/config",
+    ];
+    assert_each_fails(&bench, &attempts).await;
+    assert!(!bench.has(".git/commondir"));
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn hooks_behind_a_link_stay_and_so_does_the_link() {
+    let bench = sandboxed(&[(".git/config", ""), ("scripts/pre-commit", "old")]).await;
+    bench.link(".git/hooks", "../scripts");
+    assert_each_fails(&bench, &["echo >scripts/pre-commit"]).await;
+    assert_fails(bench.run("rm .git/hooks && mkdir .git/hooks").await, "was undone");
+    assert_eq!(bench.get(".git/hooks/pre-commit"), "old");
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn a_repository_is_protected_however_late_it_appears() {
+    let bench = sandboxed(&[("a/b/file", "")]).await;
+    // Only a folder that has been still for a while is remembered between commands.
+    tokio::time::sleep(std::time::Duration::from_secs(4)).await;
+    bench.run("true").await.unwrap();
+    bench.put("a/b/.git/config", "");
+    assert_each_fails(&bench, &["echo >a/b/.git/config"]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn the_workspace_cannot_be_made_a_repository_even_as_another_command_ends() {
+    let bench = sandboxed(&[]).await;
+    bench.fifo("go");
+    bench.fifo("ready");
+    let slow = bench.run("echo >ready; cat go; mkdir -p .git/hooks");
+    let quick = async {
+        bench.run("cat ready").await.unwrap();
+        tokio::fs::write(bench.root.join("go"), "").await.unwrap();
+    };
+    assert_fails(tokio::join!(slow, quick).0, "Read-only");
+    assert!(!bench.has(".git"));
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn a_dropped_call_ends_all_that_runs_in_its_sandbox() {
+    sandboxed(&[]).await;
+    drop_a_running_call(Access::Workspace).await;
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn a_sandbox_ends_when_the_runtime_is_killed() {
+    sandboxed(&[]).await;
+    kill_the_runtime("a_sandbox_ends_when_the_runtime_is_killed", Access::Workspace).await;
+}
