@@ -41,6 +41,8 @@ pub struct AgentDefinition {
     pub answer: Option<AnswerFormat>,
     /// Whether users of a server may open chats with it.
     pub public: bool,
+    /// Whether it has `ask_user`.
+    pub asks_user: bool,
 }
 
 /// A system prompt.
@@ -99,6 +101,7 @@ impl Agent {
             access: None,
             answer: None,
             public: false,
+            asks_user: false,
         })
     }
 
@@ -137,6 +140,12 @@ impl Agent {
     /// Gives it several tools, such as the workspace's or an MCP server's.
     pub fn tools(mut self, tools: impl IntoIterator<Item = Arc<dyn Tool>>) -> Self {
         self.0.tools.extend(tools);
+        self
+    }
+
+    /// Gives it `ask_user`, with which it asks its person a question and waits for the answer.
+    pub fn asks_user(mut self) -> Self {
+        self.0.asks_user = true;
         self
     }
 

@@ -112,3 +112,38 @@ impl ToolTraits {
         }
     }
 }
+
+/// What a person answered `always` to.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Grant {
+    /// The tool.
+    pub tool: Text,
+    /// For a tool that runs commands, the one command that is covered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<Text>,
+}
+
+impl Grant {
+    /// The grant that would cover `call`.
+    pub(crate) fn covering(call: &crate::ToolCall, kind: ToolKind) -> Self {
+        #[derive(Deserialize)]
+        struct Arguments {
+            command: Text,
+        }
+        let command = || match serde_json::from_str::<Arguments>(&call.arguments) {
+            Ok(arguments) => arguments.command,
+            Err(_) => call.arguments.clone(),
+        };
+        Self { tool: call.name.clone(), command: (kind == ToolKind::Command).then(command) }
+    }
+}
+
+impl fmt::Display for Grant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.command {
+            Some(command) => write!(f, "{} {command:?}", self.tool),
+            None => f.write_str(&self.tool),
+        }
+    }
+}

@@ -1,0 +1,408 @@
+//! What a chat's log holds. The JSON of these types is the stored format and the HTTP API's.
+
+use std::ops::AddAssign;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Access, Attachment, Author, CallId, ChatId, Decision, Digest, Grant, History, Reply, Request,
+    RequestId, Text, ToolResult, ToolSpec, Usage, is_default,
+};
+
+/// An event at its place in a log.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Record {
+    /// Counts from 1, with no gap.
+    pub seq: u64,
+    /// When it happened, in Unix milliseconds.
+    pub at_ms: u64,
+    /// What happened.
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+/// One fact in the life of a chat or helper.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Event {
+    /// The first event of every log.
+    Opened(Arc<Opening>),
+    /// The events before this one were copied from another chat.
+    #[non_exhaustive]
+    Forked {
+        /// That chat.
+        from: ChatId,
+    },
+    /// A helper starts from its caller's conversation.
+    #[non_exhaustive]
+    HistoryCopied {
+        /// The conversation.
+        history: History,
+    },
+    /// The next reply was written with other instructions or tools than the last.
+    #[non_exhaustive]
+    Configured {
+        /// The hash under which they are stored.
+        setup: Digest,
+    },
+    /// A slash command and its one line of reply. Neither goes to the model.
+    #[non_exhaustive]
+    Command {
+        /// The command, without any message that it carried.
+        text: Text,
+        /// The reply.
+        reply: Text,
+    },
+    /// A mode took effect.
+    #[non_exhaustive]
+    ModeChanged {
+        /// The settled mode.
+        mode: Mode,
+        /// What the model is told.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        guidance: Option<Text>,
+    },
+    /// The access mode changed.
+    #[non_exhaustive]
+    AccessChanged {
+        /// The new one.
+        access: Access,
+    },
+    /// The chat uses another of the team's models.
+    #[non_exhaustive]
+    ModelChanged {
+        /// Its name.
+        model: Text,
+    },
+    /// What is always allowed changed.
+    #[non_exhaustive]
+    GrantsChanged {
+        /// All that is allowed now.
+        grants: Vec<Grant>,
+    },
+    /// A client declared the tools that it carries out itself.
+    #[non_exhaustive]
+    ToolsDeclared {
+        /// All of them.
+        tools: Arc<[ToolSpec]>,
+    },
+    /// A line that the person and the model both see.
+    #[non_exhaustive]
+    Notice {
+        /// The line.
+        text: Text,
+    },
+    /// A message. It joins the conversation now, unless it is `waiting`.
+    Message(Message),
+    /// A waiting message joined the conversation.
+    #[non_exhaustive]
+    MessageJoined {
+        /// The `seq` of its event.
+        message: u64,
+    },
+    /// A waiting message was handed back, and the model never saw it.
+    #[non_exhaustive]
+    MessageReturned {
+        /// The `seq` of its event.
+        message: u64,
+        /// Its text.
+        text: Text,
+        /// Its files.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        attachments: Vec<Attachment>,
+    },
+    /// The agent started to work.
+    TurnStarted,
+    /// A model request failed and will be made again. What it had streamed is void.
+    #[non_exhaustive]
+    Retrying {
+        /// What went wrong.
+        error: Text,
+        /// How long until the next try.
+        delay_ms: u64,
+    },
+    /// The model replied.
+    Reply(Arc<Reply>),
+    /// A call is about to run.
+    #[non_exhaustive]
+    CallStarted {
+        /// The call.
+        call: CallId,
+    },
+    /// A call waits for the host or a client to finish it.
+    #[non_exhaustive]
+    CallDeferred {
+        /// The call.
+        call: CallId,
+    },
+    /// A call got its result.
+    CallFinished(Arc<ToolResult>),
+    /// Something waits for a person. A helper's request is in its log and in the chat's.
+    #[non_exhaustive]
+    RequestOpened {
+        /// The request.
+        request: Arc<Request>,
+        /// Whether the host is owed a notification.
+        #[serde(default, skip_serializing_if = "is_default")]
+        notify: bool,
+    },
+    /// A request no longer waits.
+    #[non_exhaustive]
+    RequestClosed {
+        /// The request.
+        request: RequestId,
+        /// None if it was withdrawn or expired.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        decision: Option<Decision>,
+        /// The user who decided, unless the host did.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<Text>,
+    },
+    /// A helper started, or was given more to do after it had finished.
+    #[non_exhaustive]
+    HelperStarted {
+        /// Its id, which opens its own log.
+        helper: ChatId,
+        /// The call that gave it the work.
+        call: CallId,
+        /// Its agent.
+        agent: Text,
+        /// The first words of the work.
+        title: Text,
+        /// Whether the call returned without waiting.
+        #[serde(default, skip_serializing_if = "is_default")]
+        background: bool,
+    },
+    /// A helper ended. Its report follows, as a call's result or as a message.
+    #[non_exhaustive]
+    HelperEnded {
+        /// Its id.
+        helper: ChatId,
+        /// How it ended.
+        status: HelperStatus,
+        /// What it and its own helpers used.
+        spent: Spent,
+    },
+    /// This helper has answered to its caller.
+    Reported,
+    /// The person asked for a summary before the next step.
+    CompactionRequested,
+    /// Old tool output no longer goes to the model.
+    #[non_exhaustive]
+    Trimmed {
+        /// How many entries of the conversation count as old.
+        entries: usize,
+    },
+    /// A summary replaced the start of the conversation. The log keeps it all.
+    #[non_exhaustive]
+    Compacted {
+        /// How many entries it replaced.
+        entries: usize,
+        /// The summary.
+        summary: Text,
+        /// The approved plan and the planning guidance, where they apply.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        restated: Vec<Text>,
+        /// What summarising cost.
+        usage: Usage,
+    },
+    /// The agent stopped working.
+    #[non_exhaustive]
+    TurnEnded {
+        /// How.
+        outcome: Outcome,
+        /// What went wrong, or which limit was reached.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<Text>,
+        /// The JSON of an agent that answers in a schema.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        answer: Option<Text>,
+        /// Whether the host is owed a notification.
+        #[serde(default, skip_serializing_if = "is_default")]
+        notify: bool,
+    },
+    /// The host took the oldest notification that it was owed.
+    Notified,
+    /// An action came with an idempotency key, and a repeat gets the same reply.
+    #[non_exhaustive]
+    KeyUsed {
+        /// The hash of the key and of who sent it.
+        key: Digest,
+        /// The hash of the action.
+        action: Digest,
+        /// The reply, if the action was a command.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reply: Option<Text>,
+    },
+}
+
+impl Event {
+    /// The hashes of the content that it keeps outside the log.
+    pub fn digests(&self) -> Vec<Digest> {
+        let files = |files: &[Attachment]| files.iter().map(|file| file.digest).collect::<Vec<_>>();
+        match self {
+            Self::Configured { setup } => vec![*setup],
+            Self::Message(message) => {
+                [files(&message.attachments), Vec::from_iter(message.whole)].concat()
+            }
+            Self::CallFinished(result) => {
+                [files(&result.attachments), Vec::from_iter(result.whole)].concat()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// What a chat or helper was opened with.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Opening {
+    /// Its agent.
+    pub agent: Text,
+    /// The user whose chat it is.
+    pub owner: Text,
+    /// Its access mode at the start.
+    pub access: Access,
+    /// Whether nobody is there to answer requests.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unattended: bool,
+    /// Who decides its requests, if not its owner.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decider: Option<Text>,
+    /// The folder that its workspace tools are confined to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<Text>,
+    /// What the host stored with it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub metadata: serde_json::Value,
+    /// A helper's caller.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caller: Option<ChatId>,
+}
+
+/// Whether a chat plans or acts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    /// It works on the task.
+    #[default]
+    Default,
+    /// It investigates and presents a plan first.
+    Plan,
+}
+
+/// When a message sent to a busy chat is read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Delivery {
+    /// At the next step.
+    #[default]
+    Steer,
+    /// In a turn of its own, after this one.
+    Queue,
+    /// Now: the turn is cancelled first.
+    Interrupt,
+}
+
+/// Words for the model, from anyone but the model.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Message {
+    /// Whose they are.
+    pub from: Author,
+    /// The helper whose report this is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub helper: Option<ChatId>,
+    /// The words.
+    pub text: Text,
+    /// The whole report, when `text` holds only its head and tail.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub whole: Option<Digest>,
+    /// Files that came with them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
+    /// Set while the chat is busy: the message waits to join, or to be returned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<Delivery>,
+    /// Whether it came with `/plan`, and so runs in plan mode or not at all.
+    #[serde(skip_serializing_if = "is_default")]
+    pub planned: bool,
+}
+
+/// How a turn ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// The agent gave its answer.
+    Completed,
+    /// Someone cancelled it.
+    Cancelled,
+    /// Its review was closed or withdrawn.
+    ReviewClosed,
+    /// It reached a limit. A new message goes on from there.
+    Limit,
+    /// The model failed.
+    Failed,
+}
+
+/// The end of a turn.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TurnEnd {
+    /// How it ended.
+    pub outcome: Outcome,
+    /// The text of its last reply.
+    pub answer: Text,
+    /// What went wrong, or which limit was reached.
+    pub error: Option<Text>,
+}
+
+impl TurnEnd {
+    /// Reads the answer of an agent that answers in a schema.
+    pub fn parse<T: serde::de::DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_str(&self.answer)
+    }
+}
+
+/// Where a helper stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum HelperStatus {
+    /// It has not reported yet.
+    Running,
+    /// It gave its report.
+    Done,
+    /// It ended with an error.
+    Failed,
+    /// It was stopped, and cannot be continued.
+    Stopped,
+}
+
+/// What counts against a tree's budget.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Spent {
+    /// Model replies.
+    pub steps: u64,
+    /// Helpers started.
+    #[serde(skip_serializing_if = "is_default")]
+    pub helpers: u64,
+    /// Tokens and their cost.
+    #[serde(skip_serializing_if = "is_default")]
+    pub usage: Usage,
+}
+
+impl AddAssign for Spent {
+    fn add_assign(&mut self, more: Self) {
+        self.steps += more.steps;
+        self.helpers += more.helpers;
+        self.usage += more.usage;
+    }
+}

@@ -1,0 +1,98 @@
+//! The bound on everything.
+
+use serde::Deserialize;
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// Every limit of a runtime. A refusal names the field that it ran into.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The text of a message or a decision, and a chat's metadata.
+    pub message_bytes: usize,
+    /// A plan.
+    pub plan_bytes: usize,
+    /// Attachments of one message.
+    pub attachments: usize,
+    /// One attachment.
+    pub attachment_bytes: usize,
+    /// All the attachments of one message.
+    pub all_attachments_bytes: usize,
+    /// How much of a tool's result the model is shown at once.
+    pub tool_result_bytes: usize,
+    /// Messages waiting in one chat.
+    pub waiting_messages: usize,
+    /// Steps in one turn of one chat or helper.
+    pub turn_steps: u64,
+    /// Steps in one turn, helpers included.
+    pub tree_steps: u64,
+    /// Steps in a row that make the same calls.
+    pub identical_calls: u64,
+    /// Tokens in one turn, helpers included.
+    pub turn_tokens: u64,
+    /// How often an answer that does not fit its schema is sent back.
+    pub answer_retries: u64,
+    /// Levels of helpers below a chat.
+    pub helper_depth: usize,
+    /// Helpers running at once in one tree.
+    pub running_helpers: usize,
+    /// Helpers started in one turn, at any depth.
+    pub turn_helpers: u64,
+    /// One tool call. Waiting for a person or a helper does not count.
+    pub tool_call_seconds: u64,
+    /// How long a model may send nothing.
+    pub model_silence_seconds: u64,
+    /// How long an approval stays open before it expires as a denial. None: for ever.
+    pub approval_seconds: Option<u64>,
+    /// Chats running at once for one user, counted for calls made as that user.
+    pub user_running_chats: usize,
+    /// Chats running at once in all.
+    pub running_chats: usize,
+    /// Calls to the runtime that are waiting for their answer.
+    pub pending_calls: usize,
+    /// Text and attachments that are on their way to the store.
+    pub pending_bytes: usize,
+    /// Idle and waiting chats that are kept in memory.
+    pub resting_chats: usize,
+    /// How long an idle or waiting chat is kept in memory.
+    pub resting_seconds: u64,
+    /// How often a chat or helper is restarted after a panic before it is given up.
+    pub restarts: u32,
+    /// How long running tools get to finish at shutdown.
+    pub shutdown_seconds: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            message_bytes: MIB,
+            plan_bytes: 256 * KIB,
+            attachments: 20,
+            attachment_bytes: 20 * MIB,
+            all_attachments_bytes: 32 * MIB,
+            tool_result_bytes: 50_000,
+            waiting_messages: 256,
+            turn_steps: 200,
+            tree_steps: 2_000,
+            identical_calls: 8,
+            turn_tokens: 20_000_000,
+            answer_retries: 3,
+            helper_depth: 3,
+            running_helpers: 16,
+            turn_helpers: 100,
+            tool_call_seconds: 600,
+            model_silence_seconds: 300,
+            approval_seconds: None,
+            user_running_chats: 10_000,
+            running_chats: 200_000,
+            pending_calls: 200_000,
+            pending_bytes: 256 * MIB,
+            resting_chats: 1_024,
+            resting_seconds: 30,
+            restarts: 3,
+            shutdown_seconds: 10,
+        }
+    }
+}

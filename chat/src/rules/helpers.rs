@@ -1,0 +1,168 @@
+//! A helper's life: starting it, and carrying its end to its caller.
+
+use std::sync::Arc;
+
+use super::{ROOT, Rules};
+use crate::builtin::{self, Delegation};
+use crate::{
+    Author, CallId, CallOutcome, Delivery, Effect, Event, HelperStatus, Message, Opening, Outcome,
+    State, Text, ToolCall, first_words,
+};
+
+impl Rules<'_> {
+    /// Carries out `delegate`.
+    pub(super) fn delegate(&mut self, at: usize, call: &ToolCall) -> Result<(), String> {
+        let Delegation { task, agent, background, with_history } = builtin::arguments(call)?;
+        let known = &self.profile(at).map_err(|refusal| refusal.message)?.helpers;
+        let agent = match (agent.filter(|name| !name.is_empty()), known.as_slice()) {
+            (_, []) => return Err("You have no helpers; do the work yourself.".into()),
+            (Some(name), _) if known.contains(&name) => name,
+            (None, [only]) => only.clone(),
+            (Some(name), _) => {
+                return Err(format!(
+                    "There is no helper {name:?}. Set agent to one of: {}.",
+                    known.join(", ")
+                ));
+            }
+            (None, _) => return Err(format!("Set agent to one of: {}.", known.join(", "))),
+        };
+        if task.trim().is_empty() {
+            return Err("The task is empty; say what the helper should do.".into());
+        }
+        self.check_helper_limits(at)?;
+
+        let caller = self.state(at);
+        let opening = Opening {
+            agent,
+            access: self.tree.access(at, self.env.roster),
+            caller: Some(caller.id),
+            ..Opening::clone(&caller.opening)
+        };
+        // The last entry is the reply that makes this call, whose results are not there yet.
+        let history = with_history
+            .filter(|&wanted| wanted)
+            .map(|_| caller.history[..caller.history.len() - 1].to_vec());
+        let helper = self.tree.chats.len();
+        self.tree.chats.push(State::new(caller.id.child(call.id)));
+        self.emit(helper, Event::Opened(Arc::new(opening)));
+        if let Some(history) = history {
+            self.emit(helper, Event::HistoryCopied { history: history.into() });
+        }
+        self.engage(at, helper, call.id, task, background.unwrap_or(false));
+        Ok(())
+    }
+
+    pub(super) fn check_helper_limits(&self, at: usize) -> Result<(), String> {
+        let limits = self.limits();
+        let running = self.tree.chats[1..].iter().filter(|state| !state.live.retired).count();
+        let reached = if self.tree.lineage(at).count() > limits.helper_depth {
+            format!("Helpers go at most {} deep (helper_depth)", limits.helper_depth)
+        } else if running >= limits.running_helpers {
+            format!("At most {} helpers run at once (running_helpers)", limits.running_helpers)
+        } else if self.tree_spent().helpers >= limits.turn_helpers {
+            format!("At most {} helpers start in a turn (turn_helpers)", limits.turn_helpers)
+        } else {
+            return Ok(());
+        };
+        Err(format!("{reached}, so none was started. Do the work yourself."))
+    }
+
+    /// Gives work to a helper that is in the tree and has none.
+    pub(super) fn engage(
+        &mut self,
+        at: usize,
+        helper: usize,
+        call: CallId,
+        task: Text,
+        background: bool,
+    ) {
+        let (id, agent) = (self.state(helper).id, self.state(helper).opening.agent.clone());
+        if !background {
+            self.emit(at, Event::CallStarted { call });
+        }
+        self.emit(
+            at,
+            Event::HelperStarted { helper: id, call, agent, title: first_words(&task), background },
+        );
+        self.set_mode(helper, self.state(at).mode);
+        let message = Message { from: Author::Caller, text: task, ..Message::default() };
+        self.deliver(helper, message, Delivery::Steer);
+        if background {
+            let name = self.state(at).helpers.iter().find(|h| h.id == id).map_or(call, |h| h.call);
+            let text = format!(
+                "Helper h{name} works in the background. Its report will come as a message."
+            );
+            self.finish_call(at, call, CallOutcome::Done, text);
+        }
+    }
+
+    /// An idle helper reports, unless it has answered and still waits for helpers of its own.
+    pub(super) fn report_if_done(&mut self, at: usize) {
+        let state = self.state(at);
+        match state.last_turn.clone() {
+            Some(end) if end.outcome != Outcome::Completed => {
+                let error = end.error.as_deref().unwrap_or("Its turn was cancelled.");
+                self.abandon_helper(at, error);
+            }
+            _ if state.running_helpers().next().is_some() => {}
+            end => self.end_helper(
+                at,
+                HelperStatus::Done,
+                Some(end.map(|end| end.answer).unwrap_or_default()),
+            ),
+        }
+    }
+
+    pub(super) fn abandon_helper(&mut self, at: usize, reason: &str) {
+        if at != ROOT {
+            self.halt(at, Outcome::Failed, Some(reason.into()));
+            self.end_helper(
+                at,
+                HelperStatus::Failed,
+                Some(format!("The helper failed: {reason}").into()),
+            );
+        }
+    }
+
+    /// Stops a helper and all below it. `tell` is false if its caller is stopping too, or did this.
+    pub(super) fn stop_helper(&mut self, at: usize, tell: bool) {
+        self.halt(at, Outcome::Cancelled, None);
+        let report = tell.then(|| "The helper was stopped by the user before it finished.".into());
+        self.end_helper(at, HelperStatus::Stopped, report);
+    }
+
+    fn end_helper(&mut self, at: usize, status: HelperStatus, report: Option<Text>) {
+        self.return_messages(at, |_| true);
+        let (helper, spent) = (self.state(at).id, self.state(at).spent);
+        let caller = self.tree.lineage(at).nth(1);
+        self.emit(at, Event::Reported);
+        self.effect(at, Effect::Retire);
+        self.state_mut(at).live.retired = true;
+
+        let Some(caller) = caller else { return };
+        self.emit(caller, Event::HelperEnded { helper, status, spent });
+        self.stir(caller);
+        let Some(report) = report else { return };
+        let known = self.state(caller).helpers.iter().find(|known| known.id == helper);
+        match (known.and_then(|known| known.awaited_by), status) {
+            (Some(call), HelperStatus::Done) => {
+                self.finish_call(caller, call, CallOutcome::Done, report)
+            }
+            (Some(call), HelperStatus::Stopped) => {
+                self.finish_call(caller, call, CallOutcome::Cancelled, report)
+            }
+            (Some(call), _) => self.fail_call(caller, call, report),
+            (None, _) => {
+                let (text, whole) = self.clip(report);
+                let message = Message {
+                    from: Author::Helper,
+                    helper: Some(helper),
+                    text,
+                    whole,
+                    ..Message::default()
+                };
+                self.deliver(caller, message, Delivery::Steer);
+            }
+        }
+    }
+}

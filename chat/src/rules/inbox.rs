@@ -1,0 +1,179 @@
+//! Messages: taking them in, holding them while the chat is busy, and handing them back.
+
+use super::{ROOT, Rules};
+use crate::error::check_size;
+use crate::{
+    Attachment, Author, COMMANDS, Delivery, Draft, Event, File, Message, Mode, Refusal,
+    RefusalKind, Text, command,
+};
+
+impl Rules<'_> {
+    /// Takes a message or command. Sets `switches` if it was `/plan`.
+    pub(super) fn send(
+        &mut self,
+        draft: Draft,
+        switches: &mut bool,
+    ) -> Result<Option<Text>, Refusal> {
+        check_size("The message", draft.text.len(), "message_bytes", self.limits().message_bytes)?;
+        let text = draft.text.clone();
+        let Some((name, argument)) = command::split(&text).filter(|_| !draft.verbatim) else {
+            self.check_draft(&draft)?;
+            self.deliver_draft(draft, false);
+            return Ok(None);
+        };
+        if name == "plan" {
+            *switches = true;
+            return self.plan_command(argument, draft).map(Some);
+        }
+        if !COMMANDS.iter().any(|command| command.name == name) {
+            let known: Vec<_> =
+                COMMANDS.iter().map(|command| format!("/{}", command.name)).collect();
+            let message =
+                format!("There is no such command. The commands are {}.", known.join(", "));
+            return Err(RefusalKind::Command.because(message));
+        }
+        if !draft.files.is_empty() {
+            return Err(
+                RefusalKind::Command.because(format!("Attachments cannot accompany /{name}."))
+            );
+        }
+        let reply = self.setting_command(&name, argument)?;
+        Ok(Some(self.log_command(command::trim(&text), reply)))
+    }
+
+    pub(super) fn log_command(&mut self, text: &str, reply: impl Into<Text>) -> Text {
+        let reply = reply.into();
+        self.emit(ROOT, Event::Command { text: text.into(), reply: reply.clone() });
+        reply
+    }
+
+    /// Refuses a message that could not be answered, before anything is changed.
+    pub(super) fn check_draft(&self, draft: &Draft) -> Result<(), Refusal> {
+        let limits = self.limits();
+        if command::trim(&draft.text).is_empty() && draft.files.is_empty() {
+            return Err(RefusalKind::Invalid.because("The message is empty."));
+        }
+        if let Some(reason) = self.env.crowded.filter(|_| self.state(ROOT).turn.is_none()) {
+            return Err(RefusalKind::TooMany.because(reason));
+        }
+        let model = self.model(ROOT)?;
+        if draft.files.len() > limits.attachments {
+            let limit = limits.attachments;
+            let message = format!("A message takes at most {limit} attachments (attachments).");
+            return Err(RefusalKind::TooMany.because(message));
+        }
+        let sizes = || draft.files.iter().map(|file| file.content().len());
+        let (largest, all) = (sizes().max().unwrap_or(0), sizes().sum());
+        check_size("An attachment", largest, "attachment_bytes", limits.attachment_bytes)?;
+        check_size(
+            "The set of attachments",
+            all,
+            "all_attachments_bytes",
+            limits.all_attachments_bytes,
+        )?;
+        for file in &draft.files {
+            const LABEL_BYTES: usize = 255;
+            let Attachment { name, media_type, .. } = file.attachment();
+            if name.len().max(media_type.len()) > LABEL_BYTES {
+                let message = "An attachment's name and media type take at most 255 bytes each.";
+                return Err(RefusalKind::Invalid.because(message));
+            }
+            if let Some(check) = &model.check_file {
+                check(file).map_err(|reason| RefusalKind::Invalid.because(reason))?;
+            }
+        }
+        if draft.delivery == Delivery::Interrupt { Ok(()) } else { self.check_room(ROOT) }
+    }
+
+    pub(super) fn check_room(&self, at: usize) -> Result<(), Refusal> {
+        let limit = self.limits().waiting_messages;
+        if self.state(at).turn.is_some() && self.state(at).inbox.len() >= limit {
+            let message = format!("{limit} messages are waiting already (waiting_messages).");
+            return Err(RefusalKind::TooMany.because(message));
+        }
+        Ok(())
+    }
+
+    pub(super) fn deliver_draft(&mut self, draft: Draft, planned: bool) {
+        match draft.delivery {
+            Delivery::Interrupt => self.cancel(self.state(ROOT).id),
+            Delivery::Steer => self.withdraw_review(),
+            Delivery::Queue => {}
+        }
+        let attachments = self.store_files(draft.files);
+        let message = Message { text: draft.text, attachments, planned, ..Message::default() };
+        self.deliver(ROOT, message, draft.delivery);
+    }
+
+    pub(super) fn add_context(&mut self, text: Text) -> Result<(), Refusal> {
+        check_size("The context", text.len(), "message_bytes", self.limits().message_bytes)?;
+        if text.trim().is_empty() {
+            return Err(RefusalKind::Invalid.because("The context is empty."));
+        }
+        self.check_room(ROOT)?;
+        self.deliver(
+            ROOT,
+            Message { from: Author::Host, text, ..Message::default() },
+            Delivery::Steer,
+        );
+        Ok(())
+    }
+
+    /// Adds a message to the conversation, or to the inbox while a turn runs.
+    pub(super) fn deliver(&mut self, at: usize, message: Message, delivery: Delivery) {
+        let waiting = self.state(at).turn.is_some().then_some(delivery);
+        self.emit(at, Event::Message(Message { waiting, ..message }));
+        self.stir(at);
+    }
+
+    pub(super) fn store_files(&mut self, files: Vec<File>) -> Vec<Attachment> {
+        let store = |file: File| {
+            self.out.blobs.push((file.attachment().digest, file.content().clone()));
+            file.attachment().clone()
+        };
+        files.into_iter().map(store).collect()
+    }
+
+    /// Joins every waiting message but the queued ones.
+    pub(super) fn join_steering(&mut self, at: usize) {
+        let steers = |(_, message): &&(u64, Message)| message.waiting != Some(Delivery::Queue);
+        while let Some(&(message, _)) = self.state(at).inbox.iter().find(steers) {
+            self.emit(at, Event::MessageJoined { message });
+        }
+    }
+
+    /// Starts the next turn if there is one to run. Otherwise a helper reports.
+    pub(super) fn between_turns(&mut self, at: usize) -> bool {
+        self.join_steering(at);
+        if !self.state(at).owes_reply
+            && let Some(&(message, _)) = self.state(at).inbox.first()
+        {
+            self.emit(at, Event::MessageJoined { message });
+        }
+        let state = self.state(at);
+        let has_work = state.owes_reply || state.compaction_due;
+        if has_work {
+            self.emit(at, Event::TurnStarted);
+        } else if at != ROOT {
+            self.report_if_done(at);
+        }
+        has_work
+    }
+
+    /// Hands back the waiting messages that `which` picks.
+    pub(super) fn return_messages(&mut self, at: usize, which: impl Fn(&Message) -> bool) {
+        while let Some((seq, waiting)) = self.state(at).inbox.iter().find(|(_, m)| which(m)) {
+            let (text, attachments) = (waiting.text.clone(), waiting.attachments.clone());
+            self.emit(at, Event::MessageReturned { message: *seq, text, attachments });
+        }
+    }
+
+    /// A task sent with `/plan` never runs unplanned, whatever took the mode away: `/plan off`,
+    /// an approval or a restart.
+    pub(super) fn return_unplanned(&mut self, at: usize) {
+        let state = self.state(at);
+        if state.live.pending_mode.unwrap_or(state.mode_after_approval()) != Mode::Plan {
+            self.return_messages(at, |message| message.planned);
+        }
+    }
+}

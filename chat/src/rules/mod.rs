@@ -1,0 +1,213 @@
+//! The step machine, a file for each subject.
+//!
+//! An action or input records what happened. [`Rules::advance`] then does whatever the states
+//! allow, judging by the states alone. So recovery is the same code, run on freshly folded logs.
+
+mod calls;
+mod compaction;
+mod helpers;
+mod inbox;
+mod management;
+mod permission;
+mod plan_mode;
+mod requests;
+mod settings;
+mod step;
+
+use crate::{
+    Action, ChatId, Effect, Env, Event, IdempotencyKey, Input, Job, Limits, Output, Profile,
+    Record, Refusal, RefusalKind, State, Text, Tree,
+};
+
+/// The root's place in a tree. Every rule takes the place of the chat that it works on, as `at`.
+const ROOT: usize = 0;
+
+pub(crate) struct Rules<'a> {
+    tree: &'a mut Tree,
+    env: Env<'a>,
+    out: &'a mut Output,
+    /// The chats that may be able to go on.
+    stirred: Vec<usize>,
+}
+
+impl<'a> Rules<'a> {
+    pub(crate) fn new(tree: &'a mut Tree, env: Env<'a>, out: &'a mut Output) -> Self {
+        Self { tree, env, out, stirred: Vec::new() }
+    }
+
+    pub(crate) fn act(
+        mut self,
+        chat: ChatId,
+        action: Action,
+        key: Option<IdempotencyKey>,
+    ) -> Result<Option<Text>, Refusal> {
+        self.expire_approvals();
+        self.advance();
+        if let Some(reply) = self.repeated(key)? {
+            return Ok(reply);
+        }
+        let mut switches = false;
+        let reply = match action {
+            Action::Decide { request, decision, by } => {
+                self.decide(request, &decision, by).map(|()| None)
+            }
+            Action::FinishCall(call, result) => {
+                self.finish_deferred(chat, call, result).map(|()| None)
+            }
+            Action::Create(_) => Ok(None),
+            Action::Cancel => {
+                self.cancel(chat);
+                Ok(None)
+            }
+            _ if chat.is_helper() => {
+                Err(RefusalKind::Invalid.because("Only its caller can send anything to a helper."))
+            }
+            Action::Send(draft) => self.send(draft, &mut switches),
+            Action::AddContext(text) => self.add_context(text).map(|()| None),
+            Action::DeclareTools(tools) => self.declare_tools(tools).map(|()| None),
+        }?;
+        match key {
+            Some(key) if switches => {
+                self.state_mut(ROOT).live.pending_keys.push((key, reply.clone()))
+            }
+            Some(key) => self.record_key(key, reply.clone()),
+            None => {}
+        }
+        self.stir(ROOT);
+        self.advance();
+        Ok(reply)
+    }
+
+    pub(crate) fn handle(mut self, chat: ChatId, input: Input) {
+        let Some(at) = self.tree.find(chat) else { return };
+        self.stir(at);
+        match input {
+            Input::Replied { attempt, setup, reply, answer } => {
+                if self.take_attempt(at, attempt).is_some() {
+                    self.replied(at, setup, reply, answer);
+                }
+            }
+            Input::Summarised(attempt, summary, usage) => {
+                if let Some(Some(entries)) = self.take_attempt(at, attempt) {
+                    self.summarised(at, entries, summary, usage);
+                }
+            }
+            Input::Retrying(attempt, error, delay) => self.retrying(at, attempt, error, delay),
+            Input::Overflowed(attempt, error) => match self.take_attempt(at, attempt) {
+                Some(None) => self.state_mut(at).live.overflow = Some(error),
+                Some(Some(_)) => self.model_failed(at, &error, true),
+                None => {}
+            },
+            Input::ModelFailed(attempt, error) => {
+                if let Some(summarising) = self.take_attempt(at, attempt) {
+                    self.model_failed(at, &error, summarising.is_some());
+                }
+            }
+            Input::Vetted(call, vetting) => self.vetted(at, call, vetting),
+            Input::CallEnded(call, end) => self.call_ended(at, call, end),
+            Input::Loaded(call, helper) => self.helper_loaded(at, call, helper),
+            Input::Notified => {
+                if std::mem::take(&mut self.state_mut(at).live.notifying) {
+                    self.emit(at, Event::Notified);
+                }
+            }
+            Input::Abandoned(reason) => self.abandon_helper(at, &reason),
+            Input::Tick => {
+                self.expire_approvals();
+                (0..self.tree.chats.len()).for_each(|at| self.stir(at));
+            }
+        }
+        self.advance();
+    }
+
+    /// Moves every stirred chat on until it waits for a job, a helper or a person.
+    fn advance(&mut self) {
+        while let Some(at) = self.stirred.pop() {
+            while !self.state(at).live.retired && self.go_on(at) {}
+        }
+        self.tree.chats.retain(|state| !state.live.retired);
+
+        if self.state(ROOT).live.pending_mode.is_none() {
+            for (key, reply) in std::mem::take(&mut self.state_mut(ROOT).live.pending_keys) {
+                self.record_key(key, reply);
+            }
+        }
+        let root = self.state(ROOT);
+        if !root.outbox.is_empty() && !root.live.notifying && !self.env.draining {
+            self.state_mut(ROOT).live.notifying = true;
+            self.effect(ROOT, Effect::Start(Job::Notify));
+        }
+    }
+
+    /// Makes one move, and says whether another may follow.
+    fn go_on(&mut self, at: usize) -> bool {
+        self.return_unplanned(at);
+        let state = self.state(at);
+        if state.live.asking.is_some() {
+            false
+        } else if state.step.is_some() {
+            self.run_calls(at);
+            self.state(at).step.is_none()
+        } else if state.turn.is_some() {
+            self.between_steps(at)
+        } else {
+            self.between_turns(at)
+        }
+    }
+
+    /// The first reply, if this key has been seen.
+    fn repeated(&self, key: Option<IdempotencyKey>) -> Result<Option<Option<Text>>, Refusal> {
+        let (Some(key), root) = (key, self.state(ROOT)) else { return Ok(None) };
+        match root.keys.iter().chain(&root.live.pending_keys).find(|(seen, _)| seen.key == key.key)
+        {
+            Some((seen, reply)) if *seen == key => Ok(Some(reply.clone())),
+            Some(_) => Err(RefusalKind::KeyReused
+                .because("This idempotency key was used with other content; take a new key.")),
+            None => Ok(None),
+        }
+    }
+
+    fn record_key(&mut self, key: IdempotencyKey, reply: Option<Text>) {
+        self.emit(ROOT, Event::KeyUsed { key: key.key, action: key.action, reply });
+    }
+
+    /// The only way in which a rule changes what outlives the process.
+    pub(crate) fn emit(&mut self, at: usize, event: Event) {
+        let state = &mut self.tree.chats[at];
+        let record = Record { seq: state.seq + 1, at_ms: self.env.now_ms, event };
+        state.apply(&record);
+        self.out.records.push((state.id, record));
+    }
+
+    fn effect(&mut self, at: usize, effect: Effect) {
+        self.out.effects.push((self.tree.chats[at].id, effect));
+    }
+
+    fn stir(&mut self, at: usize) {
+        if !self.stirred.contains(&at) {
+            self.stirred.push(at);
+        }
+    }
+
+    /// Whether a new job may start. If not, the tree is marked to resume after the restart.
+    fn may_start(&mut self) -> bool {
+        self.tree.held_back |= self.env.draining;
+        !self.env.draining
+    }
+
+    fn state(&self, at: usize) -> &State {
+        &self.tree.chats[at]
+    }
+
+    fn state_mut(&mut self, at: usize) -> &mut State {
+        &mut self.tree.chats[at]
+    }
+
+    fn limits(&self) -> &'a Limits {
+        &self.env.roster.limits
+    }
+
+    fn profile(&self, at: usize) -> Result<&'a Profile, Refusal> {
+        self.env.roster.agent(&self.state(at).opening.agent)
+    }
+}

@@ -1,0 +1,116 @@
+//! The commands that show or change a chat's settings, and the tools that a client declares.
+
+use super::{ROOT, Rules};
+use crate::error::check_size;
+use crate::{Access, Entry, Event, Refusal, RefusalKind, ToolSpec, check_tool_name};
+
+impl Rules<'_> {
+    /// Runs any command but `/plan`, and gives its reply.
+    pub(super) fn setting_command(
+        &mut self,
+        name: &str,
+        argument: &str,
+    ) -> Result<String, Refusal> {
+        let reply = match name {
+            "access" => self.access_command(argument),
+            "always" => self.always_command(argument),
+            "model" => self.model_command(argument),
+            _ => self.compact_command(argument),
+        };
+        reply.map_err(|line| RefusalKind::Command.because(line))
+    }
+
+    fn access_command(&mut self, argument: &str) -> Result<String, String> {
+        let ceiling =
+            self.profile(ROOT).map_err(|refusal| refusal.message)?.ceiling.unwrap_or_default();
+        if argument.is_empty() {
+            let access = self.tree.access(ROOT, self.env.roster);
+            return Ok(format!("The access mode is {access}; this agent allows up to {ceiling}."));
+        }
+        let access: Access = argument.parse()?;
+        if access > ceiling {
+            return Err(format!("This agent allows access up to {ceiling}."));
+        }
+        if access > self.state(ROOT).access && self.state(ROOT).opening.decider.is_some() {
+            return Err(
+                "Someone else decides this chat's requests, so its access cannot be raised.".into(),
+            );
+        }
+        self.emit(ROOT, Event::AccessChanged { access });
+        (0..self.tree.chats.len()).for_each(|at| self.stir(at));
+        Ok(format!("The access mode is now {access}."))
+    }
+
+    fn always_command(&mut self, argument: &str) -> Result<String, String> {
+        let mut grants = self.state(ROOT).grants.clone();
+        let argument = argument.to_lowercase();
+        let reply = match argument.split_whitespace().collect::<Vec<_>>()[..] {
+            [] if grants.is_empty() => return Ok("Nothing is always allowed in this chat.".into()),
+            [] => {
+                let list =
+                    grants.iter().zip(1..).map(|(grant, number)| format!("{number}. {grant}"));
+                return Ok(format!("Always allowed: {}", list.collect::<Vec<_>>().join("; ")));
+            }
+            ["revoke", "all"] => {
+                grants.clear();
+                "Nothing is always allowed any more.".to_owned()
+            }
+            ["revoke", number] => match number.parse::<usize>() {
+                Ok(number) if (1..=grants.len()).contains(&number) => {
+                    format!("No longer always allowed: {}", grants.remove(number - 1))
+                }
+                _ => return Err("There is no such entry; /always lists them.".into()),
+            },
+            _ => return Err("Use /always, /always revoke NUMBER or /always revoke all.".into()),
+        };
+        self.emit(ROOT, Event::GrantsChanged { grants });
+        Ok(reply)
+    }
+
+    fn model_command(&mut self, argument: &str) -> Result<String, String> {
+        let models = &self.env.roster.models;
+        let names = || models.iter().map(|model| &*model.name).collect::<Vec<_>>().join(", ");
+        if argument.is_empty() {
+            let current = &self.model(ROOT).map_err(|refusal| refusal.message)?.name;
+            return Ok(format!("The model is {current}. The team's models are {}.", names()));
+        }
+        let Some(model) = models.iter().find(|model| &*model.name == argument) else {
+            return Err(format!("There is no such model. The team's models are {}.", names()));
+        };
+        self.emit(ROOT, Event::ModelChanged { model: model.name.clone() });
+        Ok(format!("The model is {} from the next step.", model.name))
+    }
+
+    fn compact_command(&mut self, argument: &str) -> Result<String, String> {
+        if !argument.is_empty() {
+            return Err("/compact takes nothing after it.".into());
+        }
+        self.profile(ROOT).map_err(|refusal| refusal.message)?;
+        if !self.state(ROOT).history.iter().any(|entry| matches!(entry, Entry::Reply(_))) {
+            return Ok("There is nothing to compact yet.".into());
+        }
+        self.emit(ROOT, Event::CompactionRequested);
+        Ok(match self.state(ROOT).turn {
+            Some(_) => "The conversation will be compacted after this step.".into(),
+            None => "Compacting the conversation.".into(),
+        })
+    }
+
+    pub(super) fn declare_tools(&mut self, tools: Vec<ToolSpec>) -> Result<(), Refusal> {
+        if self.state(ROOT).declared_tools() == tools {
+            return Ok(());
+        }
+        let bytes = serde_json::to_vec(&tools).map_or(0, |json| json.len());
+        check_size("The list of tools", bytes, "message_bytes", self.limits().message_bytes)?;
+        let own = &self.profile(ROOT)?.tools;
+        let mut names = std::collections::BTreeSet::new();
+        for ToolSpec { name, .. } in &tools {
+            check_tool_name(name).map_err(|reason| RefusalKind::Invalid.because(reason))?;
+            if own.contains_key(name) || !names.insert(name) {
+                return Err(RefusalKind::Invalid.because(format!("The tool name {name} is taken.")));
+            }
+        }
+        self.emit(ROOT, Event::ToolsDeclared { tools: tools.into() });
+        Ok(())
+    }
+}
