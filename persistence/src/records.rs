@@ -2,6 +2,9 @@
 
 const PREFIX_BYTES: usize = size_of::<u32>();
 
+/// A read ends with the record that takes it past this size.
+pub(crate) const READ_BYTES: usize = 4 << 20;
+
 /// Consecutive records of one log, each behind its length as a little-endian `u32`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Records {
@@ -43,12 +46,20 @@ impl Records {
 
     /// The records, oldest first.
     pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        let mut rest = self.bytes.as_slice();
-        std::iter::from_fn(move || {
-            let (length, tail) = rest.split_first_chunk()?;
-            let (record, tail) = tail.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-            rest = tail;
-            Some(record)
-        })
+        frames(&self.bytes).map(|frame| &frame[PREFIX_BYTES..])
     }
+
+    /// Adds a record that already stands behind its length.
+    pub(crate) fn push_frame(&mut self, frame: &[u8]) {
+        self.bytes.extend_from_slice(frame);
+        self.count += 1;
+    }
+}
+
+/// Splits framed records, leaving each behind its length.
+pub(crate) fn frames(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let length = u32::from_le_bytes(*rest.first_chunk()?) as usize;
+        rest.split_off(..PREFIX_BYTES + length)
+    })
 }

@@ -1,0 +1,89 @@
+//! The content of blobs: stored in parts, and removed once nothing refers to it.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+use super::codec::Put;
+use super::tables::{Rows, Table, Tables, key, mark, put, remove, remove_under};
+use crate::{Digest, StoreError};
+
+/// redb gives a row a power of two of pages, so a part nearly fills 64 KiB.
+const PART_BYTES: usize = (64 << 10) - 128;
+
+/// While it lives, content is kept although no row refers to it yet.
+pub(super) struct Pin;
+
+#[derive(Default)]
+pub(super) struct Pins(Mutex<HashMap<Digest, Weak<Pin>>>);
+
+impl Pins {
+    pub(super) fn pin(&self, digest: Digest) -> Arc<Pin> {
+        let mut pins = self.0.lock();
+        pins.retain(|_, pin| pin.strong_count() > 0);
+        let pin = pins.get(&digest).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(Pin));
+        pins.insert(digest, Arc::downgrade(&pin));
+        pin
+    }
+
+    fn holds(&self, digest: &Digest) -> bool {
+        self.0.lock().get(digest).is_some_and(|pin| pin.strong_count() > 0)
+    }
+}
+
+/// Stores content, loose until [`collect`] finds something that refers to it.
+pub(super) fn write(
+    tables: &mut Tables<Table<'_>>,
+    digest: &Digest,
+    bytes: &[u8],
+) -> Result<(), StoreError> {
+    if tables.contents.under(digest)?.next().transpose()?.is_some() {
+        return Ok(());
+    }
+    let parts = bytes.len().div_ceil(PART_BYTES).max(1);
+    let mut buffer = Vec::new();
+    for index in 0..parts {
+        let part = &bytes[index * PART_BYTES..bytes.len().min((index + 1) * PART_BYTES)];
+        let key = key::pair(digest, &(index as u64).to_be_bytes());
+        put(&mut tables.contents, &key, &mut buffer, |value| {
+            value.number(bytes.len() as u64);
+            value.extend_from_slice(part);
+        })?;
+    }
+    mark(&mut tables.loose, digest)
+}
+
+/// Reads content that something refers to.
+pub(super) fn read(contents: &impl Rows, digest: &Digest) -> Result<Bytes, StoreError> {
+    let (mut bytes, mut length) = (Vec::new(), None);
+    for row in contents.under(digest)? {
+        let row = row?;
+        let mut value = row.value()?;
+        let whole = *length.insert(value.number()? as usize);
+        bytes.reserve_exact(whole.saturating_sub(bytes.len()));
+        bytes.extend_from_slice(value.0);
+    }
+    if length != Some(bytes.len()) {
+        return Err(StoreError::Damaged("part of a blob is missing".into()));
+    }
+    Ok(bytes.into())
+}
+
+/// Removes the loose content that nothing refers to.
+pub(super) fn collect(tables: &mut Tables<Table<'_>>, pins: &Pins) -> Result<(), StoreError> {
+    let loose = tables.loose.under(&[])?.map(|row| row?.key_after(0).array());
+    for digest in loose.collect::<Result<Vec<Digest>, _>>()? {
+        let used = tables.shared.has(&digest)?
+            || tables.blob_trees.under(&digest)?.next().transpose()?.is_some();
+        if !used {
+            if pins.holds(&digest) {
+                continue;
+            }
+            remove_under(&mut tables.contents, &digest)?;
+        }
+        remove(&mut tables.loose, &digest)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,212 @@
+//! The store's folder: its private files, its format version and its locks.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use redb::backends::FileBackend;
+use redb::{Builder, ConcurrencyMode, Database, StorageBackend};
+
+use super::disk::{Disk, Part};
+use super::fault::fault;
+use super::shared::initialize;
+use crate::StoreError;
+
+const FORMAT: u32 = 1;
+const FORMAT_PREFIX: &str = "oda store format ";
+
+/// Names the format. The writing process holds its lock.
+const FORMAT_FILE: &str = "format";
+/// Empty. A reading process holds its lock while it copies the journal.
+pub(super) const GATE_FILE: &str = "gate";
+pub(super) const TREES_FILE: &str = "trees.redb";
+pub(super) const JOURNAL_FILE: &str = "journal.redb";
+/// Tables being made for a new store or by compaction, until they take their place.
+const NEW_FILE: &str = "trees.new";
+/// Tables being made by a backup.
+const BACKUP_FILE: &str = "trees.backup";
+
+/// The longest that a reading process can hold commits up.
+const GATE_PATIENCE: Duration = Duration::from_millis(250);
+
+/// A folder that this process alone writes.
+pub(super) struct Folder {
+    dir: PathBuf,
+    format: File,
+    gate: File,
+    /// Whether the reader at the gate has outstayed [`GATE_PATIENCE`].
+    overstayed: AtomicBool,
+}
+
+impl Folder {
+    /// Locks the store in `dir`, making an empty one if there is none.
+    pub(super) fn open(dir: &Path) -> Result<Self, StoreError> {
+        let exists = |name| dir.join(name).exists();
+        if exists(FORMAT_FILE) || exists(TREES_FILE) {
+            check_format(dir).or_else(|error| match error {
+                // Creation was cut short before the format was written.
+                StoreError::Damaged(_) if !exists(TREES_FILE) && !exists(JOURNAL_FILE) => Ok(()),
+                error => Err(error),
+            })?;
+        }
+        let folder = Self::lock(dir)?;
+        if !exists(TREES_FILE) {
+            if exists(JOURNAL_FILE) || exists(BACKUP_FILE) {
+                return Err(missing(&dir.join(TREES_FILE)));
+            }
+            folder.replace_trees(NEW_FILE, initialize)?;
+        }
+        Ok(folder)
+    }
+
+    /// Makes a new store in `dir` from the tables that `fill` writes.
+    pub(super) fn create(
+        dir: &Path,
+        fill: impl FnOnce(&Database) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        if fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some()) {
+            let refusal = format!("{} is not empty; name a new folder", dir.display());
+            return Err(StoreError::Unavailable(refusal));
+        }
+        Self::lock(dir)?.replace_trees(BACKUP_FILE, fill)
+    }
+
+    /// Replaces the tables with those that `fill` writes.
+    pub(super) fn rewrite(
+        &self,
+        fill: impl FnOnce(&Database) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        self.replace_trees(NEW_FILE, fill).inspect_err(|_| {
+            let _ = fs::remove_file(self.dir.join(NEW_FILE));
+        })
+    }
+
+    fn lock(dir: &Path) -> Result<Self, StoreError> {
+        let mut builder = fs::DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        builder.recursive(true).create(dir).map_err(at(dir))?;
+        let lock = private_file(&dir.join(FORMAT_FILE))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => StoreError::Locked(dir.display().to_string()),
+            TryLockError::Error(error) => at(dir)(error),
+        })?;
+        let gate = private_file(&dir.join(GATE_FILE))?;
+        Ok(Self { dir: dir.into(), format: lock, gate, overstayed: AtomicBool::new(false) })
+    }
+
+    fn replace_trees(
+        &self,
+        draft: &str,
+        fill: impl FnOnce(&Database) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        let draft = self.dir.join(draft);
+        let file = private_file(&draft)?;
+        file.set_len(0).map_err(at(&draft))?;
+        let database = Builder::new()
+            .set_cache_size(super::shared::CACHE_BYTES)
+            .create_with_backend(FileBackend::new(file))
+            .map_err(fault)?;
+        fill(&database)?;
+        database.close().map_err(fault)?;
+        let mut format = &self.format;
+        writeln!(format, "{FORMAT_PREFIX}{FORMAT}")
+            .and_then(|()| format.sync_all())
+            .and_then(|()| sync_folder(&self.dir))
+            .and_then(|()| fs::rename(&draft, self.dir.join(TREES_FILE)))
+            .and_then(|()| sync_folder(&self.dir))
+            .and_then(|()| sync_folder(&self.dir.join("..")).or(Ok(())))
+            .map_err(at(&self.dir))
+    }
+
+    fn path(&self, part: Part) -> PathBuf {
+        self.dir.join(match part {
+            Part::Trees => TREES_FILE,
+            Part::Journal => JOURNAL_FILE,
+        })
+    }
+}
+
+impl Disk for Folder {
+    fn file(&self, part: Part) -> Result<Box<dyn StorageBackend>, StoreError> {
+        let path = self.path(part);
+        match File::open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(missing(&path)),
+            file => Ok(Box::new(FileBackend::new(file.map_err(at(&path))?))),
+        }
+    }
+
+    fn database(&self, part: Part, builder: &mut Builder) -> Result<Database, StoreError> {
+        match part {
+            Part::Trees => builder.set_concurrency_mode(ConcurrencyMode::SingleWriter),
+            Part::Journal => builder,
+        }
+        .create_with_backend(FileBackend::new(private_file(&self.path(part))?))
+        .map_err(fault)
+    }
+
+    fn empty_journal(&self) -> Result<(), StoreError> {
+        let path = self.path(Part::Journal);
+        let file = private_file(&path)?;
+        file.set_len(0)
+            .and_then(|()| file.sync_all())
+            .and_then(|()| sync_folder(&self.dir))
+            .map_err(at(&path))
+    }
+
+    fn yield_to_readers(&self) {
+        let started = Instant::now();
+        while matches!(self.gate.try_lock(), Err(TryLockError::WouldBlock)) {
+            if self.overstayed.load(Ordering::Relaxed) || started.elapsed() > GATE_PATIENCE {
+                self.overstayed.store(true, Ordering::Relaxed);
+                return;
+            }
+            std::thread::sleep(Duration::from_micros(500));
+        }
+        self.overstayed.store(false, Ordering::Relaxed);
+        let _ = self.gate.unlock();
+    }
+}
+
+/// Refuses a folder that holds no store that this version reads.
+pub(super) fn check_format(dir: &Path) -> Result<(), StoreError> {
+    let path = dir.join(FORMAT_FILE);
+    let mut text = Vec::new();
+    match File::open(&path).and_then(|file| file.take(256).read_to_end(&mut text)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            return Err(match dir.join(TREES_FILE).exists() {
+                true => missing(&path),
+                false => StoreError::Unavailable(format!("{} holds no store", dir.display())),
+            });
+        }
+        read => read.map_err(at(&path))?,
+    };
+    let text = String::from_utf8_lossy(&text);
+    let line = text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default();
+    match line.strip_prefix(FORMAT_PREFIX).and_then(|number| number.trim().parse().ok()) {
+        Some(FORMAT) => Ok(()),
+        Some(found) if found > FORMAT => Err(StoreError::NewerFormat { found, supported: FORMAT }),
+        _ => Err(StoreError::Damaged(format!("{} names no format", path.display()))),
+    }
+}
+
+fn missing(path: &Path) -> StoreError {
+    StoreError::Damaged(format!("{} is missing", path.display()))
+}
+
+pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> StoreError {
+    move |error| StoreError::Unavailable(format!("{}: {error}", path.display()))
+}
+
+fn private_file(path: &Path) -> Result<File, StoreError> {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.read(true).write(true).create(true).truncate(false).open(path).map_err(at(path))
+}
+
+fn sync_folder(dir: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(dir)?.sync_all() } else { Ok(()) }
+}

@@ -1,0 +1,201 @@
+//! Finding trees and requests. An index only proposes: each candidate, from the overlay or from a
+//! table, is checked against the tree as it is now.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::ops::Bound::{self, Excluded, Included, Unbounded};
+use std::sync::Arc;
+
+use super::overlay::{Delta, Generation};
+use super::tables::{Rows, Stored, key, unless_damaged};
+use super::view::View;
+use crate::{Digest, RequestKey, StoreError, StoredRequest, StoredTree, TreeId};
+
+impl View {
+    /// What `pick` takes from each generation, and the tables under them.
+    fn candidates<K: Ord>(
+        &self,
+        mut pick: impl FnMut(&Generation, &mut Vec<K>),
+    ) -> Result<(Vec<K>, Arc<Stored>), StoreError> {
+        let mut recent = Vec::new();
+        let layers = self.0.read();
+        layers.generations().for_each(|generation| pick(generation, &mut recent));
+        let stored = layers.stored.clone()?;
+        drop(layers);
+        recent.sort_unstable();
+        recent.dedup();
+        Ok((recent, stored))
+    }
+
+    fn changed_trees(
+        &self,
+        wanted: impl Fn(TreeId, &Delta) -> bool,
+    ) -> Result<(Vec<TreeId>, Arc<Stored>), StoreError> {
+        self.candidates(|generation, found| {
+            let trees = generation.trees.iter();
+            found.extend(trees.filter(|(id, delta)| wanted(**id, delta)).map(|(id, _)| *id));
+        })
+    }
+
+    pub(super) fn find(&self, owner: &str, name: &str) -> Result<Option<TreeId>, StoreError> {
+        let key = key::named(owner, name);
+        let (mut found, stored) =
+            self.candidates(|generation, found| found.extend(generation.keys.get(&key).copied()))?;
+        found.extend(stored.tables.keys.row(&key, |mut value| value.tree())?);
+        for id in found {
+            if self
+                .tree(id)?
+                .is_some_and(|it| &*it.owner == owner && it.key.as_deref() == Some(name))
+            {
+                return Ok(Some(id));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Newest first, what `check` makes of the trees that may be `owner`'s.
+    fn list<T>(
+        &self,
+        owner: Option<&str>,
+        before: Option<TreeId>,
+        limit: usize,
+        check: impl Fn(TreeId) -> Result<Option<T>, StoreError>,
+    ) -> Result<Vec<T>, StoreError> {
+        let (recent, stored) = self.changed_trees(|id, delta| {
+            before.is_none_or(|before| id < before)
+                && delta
+                    .created
+                    .as_ref()
+                    .is_some_and(|new| owner.is_none_or(|it| it == &*new.owner))
+        })?;
+        let (table, prefix) = match owner {
+            Some(owner) => (&stored.tables.owners, key::named(owner, [])),
+            None => (&stored.tables.trees, Vec::new()),
+        };
+        let rows = match before {
+            Some(before) => table
+                .between(Included(&prefix), Excluded(&key::pair(&prefix, &key::tree(before))))?,
+            None => table.under(&prefix)?,
+        };
+        let settled = rows.rev().map(|row| row?.key_after(prefix.len()).tree().map(Reverse));
+        page(recent.into_iter().rev().map(Reverse), settled, limit, |Reverse(id)| check(id))
+    }
+
+    pub(super) fn trees(
+        &self,
+        owner: Option<&str>,
+        before: Option<TreeId>,
+        limit: usize,
+    ) -> Result<Vec<StoredTree>, StoreError> {
+        self.list(owner, before, limit, |id| {
+            let tree = unless_damaged(self.tree(id))?;
+            Ok(tree.filter(|tree| owner.is_none_or(|owner| owner == &*tree.owner)))
+        })
+    }
+
+    pub(super) fn tree_ids(
+        &self,
+        before: Option<TreeId>,
+        limit: usize,
+    ) -> Result<Vec<TreeId>, StoreError> {
+        self.list(None, before, limit, |id| Ok(self.exists(id)?.then_some(id)))
+    }
+
+    pub(super) fn requests(
+        &self,
+        decider: Option<&str>,
+        after: Option<RequestKey>,
+        limit: usize,
+    ) -> Result<Vec<StoredRequest>, StoreError> {
+        let decides = |other: &str| decider.is_none_or(|decider| decider == other);
+        let (recent, stored) = self.candidates(|generation, found| {
+            for (key, opened) in generation.trees.values().flat_map(|delta| &delta.requests) {
+                if Some(*key) > after && opened.as_ref().is_some_and(|it| decides(&it.decider)) {
+                    found.push(*key);
+                }
+            }
+        })?;
+        let (table, prefix) = match decider {
+            Some(decider) => (&stored.tables.inboxes, key::named(decider, [])),
+            None => (&stored.tables.requests, Vec::new()),
+        };
+        let start = after.map(|after| key::pair(&prefix, &key::request(after)));
+        let rows =
+            table.under_from(&prefix, start.as_deref().map_or(Included(&prefix), Excluded))?;
+        let settled = rows.map(|row| key::read_request(row?.key_after(prefix.len())));
+        page(recent.into_iter(), settled, limit, |key| {
+            Ok(unless_damaged(self.request(key))?.filter(|request| decides(&request.decider)))
+        })
+    }
+
+    /// The trees that may be set to resume after `after_ms`, and by `until_ms`.
+    pub(super) fn resuming(
+        &self,
+        after_ms: Option<u64>,
+        until_ms: u64,
+    ) -> Result<Vec<TreeId>, StoreError> {
+        let (mut found, stored) = self.changed_trees(|_, delta| {
+            matches!(delta.head, Some((Some(at_ms), _)) if Some(at_ms) > after_ms && at_ms <= until_ms)
+        })?;
+        let last_key = |at_ms| key::due(at_ms, TreeId(u128::MAX));
+        let start = after_ms.map(last_key);
+        let start: Bound<&[u8]> = start.as_ref().map_or(Unbounded, |start| Excluded(start));
+        for row in stored.tables.due.between(start, Included(&last_key(until_ms)))? {
+            found.push(row?.key_after(size_of::<u64>()).tree()?);
+        }
+        Ok(found)
+    }
+
+    /// Whether a blob is shared, or some tree refers to it.
+    pub(super) fn holds(&self, digest: &Digest) -> Result<bool, StoreError> {
+        if self.is_shared(digest)? {
+            return Ok(true);
+        }
+        let (recent, stored) = self.changed_trees(|_, delta| delta.blobs.contains(digest))?;
+        let rows = stored.tables.blob_trees.under(digest)?;
+        let settled = rows.map(|row| row?.key_after(digest.len()).tree());
+        let holders =
+            page(recent.into_iter(), settled, 1, |id| Ok(self.refers(id, digest)?.then_some(id)))?;
+        Ok(!holders.is_empty())
+    }
+
+    pub(super) fn shared_blobs(&self) -> Result<Vec<Digest>, StoreError> {
+        let (recent, stored) =
+            self.candidates(|generation, found| found.extend(generation.shared.iter().copied()))?;
+        let settled = stored.tables.shared.under(&[])?.map(|row| row?.key_after(0).array());
+        page(recent.into_iter(), settled, usize::MAX, |digest| Ok(Some(digest)))
+    }
+
+    pub(super) fn spenders(&self) -> Result<Vec<Arc<str>>, StoreError> {
+        let (recent, stored) =
+            self.candidates(|generation, found| found.extend(generation.spent.keys().cloned()))?;
+        let mut owners = BTreeSet::from_iter(recent);
+        for row in stored.tables.totals.under(&[])? {
+            owners.insert(String::from_utf8_lossy(row?.key()).into());
+        }
+        Ok(Vec::from_iter(owners))
+    }
+}
+
+/// The first `limit` that pass `check`, of the candidates in two ascending sequences.
+fn page<K: Ord + Copy, T>(
+    recent: impl Iterator<Item = K>,
+    mut settled: impl Iterator<Item = Result<K, StoreError>>,
+    limit: usize,
+    check: impl Fn(K) -> Result<Option<T>, StoreError>,
+) -> Result<Vec<T>, StoreError> {
+    let mut recent = recent.peekable();
+    let mut next_settled = settled.next().transpose()?;
+    let mut found = Vec::new();
+    while found.len() < limit {
+        let Some(least) = recent.peek().copied().into_iter().chain(next_settled).min() else {
+            break;
+        };
+        recent.next_if_eq(&least);
+        if next_settled == Some(least) {
+            next_settled = settled.next().transpose()?;
+        }
+        found.extend(check(least)?);
+    }
+    Ok(found)
+}

@@ -1,0 +1,3 @@
+//! Disks and databases for tests.
+
+pub use crate::redb_store::simulated::SimulatedDisk;

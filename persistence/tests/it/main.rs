@@ -1,0 +1,7 @@
+//! The stores, tested through their public interface.
+
+mod contract;
+mod crashes;
+mod folder;
+mod model;
+mod support;
