@@ -5,6 +5,8 @@ mod agent;
 mod child;
 mod context;
 pub mod model;
+#[cfg(feature = "providers")]
+pub mod provider;
 pub mod tool;
 #[cfg(feature = "workspace")]
 pub mod workspace;

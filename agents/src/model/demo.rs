@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use oda_chat::{Author, Entry, Reply, ToolCall, ToolResult, ToolSpec};
 use serde_json::json;
 
-use super::{Model, ModelError, ModelRequest, Progress, scripted};
+use super::{Media, Model, ModelError, ModelRequest, Progress, scripted};
 
 const INTRODUCTION: &str = "I am Oda's demo model. I follow a script, so I cannot answer that. \
     To see plan mode, send `/plan` and a task, such as `/plan Add a changelog`: I will look \
@@ -24,6 +24,10 @@ pub struct DemoModel;
 impl Model for DemoModel {
     fn name(&self) -> &str {
         "demo"
+    }
+
+    fn media(&self) -> Media {
+        Media::ALL
     }
 
     async fn reply(
@@ -63,6 +67,9 @@ impl<'a> Scene<'a> {
     }
 
     fn reply(&self) -> Reply {
+        if self.request.is_summary() {
+            return Reply::say("The person has been trying Oda with its scripted demo model.");
+        }
         if self.request.chat.id.is_helper() {
             return Reply::say(
                 "Report from the scripted demo helper: the task can be done in small steps, and \

@@ -2,9 +2,15 @@
 
 mod demo;
 mod error;
+mod gate;
+mod media;
 mod request;
+mod retry;
 mod scripted;
 mod shared;
+mod silence;
+mod summary;
+mod telemetry;
 
 use std::time::Duration;
 
@@ -13,15 +19,31 @@ use oda_chat::Reply;
 
 pub use demo::DemoModel;
 pub use error::{ModelError, ModelErrorKind};
+pub use media::Media;
+#[cfg(feature = "providers")]
+pub(crate) use media::plain_text;
 pub use request::{ModelRequest, Setup};
+pub use retry::Retry;
 pub use scripted::ScriptedModel;
-pub use shared::SharedModel;
+pub use shared::{Prices, SharedModel};
+
+const BYTES_PER_TOKEN: u64 = 4;
 
 /// Something that answers a conversation.
 #[async_trait]
 pub trait Model: Send + Sync + 'static {
     /// The name by which a person picks it.
     fn name(&self) -> &str;
+
+    /// Whose API it speaks, as traces name it in `gen_ai.provider.name`.
+    fn provider(&self) -> &str {
+        "oda"
+    }
+
+    /// The files that it can read. By default, only text.
+    fn media(&self) -> Media {
+        Media::TEXT
+    }
 
     /// Makes one attempt at a reply, telling `progress` of its text as it comes. Retrying is the
     /// caller's job, and dropping the future cancels the attempt.

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use oda_chat::{Digest, History, Text, ToolSpec};
+use oda_chat::{Digest, Entry, History, Text, ToolSpec};
 
+use super::{BYTES_PER_TOKEN, summary};
 use crate::{Blobs, ChatInfo};
 
 /// An agent's system prompt and tool list, which are the same in every mode.
@@ -12,14 +13,16 @@ pub struct Setup {
     instructions: Text,
     tools: Vec<ToolSpec>,
     digest: Digest,
+    bytes: u64,
 }
 
 impl Setup {
     /// Pairs a system prompt with a tool list.
     pub fn new(instructions: impl Into<Text>, tools: Vec<ToolSpec>) -> Self {
         let mut setup =
-            Self { instructions: instructions.into(), tools, digest: Digest::default() };
-        setup.digest = Digest::of(setup.to_json().as_bytes());
+            Self { instructions: instructions.into(), tools, digest: Digest::default(), bytes: 0 };
+        let json = setup.to_json();
+        (setup.digest, setup.bytes) = (Digest::of(json.as_bytes()), json.len() as u64);
         setup
     }
 
@@ -74,5 +77,24 @@ impl ModelRequest {
         blobs: Arc<dyn Blobs>,
     ) -> Self {
         Self { chat, setup, history, planning: false, blobs }
+    }
+
+    /// Whether it asks for a summary, to compact the chat, and not for the chat's next step.
+    pub fn is_summary(&self) -> bool {
+        self.setup.instructions() == summary::INSTRUCTIONS
+    }
+
+    /// A guess at the tokens that it takes. It reads back only to the newest reply that was counted.
+    pub(super) fn estimated_tokens(&self) -> u64 {
+        let mut tokens: u64 = 0;
+        for entry in self.history.iter().rev() {
+            match entry {
+                Entry::Reply(reply) if reply.usage.tokens() > 0 => {
+                    return tokens.saturating_add(reply.usage.tokens());
+                }
+                _ => tokens += entry.estimated_tokens(),
+            }
+        }
+        tokens + self.setup.bytes / BYTES_PER_TOKEN
     }
 }

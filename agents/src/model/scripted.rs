@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use oda_chat::{Reply, Text};
 use parking_lot::Mutex;
 
-use super::{Model, ModelError, ModelErrorKind, ModelRequest, Progress};
+use super::{Media, Model, ModelError, ModelErrorKind, ModelRequest, Progress};
 
 type Script = dyn Fn(&ModelRequest) -> Result<Reply, ModelError> + Send + Sync;
 
@@ -29,6 +29,7 @@ type Script = dyn Fn(&ModelRequest) -> Result<Reply, ModelError> + Send + Sync;
 pub struct ScriptedModel {
     name: Text,
     script: Arc<Script>,
+    media: Media,
     pace: Option<Duration>,
     seen: Option<Arc<Mutex<Vec<ModelRequest>>>>,
 }
@@ -54,13 +55,26 @@ impl ScriptedModel {
     pub fn from_fn(
         script: impl Fn(&ModelRequest) -> Result<Reply, ModelError> + Send + Sync + 'static,
     ) -> Self {
-        Self { name: "scripted".into(), script: Arc::new(script), pace: None, seen: None }
+        Self {
+            name: "scripted".into(),
+            script: Arc::new(script),
+            media: Media::ALL,
+            pace: None,
+            seen: None,
+        }
     }
 
     /// Names it something other than `scripted`.
     #[must_use]
     pub fn named(mut self, name: impl Into<Text>) -> Self {
         self.name = name.into();
+        self
+    }
+
+    /// Makes it refuse images and PDFs, as many real models do.
+    #[must_use]
+    pub fn text_only(mut self) -> Self {
+        self.media = Media::TEXT;
         self
     }
 
@@ -91,6 +105,10 @@ impl ScriptedModel {
 impl Model for ScriptedModel {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    fn media(&self) -> Media {
+        self.media
     }
 
     async fn reply(

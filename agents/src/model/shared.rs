@@ -1,17 +1,67 @@
 //! A model as many chats use it.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use oda_chat::{Author, Entry, File, Reply, Usage};
+use oda_chat::{File, Reply, Text, Usage};
+use tracing::Instrument;
 
-use super::{Model, ModelError, ModelRequest, Progress, Setup};
+use super::gate::{Gate, Limits};
+use super::{
+    BYTES_PER_TOKEN, Model, ModelError, ModelErrorKind, ModelRequest, Progress, Retry, silence,
+    summary, telemetry,
+};
 
-/// A cloneable handle on a [`Model`], with what is known of it.
+/// A cloneable handle on a [`Model`], which adds retries, limits, prices and a fallback.
+///
+/// Clones share their limits and slow down together. Set it up first, and clone it afterwards.
 #[derive(Clone)]
-pub struct SharedModel {
+pub struct SharedModel(Arc<Shared>);
+
+#[derive(Clone)]
+struct Shared {
     model: Arc<dyn Model>,
+    name: Option<Text>,
     context_tokens: Option<u64>,
+    retry: Retry,
+    prices: Option<Prices>,
+    fallback: Option<SharedModel>,
+    gate: Arc<Gate>,
+}
+
+/// What a million tokens cost, in any one currency.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct Prices {
+    /// Tokens read.
+    pub input: f64,
+    /// Tokens read from the provider's cache.
+    pub cached_input: f64,
+    /// Tokens written.
+    pub output: f64,
+}
+
+impl Prices {
+    /// Prices at which cached tokens cost the same as others.
+    pub fn per_million(input: f64, output: f64) -> Self {
+        Self { input, cached_input: input, output }
+    }
+
+    /// Sets the price of cached tokens.
+    #[must_use]
+    pub fn cached_input(mut self, price: f64) -> Self {
+        self.cached_input = price;
+        self
+    }
+
+    fn cost_micros(&self, usage: &Usage) -> u64 {
+        let cached = usage.cached_tokens.min(usage.input_tokens);
+        let micros = (usage.input_tokens - cached) as f64 * self.input
+            + cached as f64 * self.cached_input
+            + usage.output_tokens as f64 * self.output;
+        micros.round() as u64
+    }
 }
 
 impl<M: Model> From<M> for SharedModel {
@@ -20,49 +70,174 @@ impl<M: Model> From<M> for SharedModel {
     }
 }
 
+impl fmt::Debug for SharedModel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SharedModel").field(&self.name()).finish()
+    }
+}
+
 impl SharedModel {
-    /// Shares `model`.
+    /// Shares `model`, with the default [`Retry`] and no limits.
     pub fn new(model: impl Model) -> Self {
-        Self { model: Arc::new(model), context_tokens: None }
+        Self(Arc::new(Shared {
+            model: Arc::new(model),
+            name: None,
+            context_tokens: None,
+            retry: Retry::default(),
+            prices: None,
+            fallback: None,
+            gate: Arc::new(Gate::new(Limits::default())),
+        }))
+    }
+
+    /// Sets the name by which a person picks it, in place of the model's own.
+    #[must_use]
+    pub fn named(self, name: impl Into<Text>) -> Self {
+        self.with(|shared| shared.name = Some(name.into()))
     }
 
     /// Sets the size of its window, so that chats are compacted before they fill it.
     #[must_use]
-    pub fn context_tokens(mut self, tokens: u64) -> Self {
-        self.context_tokens = Some(tokens);
+    pub fn context_tokens(self, tokens: u64) -> Self {
+        self.with(|shared| shared.context_tokens = Some(tokens))
+    }
+
+    /// Sets how failed attempts are retried.
+    #[must_use]
+    pub fn retry(self, retry: Retry) -> Self {
+        self.with(|shared| shared.retry = retry)
+    }
+
+    /// Sets the prices from which each reply's [`Usage::cost_micros`] is worked out.
+    #[must_use]
+    pub fn prices(self, prices: Prices) -> Self {
+        self.with(|shared| shared.prices = Some(prices))
+    }
+
+    /// Asks `model` for any reply that this one has failed to give, unless the chat is too long.
+    #[must_use]
+    pub fn fallback(self, model: impl Into<SharedModel>) -> Self {
+        self.with(|shared| shared.fallback = Some(model.into()))
+    }
+
+    /// Limits the requests under way at once. Zero lifts the limit.
+    #[must_use]
+    pub fn concurrent_requests(self, most: u32) -> Self {
+        self.limit(|limits| limits.concurrent_requests = most)
+    }
+
+    /// Limits requests to an allowance of `most` that refills in a minute. Zero lifts the limit.
+    #[must_use]
+    pub fn requests_per_minute(self, most: u32) -> Self {
+        self.limit(|limits| limits.requests_per_minute = most)
+    }
+
+    /// Limits the tokens read and written in the same way. Zero lifts the limit.
+    #[must_use]
+    pub fn tokens_per_minute(self, most: u64) -> Self {
+        self.limit(|limits| limits.tokens_per_minute = most)
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Shared)) -> Self {
+        change(Arc::make_mut(&mut self.0));
         self
+    }
+
+    fn limit(self, change: impl FnOnce(&mut Limits)) -> Self {
+        let mut limits = self.0.gate.limits;
+        change(&mut limits);
+        self.with(|shared| shared.gate = Arc::new(Gate::new(limits)))
     }
 
     /// The name by which a person picks it.
     pub fn name(&self) -> &str {
-        self.model.name()
+        self.0.name.as_deref().unwrap_or_else(|| self.0.model.name())
     }
 
     /// The size of its window, if that is known.
     pub fn window(&self) -> Option<u64> {
-        self.context_tokens
+        self.0.context_tokens
     }
 
     /// Says why the model cannot take `file`, if it cannot.
     pub fn check_file(&self, file: &File) -> Result<(), String> {
-        let file = file.attachment();
-        match file.is_text() {
-            true => Ok(()),
-            false => Err(format!("The model {} cannot read {}.", self.name(), file.name)),
-        }
+        let attachment = file.attachment();
+        let tokens = attachment.bytes / BYTES_PER_TOKEN;
+        let checked = match self.window() {
+            Some(window) if attachment.is_text() && tokens > window => {
+                Err(format!("the file has about {tokens} tokens, and the window is {window}"))
+            }
+            _ => self.0.model.media().check(attachment, file.content()),
+        };
+        let (model, file) = (self.name(), &attachment.name);
+        checked.map_err(|reason| format!("The model {model} cannot read {file}: {reason}."))
     }
 
-    /// Gets a reply. An attempt that is quiet for longer than `silence` fails.
+    /// Gets a reply, within the limits and with retries. An attempt that is quiet for longer than
+    /// `silence` fails; waiting for a turn does not count. Dropping the future cancels it.
     pub async fn reply(
         &self,
         request: &ModelRequest,
-        _silence: Duration,
+        silence: Duration,
         progress: &mut dyn Progress,
     ) -> Result<Reply, ModelError> {
-        self.model.reply(request, progress).await
+        let mut model = self;
+        let mut earlier = String::new();
+        loop {
+            let span = telemetry::span(&*model.0.model, request);
+            let result = model.persist(request, silence, progress).instrument(span.clone()).await;
+            telemetry::record(&span, &result);
+            let Err(mut error) = result else { return result };
+            let next = model.0.fallback.as_ref().filter(|_| error.kind != ModelErrorKind::Overflow);
+            let Some(next) = next else {
+                error.message.insert_str(0, &earlier);
+                return Err(error);
+            };
+            earlier += &format!("{} Its fallback {} failed too. ", error.message, next.name());
+            error.message += &format!(" Falling back to {}.", next.name());
+            progress.retrying(&error, Duration::ZERO);
+            model = next;
+        }
     }
 
-    /// Summarises the first `entries` of the request's history.
+    /// Makes attempts on this model alone, until one succeeds or the policy gives up.
+    async fn persist(
+        &self,
+        request: &ModelRequest,
+        silence: Duration,
+        progress: &mut dyn Progress,
+    ) -> Result<Reply, ModelError> {
+        let Shared { model, retry, prices, gate, .. } = &*self.0;
+        let mut attempt = 0;
+        loop {
+            attempt += 1;
+            let pass = gate.enter(request).await;
+            let error = match silence::attempt(&**model, request, silence, progress).await {
+                Ok(mut reply) => {
+                    if reply.usage.tokens() > 0 {
+                        pass.settle(reply.usage.tokens());
+                    }
+                    if let Some(prices) = prices {
+                        reply.usage.cost_micros = prices.cost_micros(&reply.usage);
+                    }
+                    return Ok(reply);
+                }
+                Err(error) => error,
+            };
+            // The pause starts before the slot is freed, so that no waiting request slips through.
+            if let Some(pause) = retry.shared_pause(&error, attempt) {
+                gate.pause(pause);
+            }
+            pass.settle(0);
+            let delay = retry.delay(&error, attempt)?;
+            tracing::info!(attempt, ?delay, error.type = telemetry::error_type(&error), "retrying");
+            progress.retrying(&error, delay);
+            Box::pin(tokio::time::sleep(delay)).await;
+        }
+    }
+
+    /// Summarises the first `entries` of the request's history, piece by piece if they do not fit
+    /// in one request. `progress` hears only of retries.
     pub async fn summarise(
         &self,
         request: &ModelRequest,
@@ -70,11 +245,6 @@ impl SharedModel {
         silence: Duration,
         progress: &mut dyn Progress,
     ) -> Result<(String, Usage), ModelError> {
-        let transcript: Vec<_> = request.history[..entries].iter().map(Entry::text).collect();
-        let mut request = request.clone();
-        request.setup = Arc::new(Setup::new("Summarise this conversation.", Vec::new()));
-        request.history = vec![Entry::user(Author::Runtime, transcript.join("\n\n"))].into();
-        let reply = self.reply(&request, silence, progress).await?;
-        Ok((reply.text.to_string(), reply.usage))
+        Box::pin(summary::summarise(self, request, entries, silence, progress)).await
     }
 }

@@ -1,0 +1,202 @@
+//! The limits that all chats on one model share.
+//!
+//! A request first waits for its owner's turnstile, and then for the head of the line. Both are
+//! first come, first served, so the line holds one request of each owner, and owners take turns.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use oda_chat::Text;
+use parking_lot::Mutex;
+use tokio::sync::{Mutex as Line, Notify, Semaphore, SemaphorePermit};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::ModelRequest;
+
+/// Zero means no limit.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Limits {
+    pub(super) concurrent_requests: u32,
+    pub(super) requests_per_minute: u32,
+    pub(super) tokens_per_minute: u64,
+}
+
+pub(super) struct Gate {
+    pub(super) limits: Limits,
+    /// Whether `state` may hold a pause. It spares a model with no limits the lock.
+    paused: AtomicBool,
+    state: Mutex<State>,
+    refunded: Notify,
+    turnstiles: Mutex<HashMap<Text, Turnstile>>,
+    head: Line<()>,
+    slots: Option<Semaphore>,
+}
+
+struct State {
+    pause_until: Option<Instant>,
+    requests: Option<Bucket>,
+    tokens: Option<Bucket>,
+}
+
+#[derive(Default)]
+struct Turnstile {
+    line: Arc<Line<()>>,
+    waiting: usize,
+}
+
+/// Leave to make one attempt. Dropping it frees its slot.
+pub(super) struct Pass<'a> {
+    gate: &'a Gate,
+    charged_tokens: u64,
+    _slot: Option<SemaphorePermit<'a>>,
+}
+
+impl Gate {
+    pub(super) fn new(limits: Limits) -> Self {
+        let slots = (limits.concurrent_requests as usize).min(Semaphore::MAX_PERMITS);
+        Self {
+            limits,
+            paused: AtomicBool::new(false),
+            state: Mutex::new(State {
+                pause_until: None,
+                requests: Bucket::new(limits.requests_per_minute.into()),
+                tokens: Bucket::new(limits.tokens_per_minute),
+            }),
+            refunded: Notify::new(),
+            turnstiles: Mutex::default(),
+            head: Line::new(()),
+            slots: (slots > 0).then(|| Semaphore::new(slots)),
+        }
+    }
+
+    /// Holds every request back for at least `time`.
+    pub(super) fn pause(&self, time: Duration) {
+        let mut state = self.state.lock();
+        state.pause_until = state.pause_until.max(Instant::now().checked_add(time));
+        self.paused.store(true, Relaxed);
+    }
+
+    pub(super) async fn enter(&self, request: &ModelRequest) -> Pass<'_> {
+        if self.limits == Limits::default() && !self.paused.load(Relaxed) {
+            return Pass { gate: self, charged_tokens: 0, _slot: None };
+        }
+        Box::pin(self.queue(request)).await
+    }
+
+    async fn queue(&self, request: &ModelRequest) -> Pass<'_> {
+        let tokens = if self.limits.tokens_per_minute > 0 { request.estimated_tokens() } else { 0 };
+        let place = Place::take(self, &request.chat.owner);
+        let _turn = place.line.lock().await;
+        let _head = self.head.lock().await;
+        let slot = match &self.slots {
+            Some(slots) => slots.acquire().await.ok(),
+            None => None,
+        };
+        while let Some(wait) = self.charge(tokens) {
+            match tokens {
+                0 => sleep(wait).await,
+                _ => drop(timeout(wait, self.refunded.notified()).await),
+            }
+        }
+        Pass { gate: self, charged_tokens: tokens, _slot: slot }
+    }
+
+    /// Takes a request and `tokens` from the allowances, or says how long to wait for them.
+    fn charge(&self, tokens: u64) -> Option<Duration> {
+        let now = Instant::now();
+        let state = &mut *self.state.lock();
+        state.pause_until = state.pause_until.filter(|until| *until > now);
+        self.paused.store(state.pause_until.is_some(), Relaxed);
+        let mut wait = state.pause_until.map(|until| until - now);
+        let mut charges = [(&mut state.requests, 1.0), (&mut state.tokens, tokens as f64)];
+        for (bucket, amount) in &mut charges {
+            wait = wait.max(bucket.as_mut().and_then(|bucket| bucket.wait_for(*amount, now)));
+        }
+        if wait.is_none() {
+            for (bucket, amount) in charges {
+                bucket.iter_mut().for_each(|bucket| bucket.take(amount));
+            }
+        }
+        wait
+    }
+}
+
+impl Pass<'_> {
+    /// Replaces the guess that was charged with the tokens that were really used.
+    pub(super) fn settle(self, used_tokens: u64) {
+        if self.gate.limits.tokens_per_minute == 0 {
+            return;
+        }
+        if let Some(bucket) = &mut self.gate.state.lock().tokens {
+            bucket.refill(Instant::now());
+            bucket.take(used_tokens as f64 - self.charged_tokens as f64);
+        }
+        if used_tokens < self.charged_tokens {
+            self.gate.refunded.notify_one();
+        }
+    }
+}
+
+/// Keeps an owner's turnstile for as long as one of their requests waits.
+struct Place<'a> {
+    gate: &'a Gate,
+    owner: &'a Text,
+    line: Arc<Line<()>>,
+}
+
+impl<'a> Place<'a> {
+    fn take(gate: &'a Gate, owner: &'a Text) -> Self {
+        let mut turnstiles = gate.turnstiles.lock();
+        let turnstile = turnstiles.entry(owner.clone()).or_default();
+        turnstile.waiting += 1;
+        Self { gate, owner, line: turnstile.line.clone() }
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        let mut turnstiles = self.gate.turnstiles.lock();
+        match turnstiles.get_mut(self.owner) {
+            Some(turnstile) if turnstile.waiting > 1 => turnstile.waiting -= 1,
+            _ => drop(turnstiles.remove(self.owner)),
+        }
+    }
+}
+
+/// An allowance that holds one minute's worth and refills evenly.
+struct Bucket {
+    per_minute: f64,
+    level: f64,
+    filled: Instant,
+}
+
+impl Bucket {
+    /// A server that reports an absurd count closes the model for no longer than this.
+    const MAX_DEBT_MINUTES: f64 = 5.0;
+
+    fn new(per_minute: u64) -> Option<Self> {
+        let size = per_minute as f64;
+        (per_minute > 0).then(|| Self { per_minute: size, level: size, filled: Instant::now() })
+    }
+
+    fn refill(&mut self, now: Instant) {
+        let minutes = now.saturating_duration_since(self.filled).as_secs_f64() / 60.0;
+        self.filled = self.filled.max(now);
+        self.take(-minutes * self.per_minute);
+    }
+
+    /// An amount larger than the bucket waits until it is full, and leaves it in debt.
+    fn wait_for(&mut self, amount: f64, now: Instant) -> Option<Duration> {
+        self.refill(now);
+        let lacking = amount.min(self.per_minute) - self.level;
+        let wait = || Duration::from_secs_f64(lacking / self.per_minute * 60.0);
+        (lacking > 0.0).then(|| wait().max(Duration::from_millis(1)))
+    }
+
+    fn take(&mut self, amount: f64) {
+        let floor = -Self::MAX_DEBT_MINUTES * self.per_minute;
+        self.level = (self.level - amount).clamp(floor, self.per_minute);
+    }
+}

@@ -1,0 +1,124 @@
+//! Requests for messages.
+
+use oda_chat::Digest;
+use serde_json::{Value, json};
+
+use crate::model::Setup;
+use crate::provider::Settings;
+use crate::provider::json::WriteJson;
+use crate::provider::turns::{Assistant, Block, Part, Turn, joined_text};
+
+const DEFAULT_MAX_TOKENS: u64 = 16_384;
+const CACHE_MARKER: &str = r#","cache_control":{"type":"ephemeral"}"#;
+
+/// The body's own fields. Null ones are left out.
+pub(in crate::provider) fn fields(
+    settings: &Settings,
+    setup: &Setup,
+) -> Vec<(&'static str, Value)> {
+    let mut tools: Vec<_> = (setup.tools().iter())
+        .map(|t| json!({ "name": t.name, "description": t.description, "input_schema": t.parameters }))
+        .collect();
+    let mut system = Vec::new();
+    if !setup.instructions().trim().is_empty() {
+        system.push(json!({ "type": "text", "text": setup.instructions() }));
+    }
+    // The tools and the system prompt are cached once for all of an agent's chats.
+    if let Some(last) = system.last_mut().or(tools.last_mut()) {
+        last["cache_control"] = json!({ "type": "ephemeral" });
+    }
+    let effort = settings.reasoning_effort.as_deref();
+    let thinking = effort.map(|effort| if effort == "none" { "disabled" } else { "adaptive" });
+    vec![
+        ("max_tokens", settings.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS).into()),
+        ("system", (!system.is_empty()).then_some(system).into()),
+        ("tools", (!tools.is_empty()).then_some(tools).into()),
+        ("thinking", thinking.map(|kind| json!({ "type": kind })).into()),
+        ("output_config", effort.filter(|&e| e != "none").map(|e| json!({ "effort": e })).into()),
+    ]
+}
+
+/// Returns the hash of all that the model is shown.
+///
+/// Anthropic binds a thinking block to everything before it, and refuses the request if that has
+/// changed, as it has after compaction. So a block goes back only while that hash still matches.
+pub(in crate::provider) fn write(out: &mut Vec<u8>, turns: &[Turn], setup: &Setup) -> Digest {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(&setup.digest().0);
+    let mut hashed = out.len();
+    let mut prefix = |out: &[u8]| {
+        hasher.update(&out[std::mem::replace(&mut hashed, out.len())..]);
+        Digest(hasher.finalize().into())
+    };
+    let mut user_ends = Vec::new();
+    let is_user = |turn: &Turn| !matches!(turn, Turn::Assistant(_));
+    for message in turns.chunk_by(|a, b| is_user(a) && is_user(b)) {
+        if let [Turn::Assistant(turn)] = message {
+            let bound_to = turn.own.as_ref().and_then(|own| own.prefix);
+            let is_valid = bound_to.is_some_and(|hash| hash == prefix(out));
+            assistant(out, turn, is_valid);
+        } else {
+            out.item(r#"{"role":"user","content":["#);
+            message.iter().for_each(|turn| user_blocks(out, turn));
+            user_ends.push(out.len() - "}".len());
+            out.raw("]}");
+        }
+    }
+    let whole = prefix(out);
+    // The last marker writes the cache. The one before finds what the request before wrote, which
+    // the server would miss behind more than 20 new blocks.
+    for &end in user_ends.iter().rev().take(2) {
+        out.splice(end..end, CACHE_MARKER.bytes());
+    }
+    whole
+}
+
+fn user_blocks(out: &mut Vec<u8>, turn: &Turn) {
+    match turn {
+        Turn::User(parts) => blocks(out, parts),
+        Turn::Result { id, is_error, parts } => {
+            out.item(r#"{"type":"tool_result","tool_use_id":"#).string(id).raw(r#","content":"#);
+            if parts.iter().all(|part| part.text().is_some()) {
+                out.string(&joined_text(parts));
+            } else {
+                blocks(out.raw("["), parts);
+                out.raw("]");
+            }
+            // An error's content may only be text.
+            let flagged = *is_error && parts.iter().all(|part| part.text().is_some());
+            out.raw(if flagged { r#","is_error":true}"# } else { "}" });
+        }
+        Turn::Assistant(_) => {}
+    }
+}
+
+fn blocks(out: &mut Vec<u8>, parts: &[Part]) {
+    for part in parts {
+        let (kind, file) = match part {
+            Part::Text(text) => {
+                out.item(r#"{"type":"text","text":"#).string(text).raw("}");
+                continue;
+            }
+            Part::Image(file) => ("image", file),
+            Part::Pdf(file) => ("document", file),
+        };
+        out.item(r#"{"type":"#).string(kind).raw(r#","source":{"type":"base64","media_type":"#);
+        out.string(file.media_type).raw(r#","data":"#).string(file.base64).raw("}}");
+    }
+}
+
+fn assistant(out: &mut Vec<u8>, turn: &Assistant, with_thinking: bool) {
+    out.item(r#"{"role":"assistant","content":["#);
+    for block in turn.blocks(with_thinking) {
+        match block {
+            Block::Opaque(json) => out.item(json),
+            Block::Text { text, .. } => out.item(r#"{"type":"text","text":"#).string(text).raw("}"),
+            Block::Call { call, .. } => {
+                out.item(r#"{"type":"tool_use","id":"#).string(&call.id);
+                out.raw(r#","name":"#).string(&call.name);
+                out.raw(r#","input":"#).raw(call.arguments).raw("}")
+            }
+        };
+    }
+    out.raw("]}");
+}

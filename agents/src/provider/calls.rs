@@ -1,0 +1,166 @@
+//! Puts tool calls together from fragments, however a server labels them.
+
+use oda_chat::{ToolCall, ToolSpec};
+
+/// Part of a call. Whatever is empty is absent.
+#[derive(Default)]
+pub(super) struct Fragment<'a> {
+    /// A key, not a position.
+    pub(super) index: Option<u64>,
+    pub(super) id: &'a str,
+    pub(super) name: &'a str,
+    pub(super) arguments: &'a str,
+    /// What the provider wants back with the call.
+    pub(super) replay: Option<&'a str>,
+}
+
+#[derive(Default)]
+pub(super) struct Call {
+    index: Option<u64>,
+    id: String,
+    name: String,
+    arguments: String,
+    replay: Option<String>,
+    nesting: Nesting,
+    /// Its name came again after its arguments had closed, which may have begun another call.
+    named_again: bool,
+}
+
+/// Which call a fragment belongs to.
+pub(super) enum Place {
+    New,
+    /// A new call to the same tool as this one.
+    Twin(usize),
+    At(usize),
+    /// It only repeats a call that is whole.
+    Nowhere,
+}
+
+pub(super) fn place(calls: &mut [Call], fragment: &Fragment, tools: &[ToolSpec]) -> Place {
+    let Fragment { index, id, name, arguments, .. } = *fragment;
+    let same_id = |call: &Call| !id.is_empty() && call.id == id;
+    let same_index = |call: &Call| index.is_some() && call.index == index;
+    let labelled = (calls.iter().rposition(|call| same_id(call) && same_index(call)))
+        .or_else(|| calls.iter().rposition(same_id))
+        .or_else(|| calls.iter().rposition(same_index));
+    let Some(at) = labelled.or(calls.len().checked_sub(1)) else { return Place::New };
+    let call = &mut calls[at];
+    let opens = arguments.trim_start().starts_with('{');
+    let other_id = !id.is_empty() && !call.id.is_empty() && call.id != id;
+    let other_index = index.is_some() && call.index.is_some() && call.index != index;
+
+    if name.is_empty() {
+        return match () {
+            () if other_id && other_index => Place::New,
+            () if !opens || !call.is_closed() => Place::At(at),
+            () if other_id || other_index => Place::New,
+            () if call.arguments == arguments && !call.id.is_empty() => Place::Nowhere,
+            () if call.named_again => Place::Twin(at),
+            () => Place::At(at),
+        };
+    }
+    if other_id || other_index {
+        return Place::New;
+    }
+    if labelled.is_none() {
+        let unfinished = !call.arguments.is_empty() && !call.is_closed();
+        let goes_on = id.is_empty() && call.name == name && !arguments.is_empty() && !opens;
+        return if unfinished && goes_on { Place::At(at) } else { Place::New };
+    }
+    if call.name != name {
+        let is_tool = tools.iter().any(|tool| *tool.name == call.name);
+        let in_pieces = call.name.is_empty() || (call.arguments.is_empty() && !opens && !is_tool);
+        return if in_pieces { Place::At(at) } else { Place::New };
+    }
+    match call.is_closed() {
+        false => Place::At(at),
+        true if call.arguments == arguments && !call.id.is_empty() => Place::Nowhere,
+        true if opens => Place::New,
+        true => {
+            call.named_again = true;
+            Place::At(at)
+        }
+    }
+}
+
+impl Call {
+    pub(super) fn twin(&self) -> Self {
+        Self { name: self.name.clone(), ..Self::default() }
+    }
+
+    /// Returns the bytes that it gained.
+    pub(super) fn add(&mut self, fragment: &Fragment) -> usize {
+        let before = self.bytes();
+        self.index = self.index.or(fragment.index);
+        if self.id.is_empty() {
+            self.id.push_str(fragment.id);
+        }
+        if self.name != fragment.name {
+            self.name.push_str(fragment.name);
+        }
+        self.arguments.push_str(fragment.arguments);
+        if let Some(replay) = fragment.replay {
+            self.replay = Some(replay.to_owned());
+        }
+        self.bytes().saturating_sub(before)
+    }
+
+    /// Returns the bytes that it lost.
+    pub(super) fn clear_arguments(&mut self) -> usize {
+        self.nesting = Nesting::default();
+        std::mem::take(&mut self.arguments).len()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        let replay = self.replay.as_ref().map_or(0, String::len);
+        self.id.len() + self.name.len() + self.arguments.len() + replay
+    }
+
+    /// Whether the arguments so far end the object that they began.
+    fn is_closed(&mut self) -> bool {
+        self.nesting.read(&self.arguments);
+        self.nesting.opened && self.nesting.depth == 0
+    }
+
+    /// Arguments are never repaired. Only a call that `ended_normally` can mean `{}` by nothing.
+    pub(super) fn finish(self, ended_normally: bool) -> Option<ToolCall> {
+        let is_blank = matches!(self.arguments.trim(), "" | "null");
+        if is_blank && self.name.is_empty() {
+            return None;
+        }
+        Some(ToolCall {
+            name: self.name.into(),
+            arguments: if is_blank && ended_normally { "{}".into() } else { self.arguments.into() },
+            provider_id: (!self.id.is_empty()).then(|| self.id.into()),
+            replay: self.replay.map(Into::into),
+            ..ToolCall::default()
+        })
+    }
+}
+
+/// Follows the braces of growing JSON, reading each byte once.
+#[derive(Default)]
+struct Nesting {
+    read: usize,
+    opened: bool,
+    depth: usize,
+    in_string: bool,
+    escaped: bool,
+}
+
+impl Nesting {
+    fn read(&mut self, json: &str) {
+        for byte in json.bytes().skip(self.read) {
+            match byte {
+                _ if self.escaped => self.escaped = false,
+                b'\\' => self.escaped = true,
+                b'"' => self.in_string = !self.in_string,
+                _ if self.in_string => {}
+                b'{' => (self.opened, self.depth) = (true, self.depth + 1),
+                b'}' => self.depth = self.depth.saturating_sub(1),
+                _ => {}
+            }
+        }
+        self.read = json.len();
+    }
+}

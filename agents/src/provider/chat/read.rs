@@ -1,0 +1,181 @@
+//! Chunks of chat completions.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::provider::assembler::Assembler;
+use crate::provider::calls::Fragment;
+use crate::provider::json::Loose;
+use crate::provider::replay::Field;
+use crate::provider::stream::{Fault, Format};
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Chunk<'a> {
+    choices: Option<Vec<Choice<'a>>>,
+    usage: Loose<'a>,
+    error: Loose<'a>,
+    /// vLLM and Mistral mark an error by this alone.
+    object: Loose<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Choice<'a> {
+    delta: Option<Delta<'a>>,
+    /// The whole reply, from a server that does not stream.
+    message: Loose<'a>,
+    finish_reason: Loose<'a>,
+    error: Loose<'a>,
+    usage: Loose<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Delta<'a> {
+    content: Loose<'a>,
+    refusal: Loose<'a>,
+    reasoning: Loose<'a>,
+    reasoning_content: Loose<'a>,
+    reasoning_details: Loose<'a>,
+    tool_calls: Option<Vec<CallDelta<'a>>>,
+    function_call: Option<Function<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct CallDelta<'a> {
+    index: Loose<'a>,
+    id: Loose<'a>,
+    function: Option<Function<'a>>,
+    extra_content: Loose<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Function<'a> {
+    name: Loose<'a>,
+    arguments: Loose<'a>,
+}
+
+/// An item of content that comes as a list, as Mistral's does.
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct ContentPart<'a> {
+    text: Loose<'a>,
+    thinking: Loose<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Counts<'a> {
+    prompt_tokens: Loose<'a>,
+    completion_tokens: Loose<'a>,
+    total_tokens: Loose<'a>,
+    prompt_tokens_details: Loose<'a>,
+    cached_tokens: Loose<'a>,
+    prompt_cache_hit_tokens: Loose<'a>,
+}
+
+pub(in crate::provider) struct Reader;
+
+impl Format for Reader {
+    fn event(&mut self, json: &str, reply: &mut Assembler) -> Result<(), Fault> {
+        let chunk: Chunk = serde_json::from_str(json)?;
+        if chunk.error.present().is_some() || chunk.object.tag() == "error" {
+            return Err(Fault::reported(json));
+        }
+        let mut is_whole = false;
+        for choice in chunk.choices.into_iter().flatten() {
+            if let Some(error) = choice.error.present() {
+                return Err(Fault::reported(error));
+            }
+            match choice.delta {
+                Some(delta) => read_delta(delta, reply)?,
+                // Some streams end by repeating the reply in this form.
+                None if choice.message.present().is_some() && reply.is_empty() => {
+                    read_delta(choice.message.object()?, reply)?;
+                    is_whole = chunk.object.tag() == "chat.completion";
+                }
+                None => {}
+            }
+            read_usage(choice.usage, reply)?;
+            reply.stop(choice.finish_reason.tag())?;
+        }
+        if is_whole {
+            reply.end();
+        }
+        read_usage(chunk.usage, reply)
+    }
+}
+
+fn read_delta(delta: Delta, reply: &mut Assembler) -> Result<(), Fault> {
+    // A server that fills both fields puts the same words in each.
+    if !reply.reasoning(delta.reasoning_content).is_empty() {
+        reply.replay.field = Some(Field::ReasoningContent);
+    } else if !reply.reasoning(delta.reasoning).is_empty() {
+        reply.replay.field.get_or_insert(Field::Reasoning);
+    }
+    for detail in delta.reasoning_details.items()? {
+        reply.count(detail.present().map_or(0, str::len));
+        add_detail(&mut reply.replay.details, detail.object()?);
+    }
+    reply.text(delta.content);
+    for part in delta.content.items()? {
+        let part: ContentPart = part.object()?;
+        reply.reasoning(part.thinking);
+        for thought in part.thinking.items()? {
+            reply.reasoning(thought.object::<ContentPart>()?.text);
+        }
+        reply.text(part.text);
+    }
+    reply.refused |= reply.text(delta.refusal);
+    let old_style =
+        delta.function_call.map(|f| CallDelta { function: Some(f), ..Default::default() });
+    for call in delta.tool_calls.into_iter().flatten().chain(old_style) {
+        let function = call.function.unwrap_or_default();
+        let arguments = reply.arguments(function.arguments);
+        reply.fragment(&Fragment {
+            index: call.index.number(),
+            id: &call.id.string().unwrap_or_default(),
+            name: &function.name.string().unwrap_or_default(),
+            arguments: &arguments,
+            replay: call.extra_content.present(),
+        });
+    }
+    Ok(())
+}
+
+/// Readable reasoning comes in pieces with its signature last, and has to go back whole.
+fn add_detail(details: &mut Vec<Value>, detail: Value) {
+    let Value::Object(fields) = &detail else { return };
+    let continued = details.last_mut().filter(|last| {
+        let is_signed = last["signature"].as_str().is_some_and(|signature| !signature.is_empty());
+        let same = |field: &str| last[field] == detail[field];
+        same("type") && same("index") && !is_signed && detail["data"].is_null()
+    });
+    let Some(last) = continued else { return details.push(detail) };
+    for (name, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
+        match (&mut last[name], value) {
+            (Value::String(text), Value::String(more)) if name == "text" || name == "summary" => {
+                text.push_str(more);
+            }
+            (field, _) => *field = value.clone(),
+        }
+    }
+}
+
+fn read_usage(usage: Loose, reply: &mut Assembler) -> Result<(), Fault> {
+    let counts: Counts = usage.object()?;
+    let Some(input) = counts.prompt_tokens.number().filter(|&tokens| tokens > 0) else {
+        return Ok(());
+    };
+    let details: Counts = counts.prompt_tokens_details.object()?;
+    let cached = [details.cached_tokens, counts.prompt_cache_hit_tokens, counts.cached_tokens];
+    // Gemini counts reasoning only in the total.
+    let all_but_input = counts.total_tokens.number().unwrap_or(0).saturating_sub(input);
+    reply.usage.input_tokens = input;
+    reply.usage.cached_tokens = cached.into_iter().find_map(Loose::number).unwrap_or(0);
+    reply.usage.output_tokens = counts.completion_tokens.number().unwrap_or(0).max(all_but_input);
+    Ok(())
+}

@@ -1,0 +1,141 @@
+//! Requests for chat completions.
+
+use serde_json::{Value, json};
+
+use crate::model::Setup;
+use crate::provider::json::WriteJson;
+use crate::provider::replay::Field;
+use crate::provider::turns::{Assistant, Part, Turn, joined_text};
+use crate::provider::{ReasoningField, Settings};
+
+/// Some templates refuse a user's message straight after a tool's result.
+const BRIDGE: &str = r#"{"role":"assistant","content":"I have the results."}"#;
+/// Gemini refuses a call with no signature. Google gives this one for calls made by other models.
+const FOREIGN_SIGNATURE: &str =
+    r#"{"google":{"thought_signature":"skip_thought_signature_validator"}}"#;
+
+/// The body's own fields. Null ones are left out.
+pub(in crate::provider) fn fields(
+    settings: &Settings,
+    setup: &Setup,
+) -> Vec<(&'static str, Value)> {
+    let tools = setup.tools().iter().map(|tool| json!({ "type": "function", "function": tool }));
+    let limit = if settings.is_vendor() { "max_completion_tokens" } else { "max_tokens" };
+    vec![
+        ("stream_options", json!({ "include_usage": true })),
+        (limit, settings.max_output_tokens.into()),
+        ("reasoning_effort", settings.reasoning_effort.clone().into()),
+        ("tools", (tools.len() > 0).then(|| Value::from_iter(tools)).into()),
+    ]
+}
+
+pub(in crate::provider) fn write(
+    out: &mut Vec<u8>,
+    turns: &[Turn],
+    settings: &Settings,
+    setup: &Setup,
+) {
+    if !setup.instructions().trim().is_empty() {
+        out.item(r#"{"role":"system","content":"#).string(setup.instructions()).raw("}");
+    }
+    // A tool's message holds only text, so its images and PDFs follow in the user's role.
+    let mut carried = Vec::new();
+    let mut after_result = false;
+    for turn in turns {
+        match turn {
+            Turn::User(parts) if carried.is_empty() => user(out, parts, after_result),
+            Turn::User(parts) => {
+                carried.extend_from_slice(parts);
+                user(out, &std::mem::take(&mut carried), true);
+            }
+            Turn::Assistant(turn) => {
+                user(out, &std::mem::take(&mut carried), true);
+                assistant(out, turn, settings);
+            }
+            Turn::Result { id, parts, .. } => {
+                let mut text = joined_text(parts);
+                for part in parts {
+                    let (Part::Image(file) | Part::Pdf(file)) = part else { continue };
+                    *text.to_mut() += &format!("\n[The file {:?} follows.]", file.name);
+                    let label = format!("[A tool gave this file, {:?}:]", file.name);
+                    carried.extend([Part::Text(label.into()), part.clone()]);
+                }
+                out.item(r#"{"role":"tool","tool_call_id":"#).string(id);
+                out.raw(r#","content":"#).string(&text).raw("}");
+            }
+        }
+        after_result = matches!(turn, Turn::Result { .. });
+    }
+    user(out, &carried, true);
+}
+
+fn user(out: &mut Vec<u8>, parts: &[Part], after_result: bool) {
+    if parts.is_empty() {
+        return;
+    }
+    if after_result {
+        out.item(BRIDGE);
+    }
+    out.item(r#"{"role":"user","content":"#);
+    if parts.iter().all(|part| part.text().is_some()) {
+        out.string(&joined_text(parts)).raw("}");
+        return;
+    }
+    out.raw("[");
+    for part in parts {
+        match part {
+            Part::Text(text) => out.item(r#"{"type":"text","text":"#).string(text).raw("}"),
+            Part::Image(image) => {
+                out.item(r#"{"type":"image_url","image_url":{"url":"#);
+                out.string(&image.data_url()).raw("}}")
+            }
+            Part::Pdf(pdf) => {
+                out.item(r#"{"type":"file","file":{"filename":"#).string(pdf.name);
+                out.raw(r#","file_data":"#).string(&pdf.data_url()).raw("}}")
+            }
+        };
+    }
+    out.raw("]}");
+}
+
+fn assistant(out: &mut Vec<u8>, turn: &Assistant, settings: &Settings) {
+    out.item(r#"{"role":"assistant","content":"#);
+    match turn.reply.text.trim() {
+        "" => out.raw("null"),
+        _ => out.string(&turn.reply.text),
+    };
+    reasoning(out, turn, settings.reasoning_field);
+    if !turn.calls.is_empty() {
+        let is_foreign_to_gemini = turn.own.is_none() && settings.name.contains("gemini");
+        out.raw(r#","tool_calls":["#);
+        for call in &turn.calls {
+            out.item(r#"{"id":"#).string(&call.id);
+            out.raw(r#","type":"function","function":{"name":"#).string(&call.name);
+            out.raw(r#","arguments":"#).string(call.arguments).raw("}");
+            if let Some(extra) = call.replay.or(is_foreign_to_gemini.then_some(FOREIGN_SIGNATURE)) {
+                out.raw(r#","extra_content":"#).raw(extra);
+            }
+            out.raw("}");
+        }
+        out.raw("]");
+    }
+    out.raw("}");
+}
+
+fn reasoning(out: &mut Vec<u8>, turn: &Assistant, setting: ReasoningField) {
+    let came_as = turn.own.as_ref().and_then(|own| own.field);
+    let text = came_as.map(|_| &*turn.reply.reasoning);
+    match setting {
+        ReasoningField::None => return,
+        ReasoningField::Auto if came_as == Some(Field::Reasoning) => &mut *out,
+        ReasoningField::Auto => out.optional("reasoning_content", text),
+        ReasoningField::Reasoning => out.optional("reasoning", text),
+        // A server that needs the field needs it beside every call, another model's too.
+        ReasoningField::ReasoningContent => {
+            out.optional("reasoning_content", text.or((!turn.calls.is_empty()).then_some("")))
+        }
+    };
+    if let Some(own) = turn.own.as_ref().filter(|own| !own.details.is_empty()) {
+        out.raw(r#","reasoning_details":"#).raw(&json!(own.details).to_string());
+    }
+}

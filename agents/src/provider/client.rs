@@ -1,0 +1,253 @@
+//! One attempt at a reply, from the request's body to the end of the stream.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::header::CONTENT_TYPE;
+use oda_chat::{Digest, Reply, Text};
+use parking_lot::RwLock;
+use rustc_hash::FxHashMap;
+use serde_json::Value;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::connect::Route;
+use super::endpoint::Endpoint;
+use super::stream::{Phase, ReplyStream};
+use super::transport::{Response, Transport};
+use super::turns::{Files, Turn};
+use super::{Api, InvalidProvider, Settings, anthropic, chat, failure, responses, turns};
+use crate::model::{ModelError, ModelErrorKind, ModelRequest, Progress, Setup};
+
+/// How long a server may take to send its usage once it has said why the model stopped.
+const USAGE_GRACE: Duration = Duration::from_secs(3);
+/// How long it is worth waiting, after the last event, to keep the connection.
+const CLOSE_GRACE: Duration = Duration::from_millis(100);
+const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_ERROR_BYTES: usize = 64 << 10;
+const MAX_CACHED_HEADS: usize = 256;
+
+/// A field that some servers refuse, the words by which they say so, and its name for them.
+const REFUSED_FIELDS: [(&str, &str, Option<&str>); 3] = [
+    ("stream_options", "stream_options", None),
+    ("max_tokens", "use 'max_completion_tokens'", Some("max_completion_tokens")),
+    ("include", "encrypted content is not supported", None),
+];
+
+pub(super) struct Client {
+    transport: Transport,
+    /// The subject of its errors.
+    server: String,
+    secrets: Vec<String>,
+    /// Marks the replies of this model at this host, which alone gets their private parts back.
+    origin: Text,
+    heads: RwLock<Heads>,
+}
+
+/// The start of a request's body, up to its first message, for each system prompt and tool list.
+#[derive(Default)]
+struct Heads {
+    written: FxHashMap<Digest, Arc<str>>,
+    refused: Refused,
+}
+
+/// Which of [`REFUSED_FIELDS`] this server has refused.
+type Refused = [bool; REFUSED_FIELDS.len()];
+
+impl Client {
+    pub(super) fn new(settings: &Settings) -> Result<Self, InvalidProvider> {
+        check(settings)?;
+        let endpoint = Endpoint::new(settings)?;
+        let server = format!("The model server at {}", endpoint.authority());
+        let Endpoint { uri, headers, secrets } = endpoint;
+        let origin = format!("{} {} {}", settings.api, uri.host().unwrap_or(""), settings.name);
+        let origin = Digest::of(origin.as_bytes()).to_string()[..8].into();
+        let transport = Transport::new(Route::new(uri, settings.proxy.as_deref())?, headers);
+        Ok(Self { transport, server, secrets, origin, heads: RwLock::default() })
+    }
+
+    pub(super) async fn reply(
+        &self,
+        settings: &Settings,
+        request: &ModelRequest,
+        progress: &mut dyn Progress,
+    ) -> Result<Reply, ModelError> {
+        let mut files = Files::read(request, settings.media()).await?;
+        let present = |error| failure::present(error, &self.server, &self.secrets);
+        // Each further round has learnt of one more thing that the server refuses.
+        loop {
+            let (head, refused) = self.head(settings, &request.setup);
+            let (body, prefix) = self.body(settings, &head, request, &files);
+            let response = self.transport.post(body.into()).await.map_err(present)?;
+            if response.head.status.is_success() {
+                let stream = ReplyStream::new(settings.api, request.setup.tools(), progress);
+                return self.read(response, stream, prefix).await.map_err(present);
+            }
+            let error = Box::pin(self.rejection(response)).await;
+            let adapted = self.learn(&error, &head, refused)
+                || (failure::blames_media(&error) && files.withhold_media());
+            if !adapted {
+                return Err(present(error));
+            }
+        }
+    }
+
+    fn body(
+        &self,
+        settings: &Settings,
+        head: &str,
+        request: &ModelRequest,
+        files: &Files,
+    ) -> (Vec<u8>, Option<Digest>) {
+        const FRAMING_BYTES: usize = 160;
+        let turns: Vec<Turn> = turns::of(&request.history, files, &self.origin);
+        let text: usize = request.history.iter().map(|e| e.text().len() + FRAMING_BYTES).sum();
+        let mut body = Vec::with_capacity(head.len() + text + text / 2);
+        body.extend(head.as_bytes());
+        let mut prefix = None;
+        match settings.api {
+            Api::OpenAi => chat::write(&mut body, &turns, settings, &request.setup),
+            Api::OpenAiResponses => responses::write(&mut body, &turns),
+            Api::Anthropic => prefix = Some(anthropic::write(&mut body, &turns, &request.setup)),
+        }
+        body.extend(b"]}");
+        (body, prefix)
+    }
+
+    fn head(&self, settings: &Settings, setup: &Setup) -> (Arc<str>, Refused) {
+        let heads = self.heads.read();
+        if let Some(head) = heads.written.get(&setup.digest()) {
+            return (head.clone(), heads.refused);
+        }
+        drop(heads);
+        let mut heads = self.heads.write();
+        if heads.written.len() >= MAX_CACHED_HEADS {
+            heads.written.clear();
+        }
+        let head: Arc<str> = write_head(settings, setup, heads.refused).into();
+        heads.written.insert(setup.digest(), head.clone());
+        (head, heads.refused)
+    }
+
+    /// Notes the field that `error` complains of, if it is one that Oda can do without.
+    fn learn(&self, error: &ModelError, head: &str, refused: Refused) -> bool {
+        let message = error.message.to_lowercase();
+        let found = REFUSED_FIELDS.iter().zip(refused).position(|((field, words, _), known)| {
+            !known && message.contains(words) && head.contains(field)
+        });
+        let Some(found) = found.filter(|_| error.kind == ModelErrorKind::Fatal) else {
+            return false;
+        };
+        let mut heads = self.heads.write();
+        heads.refused[found] = true;
+        heads.written.clear();
+        true
+    }
+
+    async fn read(
+        &self,
+        mut response: Response,
+        mut stream: ReplyStream<'_>,
+        prefix: Option<Digest>,
+    ) -> Result<Reply, ModelError> {
+        let kind = response.head.headers.get(CONTENT_TYPE);
+        let is_page = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"));
+        let mut deadline = None;
+        let whole = loop {
+            let piece = match deadline {
+                None => response.next().await?,
+                // The reply is complete, so a stream that now stalls or breaks loses nothing.
+                Some(deadline) => match timeout_at(deadline, response.next()).await {
+                    Ok(Ok(piece)) if piece.is_none() || Instant::now() < deadline => piece,
+                    _ => break false,
+                },
+            };
+            let Some(piece) = piece else { break true };
+            let before = stream.phase();
+            stream.feed(&piece)?;
+            match stream.phase() {
+                phase if phase == before => {}
+                Phase::Writing => {}
+                Phase::Stopped { .. } => deadline = Some(Instant::now() + USAGE_GRACE),
+                Phase::Ended => deadline = Some(Instant::now() + CLOSE_GRACE),
+            }
+        };
+        if whole {
+            self.transport.keep(response);
+        }
+        if is_page && stream.phase() == Phase::Writing {
+            let message = "answered with a web page. Check the base URL, which includes its /v1";
+            return Err(ModelError::new(ModelErrorKind::Fatal, message));
+        }
+        stream.finish(&self.origin, prefix)
+    }
+
+    async fn rejection(&self, mut response: Response) -> ModelError {
+        let mut body = Vec::new();
+        let reading = async {
+            while body.len() < MAX_ERROR_BYTES {
+                match response.next().await {
+                    Ok(Some(piece)) => body.extend(piece),
+                    end => return end.is_ok(),
+                }
+            }
+            false
+        };
+        let whole = timeout(ERROR_BODY_TIMEOUT, reading).await == Ok(true);
+        let error = failure::of_response(&response.head, &String::from_utf8_lossy(&body));
+        if whole {
+            self.transport.keep(response);
+        }
+        error
+    }
+}
+
+fn check(settings: &Settings) -> Result<(), InvalidProvider> {
+    let reserved = ["messages", "input", "stream"];
+    let problem = if settings.name.trim().is_empty() {
+        "The model has no name.".to_owned()
+    } else if settings.temperature.is_some_and(|t| !t.is_finite() || t < 0.0) {
+        "The temperature must be a number, 0 or more.".to_owned()
+    } else if settings.max_output_tokens == Some(0) {
+        "The output limit must be at least one token.".to_owned()
+    } else if let Some((name, _)) = settings.body.iter().find(|(n, _)| reserved.contains(&&**n)) {
+        format!("The body field {name} is Oda's to set.")
+    } else {
+        return Ok(());
+    };
+    Err(InvalidProvider(problem))
+}
+
+/// The messages come last, so that a request's bytes extend those of the one before.
+fn write_head(settings: &Settings, setup: &Setup, refused: Refused) -> String {
+    let (fields, list) = match settings.api {
+        Api::OpenAi => (chat::fields(settings, setup), "messages"),
+        Api::OpenAiResponses => (responses::fields(settings, setup), "input"),
+        Api::Anthropic => (anthropic::fields(settings, setup), "messages"),
+    };
+    let mut body = serde_json::json!({ "model": settings.name, "stream": true });
+    merge(&mut body, "temperature", settings.temperature.into());
+    for (name, value) in fields.into_iter().filter(|(_, value)| !value.is_null()) {
+        let refusal = REFUSED_FIELDS.iter().zip(refused).find(|(r, known)| *known && r.0 == name);
+        if let Some(name) = refusal.map_or(Some(name), |((_, _, new_name), _)| *new_name) {
+            body[name] = value;
+        }
+    }
+    for (name, value) in &settings.body {
+        merge(&mut body, name, value.clone());
+    }
+    let mut head = body.to_string();
+    head.pop();
+    head + &format!(r#","{list}":["#)
+}
+
+/// Sets a field of `object` as a JSON merge patch would.
+fn merge(object: &mut Value, name: &str, value: Value) {
+    let Some(object) = object.as_object_mut() else { return };
+    match (object.get_mut(name), value) {
+        (_, Value::Null) => drop(object.remove(name)),
+        (Some(inner @ Value::Object(_)), Value::Object(fields)) => {
+            fields.into_iter().for_each(|(name, value)| merge(inner, &name, value));
+        }
+        (_, value) => drop(object.insert(name.to_owned(), value)),
+    }
+}

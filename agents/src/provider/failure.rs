@@ -1,0 +1,209 @@
+//! What a server's error means, however it is worded and wherever it turns up.
+
+use std::time::{Duration, SystemTime};
+
+use hyper::header::{HeaderMap, LOCATION, RETRY_AFTER};
+use hyper::http::response::Parts;
+use serde_json::Value;
+
+use crate::model::{ModelError, ModelErrorKind};
+
+const MAX_MESSAGE_CHARACTERS: usize = 700;
+
+const OVERFLOW_CODES: &[&str] =
+    &["context_length_exceeded", "exceed_context_size_error", "model_max_prompt_tokens_exceeded"];
+const OVERFLOW: &[&str] = &[
+    "prompt is too long",
+    "prompt too long",
+    "input is too long",
+    "input too long",
+    "maximum context length",
+    "maximum context size",
+    "max context length",
+    "maximum prompt length",
+    "maximum model length",
+    "exceeds the context",
+    "exceeds the available context",
+    "exceed context limit",
+    "context length exceeded",
+    "context window exceeded",
+    "context window exceeds",
+    "context size has been exceeded",
+    "context length is only",
+    "longer than the model's context length",
+    "greater than the context length",
+    "exceeds the maximum number of tokens",
+    "exceeded model token limit",
+    "input tokens exceed",
+    "prompt exceeds max length",
+    "reduce the length of the messages",
+    "request_too_large",
+];
+const THROTTLED: &[&str] = &[
+    "rate limit",
+    "rate_limit",
+    "ratelimit",
+    "throttl",
+    "too many requests",
+    "too_many_requests",
+    "per minute",
+    "resource_exhausted",
+    "please wait before",
+];
+const EXHAUSTED: &[&str] = &[
+    "insufficient_quota",
+    "exceeded_current_quota",
+    "billing_hard_limit",
+    "billing_error",
+    "insufficient balance",
+    "insufficient credits",
+    "credit balance",
+];
+/// The kinds of error that stand for a 4xx where there is no status, as in a stream.
+const REJECTED: &[&str] = &[
+    "invalid_",
+    "badrequest",
+    "bad_request",
+    "authentication",
+    "permission",
+    "not_found",
+    "content_filter",
+    "content_policy",
+];
+
+/// An answer that is not a success.
+pub(super) fn of_response(head: &Parts, body: &str) -> ModelError {
+    let status = head.status.as_u16();
+    let name = head.status.canonical_reason().map(|name| format!(" {name}")).unwrap_or_default();
+    if head.status.is_redirection() {
+        let to = head.headers.get(LOCATION).and_then(|to| to.to_str().ok()).unwrap_or("elsewhere");
+        let to = to.split('?').next().unwrap_or_default();
+        let message = format!("redirects to {to}, and Oda follows no redirect. Check the base URL");
+        return ModelError::new(ModelErrorKind::Fatal, message);
+    }
+    let mut error = classify(Some(status), body, hint(&head.headers));
+    error.message = match (error.message.as_str(), status) {
+        ("", 404) => format!("answered 404{name}. Check the base URL, which includes its /v1"),
+        ("", _) => format!("answered {status}{name}"),
+        (said, _) => format!("answered {status}{name}: {said}"),
+    };
+    error
+}
+
+/// An error inside an answer that began as a success.
+pub(super) fn in_stream(body: &str) -> ModelError {
+    let mut error = classify(None, body, None);
+    error.message = match error.message.as_str() {
+        "" => "reported an error".to_owned(),
+        said => format!("reported an error: {said}"),
+    };
+    error
+}
+
+/// Whether the server refused a request for an image or a document in it.
+pub(super) fn blames_media(error: &ModelError) -> bool {
+    const MEDIA: &[&str] = &["image", "pdf", "document", "multimodal", "file_data", "input_file"];
+    matches!(error.kind, ModelErrorKind::Fatal | ModelErrorKind::Transient)
+        && mentions(&error.message.to_lowercase(), MEDIA)
+}
+
+/// Makes a predicate into one bounded line about `subject`, with no secret in it.
+pub(super) fn present(mut error: ModelError, subject: &str, secrets: &[String]) -> ModelError {
+    for secret in secrets {
+        error.message = error.message.replace(secret, "[redacted]");
+    }
+    let line = one_line(&error.message, MAX_MESSAGE_CHARACTERS);
+    let stop = if line.ends_with(['.', '!', '?', '…']) { "" } else { "." };
+    error.message = format!("{subject} {line}{stop}");
+    error
+}
+
+/// A server's words with no line break or control character, cut to `most` characters.
+pub(super) fn one_line(text: &str, most: usize) -> String {
+    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|w| !w.is_empty());
+    let mut characters = words.flat_map(|word| [' '].into_iter().chain(word.chars())).skip(1);
+    let mut line: String = characters.by_ref().take(most).collect();
+    line.extend(characters.next().map(|_| '…'));
+    line
+}
+
+fn classify(status: Option<u16>, body: &str, hint: Option<Duration>) -> ModelError {
+    let body = body.trim().trim_start_matches("data:");
+    let json: Value = serde_json::from_str(body).unwrap_or_else(|_| body.into());
+    let outer = json.get(0).unwrap_or(&json);
+    let error = outer.get("error").filter(|error| error.is_object()).unwrap_or(outer);
+    let said = said(error);
+    let labels = ["code", "type", "status"].map(|field| &error[field]);
+    let codes = labels.iter().filter_map(|label| label.as_str()).collect::<Vec<_>>().join(" ");
+    let text = format!("{codes} {said}").to_lowercase();
+    let status = status.or_else(|| {
+        let number = |label: &Value| label.as_u64().or_else(|| label.as_str()?.parse().ok());
+        let mut numbers = labels.into_iter().filter_map(number);
+        numbers.find(|number| (400..600).contains(number)).map(|number| number as u16)
+    });
+    let hint = hint.or_else(|| hint_in_body(error));
+    // Gemini words a limit for the minute as OpenAI words an empty account.
+    let out_of_quota = text.contains("exceeded your current quota")
+        && hint.is_none()
+        && !text.contains("resource_exhausted");
+    let throttled = status == Some(429) || mentions(&text, THROTTLED);
+    let kind = match status {
+        _ if mentions(&text, OVERFLOW_CODES) => ModelErrorKind::Overflow,
+        _ if out_of_quota || mentions(&text, EXHAUSTED) => ModelErrorKind::Fatal,
+        _ if !throttled && mentions(&text, OVERFLOW) => ModelErrorKind::Overflow,
+        Some(413) if !throttled => ModelErrorKind::Overflow,
+        Some(429) | Some(500..) | None if throttled => ModelErrorKind::RateLimited,
+        Some(408 | 500..) => ModelErrorKind::Transient,
+        None if !mentions(&codes.to_lowercase(), REJECTED) => ModelErrorKind::Transient,
+        _ => ModelErrorKind::Fatal,
+    };
+    let message = if said.is_empty() { codes } else { said };
+    ModelError { kind, message, retry_after: hint }
+}
+
+/// The server's own explanation.
+fn said(error: &Value) -> String {
+    let fields = ["message", "error", "detail", "msg"].into_iter().map(|field| &error[field]);
+    let mut said = match fields.chain([error]).find(|value| !value.is_null()) {
+        Some(Value::String(text)) => text.trim().to_owned(),
+        Some(Value::Object(fields)) if fields.is_empty() => String::new(),
+        Some(other) => other.to_string(),
+        None => String::new(),
+    };
+    // A gateway's own message says little; the upstream provider's is beside it.
+    if let Some(upstream) = error["metadata"]["raw"].as_str() {
+        said += &format!(" {upstream}");
+    }
+    match said.starts_with('<') {
+        true => page_title(&said).unwrap_or_default().to_owned(),
+        false => said,
+    }
+}
+
+fn page_title(html: &str) -> Option<&str> {
+    Some(html.split_once("<title>")?.1.split_once("</title>")?.0)
+}
+
+fn mentions(text: &str, phrases: &[&str]) -> bool {
+    phrases.iter().any(|phrase| text.contains(phrase))
+}
+
+fn hint(headers: &HeaderMap) -> Option<Duration> {
+    let header = |name: &str| headers.get(name)?.to_str().ok().map(str::trim);
+    let until = |date| {
+        let date = httpdate::parse_http_date(date).ok()?;
+        Some(date.duration_since(SystemTime::now()).unwrap_or_default())
+    };
+    let exact = header("retry-after-ms").and_then(seconds).map(|time| time / 1000);
+    exact.or_else(|| header(RETRY_AFTER.as_str()).and_then(|v| seconds(v).or_else(|| until(v))))
+}
+
+fn hint_in_body(error: &Value) -> Option<Duration> {
+    let mut details = error["details"].as_array()?.iter();
+    details.find_map(|detail| seconds(detail["retryDelay"].as_str()?.strip_suffix('s')?))
+}
+
+fn seconds(text: &str) -> Option<Duration> {
+    let number: f64 = text.parse().ok().filter(|number| *number >= 0.0)?;
+    Some(Duration::from_secs_f64(number.min(u32::MAX.into())))
+}

@@ -1,0 +1,255 @@
+//! Models behind HTTP: OpenAI chat completions, OpenAI Responses and Anthropic Messages.
+//!
+//! Each format has a folder that writes its requests and reads its events. All else is shared.
+//! Errors are worded as predicates, such as "closed the stream"; the client adds their subject.
+
+mod anthropic;
+mod api;
+mod assembler;
+mod calls;
+mod chat;
+mod client;
+mod connect;
+mod endpoint;
+mod failure;
+mod json;
+mod replay;
+mod responses;
+mod sse;
+mod stream;
+mod transport;
+mod turns;
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::OnceLock;
+
+use async_trait::async_trait;
+use oda_chat::Reply;
+use serde::Deserialize;
+use serde_json::Value;
+
+pub use api::Api;
+
+use crate::model::{Media, Model, ModelError, ModelErrorKind, ModelRequest, Progress};
+use client::Client;
+
+/// A model on a server. It converts into a [`SharedModel`](crate::model::SharedModel), which adds
+/// retries and limits, and is the one to clone.
+///
+/// ```
+/// use oda_agents::model::SharedModel;
+/// use oda_agents::provider::{Api, Provider};
+///
+/// let provider = Provider::new(Api::OpenAi, "qwen3").base_url("http://127.0.0.1:11434/v1");
+/// provider.check()?;
+/// let model = SharedModel::new(provider).context_tokens(32_000);
+/// # Ok::<(), oda_agents::provider::InvalidProvider>(())
+/// ```
+pub struct Provider {
+    settings: Settings,
+    client: OnceLock<Result<Client, InvalidProvider>>,
+}
+
+struct Settings {
+    api: Api,
+    name: String,
+    base_url: String,
+    api_key: Option<String>,
+    proxy: Option<String>,
+    max_output_tokens: Option<u64>,
+    temperature: Option<f64>,
+    reasoning_effort: Option<String>,
+    reasoning_field: ReasoningField,
+    headers: Vec<(String, String)>,
+    body: Vec<(String, Value)>,
+    images: Option<bool>,
+    pdfs: Option<bool>,
+}
+
+/// A [`Provider`]'s settings cannot work. The text names the setting and holds no secret.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidProvider(String);
+
+/// The field in which a chat-completions server gets a model's own reasoning back.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ReasoningField {
+    /// `reasoning_content` and `reasoning_details` go back if they came; `reasoning` does not.
+    #[default]
+    Auto,
+    /// Always as `reasoning_content`.
+    ReasoningContent,
+    /// Always as `reasoning`.
+    Reasoning,
+    /// Nothing goes back.
+    None,
+}
+
+impl FromStr for ReasoningField {
+    type Err = InvalidProvider;
+
+    fn from_str(text: &str) -> Result<Self, InvalidProvider> {
+        serde_json::from_value(text.into()).map_err(|_| {
+            let fields = "auto, reasoning_content, reasoning and none";
+            InvalidProvider(format!("The reasoning fields are {fields}."))
+        })
+    }
+}
+
+impl Provider {
+    /// The model called `name` at the vendor of `api`.
+    pub fn new(api: Api, name: impl Into<String>) -> Self {
+        let settings = Settings {
+            api,
+            name: name.into(),
+            base_url: api.default_base_url().to_owned(),
+            api_key: None,
+            proxy: None,
+            max_output_tokens: None,
+            temperature: None,
+            reasoning_effort: None,
+            reasoning_field: ReasoningField::Auto,
+            headers: Vec::new(),
+            body: Vec::new(),
+            images: None,
+            pdfs: None,
+        };
+        Self { settings, client: OnceLock::new() }
+    }
+
+    /// Points it at another server. The URL includes its `/v1`, and may have a query.
+    #[must_use]
+    pub fn base_url(self, url: impl Into<String>) -> Self {
+        self.with(|settings| settings.base_url = url.into())
+    }
+
+    /// Sets the key. Without one, the vendor's own server gets that of [`Api::key_variable`], and
+    /// any other server gets none.
+    #[must_use]
+    pub fn api_key(self, key: impl Into<String>) -> Self {
+        self.with(|settings| settings.api_key = Some(key.into()))
+    }
+
+    /// Goes through this HTTP proxy, whatever `HTTPS_PROXY` and its like say.
+    #[must_use]
+    pub fn proxy(self, url: impl Into<String>) -> Self {
+        self.with(|settings| settings.proxy = Some(url.into()))
+    }
+
+    /// Limits the length of a reply. Anthropic needs a limit, and gets 16,384 by default.
+    #[must_use]
+    pub fn max_output_tokens(self, tokens: u64) -> Self {
+        self.with(|settings| settings.max_output_tokens = Some(tokens))
+    }
+
+    /// Sets the sampling temperature.
+    #[must_use]
+    pub fn temperature(self, temperature: f64) -> Self {
+        self.with(|settings| settings.temperature = Some(temperature))
+    }
+
+    /// Sets how hard the model thinks, in the provider's words, such as `low` or `high`.
+    #[must_use]
+    pub fn reasoning_effort(self, effort: impl Into<String>) -> Self {
+        self.with(|settings| settings.reasoning_effort = Some(effort.into()))
+    }
+
+    /// Sets how reasoning goes back to a chat-completions server.
+    #[must_use]
+    pub fn reasoning_field(self, field: ReasoningField) -> Self {
+        self.with(|settings| settings.reasoning_field = field)
+    }
+
+    /// Adds a header to every request, or replaces one. Its value is treated as a secret.
+    #[must_use]
+    pub fn header(self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.with(|settings| settings.headers.push((name.into(), value.into())))
+    }
+
+    /// Sets a field of every request's body. An object is merged with Oda's, and null removes it.
+    #[must_use]
+    pub fn body_field(self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.with(|settings| settings.body.push((name.into(), value.into())))
+    }
+
+    /// Says whether the model reads images. By default only the vendor's own server is sent any.
+    #[must_use]
+    pub fn images(self, reads: bool) -> Self {
+        self.with(|settings| settings.images = Some(reads))
+    }
+
+    /// Says whether the model reads PDFs. By default only the vendor's own server is sent any.
+    #[must_use]
+    pub fn pdfs(self, reads: bool) -> Self {
+        self.with(|settings| settings.pdfs = Some(reads))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(&mut self.settings);
+        self.client.take();
+        self
+    }
+
+    /// Finds now, with no request, what would otherwise fail the first: a bad setting or no key.
+    pub fn check(&self) -> Result<(), InvalidProvider> {
+        self.client().map(drop)
+    }
+
+    fn client(&self) -> Result<&Client, InvalidProvider> {
+        self.client.get_or_init(|| Client::new(&self.settings)).as_ref().map_err(Clone::clone)
+    }
+}
+
+impl Settings {
+    fn is_vendor(&self) -> bool {
+        self.base_url.trim().trim_end_matches('/') == self.api.default_base_url()
+    }
+
+    fn media(&self) -> Media {
+        Media {
+            images: self.images.unwrap_or_else(|| self.is_vendor()),
+            pdfs: self.pdfs.unwrap_or_else(|| self.is_vendor()),
+            max_image_bytes: match self.api {
+                Api::Anthropic => anthropic::MAX_IMAGE_BYTES,
+                Api::OpenAi | Api::OpenAiResponses => Media::ALL.max_image_bytes,
+            },
+        }
+    }
+}
+
+impl fmt::Debug for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Settings { api, name, .. } = &self.settings;
+        f.debug_struct("Provider").field("api", api).field("name", name).finish_non_exhaustive()
+    }
+}
+
+#[async_trait]
+impl Model for Provider {
+    fn name(&self) -> &str {
+        &self.settings.name
+    }
+
+    fn provider(&self) -> &str {
+        match self.settings.api {
+            Api::OpenAi | Api::OpenAiResponses => "openai",
+            Api::Anthropic => "anthropic",
+        }
+    }
+
+    fn media(&self) -> Media {
+        self.settings.media()
+    }
+
+    async fn reply(
+        &self,
+        request: &ModelRequest,
+        progress: &mut dyn Progress,
+    ) -> Result<Reply, ModelError> {
+        let client = self.client().map_err(|why| ModelError::new(ModelErrorKind::Fatal, why.0))?;
+        client.reply(&self.settings, request, progress).await
+    }
+}

@@ -1,0 +1,253 @@
+//! Events of a streamed response.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+
+use crate::provider::assembler::Assembler;
+use crate::provider::calls::Fragment;
+use crate::provider::json::Loose;
+use crate::provider::stream::{Fault, Format};
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Event<'a> {
+    r#type: Loose<'a>,
+    output_index: Loose<'a>,
+    item_id: Loose<'a>,
+    item: Loose<'a>,
+    delta: Loose<'a>,
+    arguments: Loose<'a>,
+    response: Loose<'a>,
+    error: Loose<'a>,
+    /// Only a response that is not streamed has this here.
+    output: Loose<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Response<'a> {
+    status: Loose<'a>,
+    output: Loose<'a>,
+    usage: Loose<'a>,
+    error: Loose<'a>,
+    incomplete_details: Loose<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Item<'a> {
+    r#type: Loose<'a>,
+    id: Loose<'a>,
+    phase: Loose<'a>,
+    content: Loose<'a>,
+    summary: Loose<'a>,
+    encrypted_content: Loose<'a>,
+    call_id: Loose<'a>,
+    name: Loose<'a>,
+    arguments: Loose<'a>,
+}
+
+/// The small objects inside items and responses.
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Detail<'a> {
+    text: Loose<'a>,
+    refusal: Loose<'a>,
+    reason: Loose<'a>,
+    input_tokens: Loose<'a>,
+    output_tokens: Loose<'a>,
+    input_tokens_details: Loose<'a>,
+    cached_tokens: Loose<'a>,
+}
+
+/// A call with all that events may know it by. Servers differ in which they send.
+struct KnownCall {
+    index: Option<u64>,
+    ids: [String; 2],
+    at: usize,
+    is_done: bool,
+}
+
+#[derive(Default)]
+pub(in crate::provider) struct Reader {
+    calls: Vec<KnownCall>,
+    in_message: bool,
+    /// Whether the text of the open message has come in deltas.
+    text_streamed: bool,
+    reasoning_streamed: bool,
+    messages: usize,
+}
+
+impl Format for Reader {
+    fn event(&mut self, json: &str, reply: &mut Assembler) -> Result<(), Fault> {
+        let event: Event = serde_json::from_str(json)?;
+        let index = event.output_index.number();
+        let kind = event.r#type.tag();
+        match kind.strip_prefix("response.").unwrap_or(kind) {
+            kind if kind == "error" || event.error.present().is_some() => {
+                return Err(Fault::reported(event.error.present().unwrap_or(json)));
+            }
+            "output_item.added" => self.item(index, event.item, false, reply)?,
+            "output_item.done" => self.item(index, event.item, true, reply)?,
+            kind @ ("output_text.delta" | "refusal.delta") => {
+                self.open_message(&Item::default(), reply);
+                self.text_streamed |= reply.text(event.delta);
+                reply.refused |= kind == "refusal.delta";
+            }
+            "reasoning_summary_part.added" => reply.new_thought(),
+            "reasoning_summary_text.delta" | "reasoning_text.delta" | "reasoning.delta" => {
+                self.reasoning_streamed |= !reply.reasoning(event.delta).is_empty();
+            }
+            kind @ ("function_call_arguments.delta" | "function_call_arguments.done") => {
+                let known = self.find(index, &[event.item_id.tag()]).or(self.calls.last());
+                let Some(&KnownCall { at, .. }) = known else { return Ok(()) };
+                if kind.ends_with("done") {
+                    let whole = reply.arguments(event.arguments);
+                    reply.replace_arguments(at, &whole);
+                } else {
+                    let more = reply.arguments(event.delta);
+                    reply.add_to_call(at, &Fragment { arguments: &more, ..Fragment::default() });
+                }
+            }
+            status @ ("completed" | "done" | "incomplete" | "failed" | "cancelled") => {
+                self.end(status, event.response.object()?, reply)?;
+            }
+            "" if event.output.raw().is_some() => {
+                self.end("", serde_json::from_str(json)?, reply)?
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl Reader {
+    fn item(
+        &mut self,
+        index: Option<u64>,
+        raw: Loose,
+        is_done: bool,
+        reply: &mut Assembler,
+    ) -> Result<(), Fault> {
+        let item: Item = raw.object()?;
+        match item.r#type.tag() {
+            "function_call" => self.call(index, &item, is_done, reply),
+            "message" if !is_done => {
+                self.in_message = false;
+                self.open_message(&item, reply);
+            }
+            "message" => {
+                self.open_message(&item, reply);
+                for part in item.content.items()?.into_iter().filter(|_| !self.text_streamed) {
+                    let part: Detail = part.object()?;
+                    reply.text(part.text);
+                    reply.refused |= reply.text(part.refusal);
+                }
+                self.in_message = false;
+            }
+            "reasoning" if is_done => {
+                if !std::mem::take(&mut self.reasoning_streamed) {
+                    for part in [item.summary.items()?, item.content.items()?].concat() {
+                        reply.new_thought();
+                        reply.reasoning(part.object::<Detail>()?.text);
+                    }
+                }
+                // Nothing is stored at the server, so an item that is only an id would be refused.
+                if let Some(whole) = item.encrypted_content.present().and(raw.raw()) {
+                    reply.opaque(whole.to_owned());
+                }
+            }
+            "reasoning" => reply.count(item.id.tag().len()),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn open_message(&mut self, item: &Item, reply: &mut Assembler) {
+        if !std::mem::replace(&mut self.in_message, true) {
+            (self.text_streamed, self.messages) = (false, self.messages + 1);
+            reply.open_text(owned(item.id), owned(item.phase));
+            reply.new_paragraph();
+        }
+    }
+
+    fn call(&mut self, index: Option<u64>, item: &Item, is_done: bool, reply: &mut Assembler) {
+        let ids = [item.id.tag(), item.call_id.tag()];
+        let unlabelled = self.calls.last().filter(|_| index.is_none() && ids == ["", ""]);
+        let open = self.find(index, &ids).or(unlabelled).filter(|call| is_done && !call.is_done);
+        let at = open.map(|call| call.at).unwrap_or_else(|| {
+            let at = reply.open_call(owned(item.id));
+            self.calls.push(KnownCall { index, ids: ids.map(str::to_owned), at, is_done });
+            at
+        });
+        self.calls[at].is_done = is_done;
+        let id = item.call_id.string().unwrap_or_default();
+        let name = item.name.string().unwrap_or_default();
+        reply.add_to_call(at, &Fragment { id: &id, name: &name, ..Fragment::default() });
+        let arguments = reply.arguments(item.arguments);
+        reply.replace_arguments(at, &arguments);
+    }
+
+    fn find(&self, index: Option<u64>, ids: &[&str]) -> Option<&KnownCall> {
+        let has_id = |c: &&KnownCall| c.ids.iter().any(|id| !id.is_empty() && ids.contains(&&**id));
+        let has_index = |call: &&KnownCall| index.is_some() && call.index == index;
+        let calls = || self.calls.iter().rev();
+        (calls().find(|call| has_id(call) && has_index(call)))
+            .or_else(|| calls().find(has_id))
+            .or_else(|| calls().find(has_index))
+    }
+
+    fn end(&mut self, event: &str, response: Response, reply: &mut Assembler) -> Result<(), Fault> {
+        let status = match (event, response.status.tag()) {
+            ("done" | "", "") => "completed",
+            ("completed", "") | ("incomplete" | "failed" | "cancelled", _) => event,
+            (_, status) => status,
+        };
+        if status == "failed" || response.error.present().is_some() {
+            return Err(Fault::reported(response.error.present().unwrap_or("the response failed")));
+        }
+        self.catch_up(response.output, reply)?;
+        let usage: Detail = response.usage.object()?;
+        let cached = usage.input_tokens_details.object::<Detail>()?.cached_tokens;
+        reply.usage.input_tokens = usage.input_tokens.number().unwrap_or(0);
+        reply.usage.cached_tokens = cached.number().unwrap_or(0);
+        reply.usage.output_tokens = usage.output_tokens.number().unwrap_or(0);
+        let reason = response.incomplete_details.object::<Detail>()?.reason.string();
+        reply.stop(reason.as_deref().unwrap_or(status))?;
+        reply.end();
+        Ok(())
+    }
+
+    /// Takes from the final response whatever the events before it did not bring.
+    fn catch_up(&mut self, output: Loose, reply: &mut Assembler) -> Result<(), Fault> {
+        let nothing_streamed = reply.is_empty();
+        let (mut calls, mut messages) = (0, 0);
+        let streamed_messages = self.messages - usize::from(self.in_message && !self.text_streamed);
+        self.in_message &= !self.text_streamed;
+        for raw in output.items()? {
+            let item: Item = raw.object()?;
+            let is_new = match item.r#type.tag() {
+                "function_call" => {
+                    calls += 1;
+                    self.calls.get(calls - 1).is_none_or(|call| !call.is_done)
+                }
+                "message" => {
+                    messages += 1;
+                    messages > streamed_messages
+                }
+                _ => nothing_streamed,
+            };
+            if is_new {
+                let index = self.calls.get(calls.wrapping_sub(1)).and_then(|call| call.index);
+                self.item(index, raw, true, reply)?;
+                reply.check_size().map_err(Fault::Server)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn owned(text: Loose) -> Option<String> {
+    text.string().map(Cow::into_owned)
+}

@@ -1,0 +1,87 @@
+//! Requests for responses.
+
+use serde_json::{Value, json};
+
+use crate::model::Setup;
+use crate::provider::Settings;
+use crate::provider::json::WriteJson;
+use crate::provider::turns::{Assistant, Block, Part, Turn, joined_text};
+
+/// The body's own fields. Null ones are left out.
+pub(in crate::provider) fn fields(
+    settings: &Settings,
+    setup: &Setup,
+) -> Vec<(&'static str, Value)> {
+    let tools = setup.tools().iter().map(|tool| {
+        let mut tool = json!(tool);
+        tool["type"] = "function".into();
+        // Strict, the default here, would make every optional argument required.
+        tool["strict"] = false.into();
+        tool
+    });
+    let instructions = Some(setup.instructions()).filter(|text| !text.trim().is_empty());
+    vec![
+        ("store", false.into()),
+        ("include", json!(["reasoning.encrypted_content"])),
+        ("instructions", instructions.into()),
+        ("max_output_tokens", settings.max_output_tokens.into()),
+        ("reasoning", settings.reasoning_effort.as_ref().map(|e| json!({ "effort": e })).into()),
+        ("tools", (tools.len() > 0).then(|| Value::from_iter(tools)).into()),
+    ]
+}
+
+pub(in crate::provider) fn write(out: &mut Vec<u8>, turns: &[Turn]) {
+    for turn in turns {
+        match turn {
+            Turn::User(parts) => content(out.item(r#"{"role":"user","content":"#), parts),
+            Turn::Assistant(turn) => assistant(out, turn),
+            Turn::Result { id, parts, .. } => {
+                out.item(r#"{"type":"function_call_output","call_id":"#).string(id);
+                content(out.raw(r#","output":"#), parts);
+            }
+        }
+    }
+}
+
+/// Writes the last field of an item, and closes the item.
+fn content(out: &mut Vec<u8>, parts: &[Part]) {
+    if parts.iter().all(|part| part.text().is_some()) {
+        out.string(&joined_text(parts)).raw("}");
+        return;
+    }
+    out.raw("[");
+    for part in parts {
+        match part {
+            Part::Text(text) => out.item(r#"{"type":"input_text","text":"#).string(text),
+            Part::Image(image) => {
+                out.item(r#"{"type":"input_image","detail":"auto","image_url":"#);
+                out.string(&image.data_url())
+            }
+            Part::Pdf(pdf) => {
+                out.item(r#"{"type":"input_file","filename":"#).string(pdf.name);
+                out.raw(r#","file_data":"#).string(&pdf.data_url())
+            }
+        }
+        .raw("}");
+    }
+    out.raw("]}");
+}
+
+fn assistant(out: &mut Vec<u8>, turn: &Assistant) {
+    for block in turn.blocks(true) {
+        match block {
+            Block::Opaque(json) => out.item(json),
+            Block::Text { text, id, phase } => {
+                out.item(r#"{"type":"message","role":"assistant","status":"completed""#);
+                out.optional("id", id).optional("phase", phase);
+                out.raw(r#","content":[{"type":"output_text","annotations":[],"text":"#);
+                out.string(text.trim_start_matches('\n')).raw("}]}")
+            }
+            Block::Call { call, id } => {
+                out.item(r#"{"type":"function_call","call_id":"#).string(&call.id);
+                out.optional("id", id).raw(r#","name":"#).string(&call.name);
+                out.raw(r#","arguments":"#).string(call.arguments).raw("}")
+            }
+        };
+    }
+}
