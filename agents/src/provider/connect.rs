@@ -99,7 +99,7 @@ where
 }
 
 /// Trusts the system's roots, which are read when first needed.
-async fn tls() -> Result<Arc<ClientConfig>, BoxError> {
+pub(crate) async fn tls() -> Result<Arc<ClientConfig>, BoxError> {
     static CONFIG: OnceCell<Arc<ClientConfig>> = OnceCell::const_new();
     let load = || -> Result<_, BoxError> {
         #[allow(deprecated, reason = "the alternative, aws-lc, takes minutes to build")]
@@ -115,7 +115,7 @@ fn is_secure(uri: &Uri) -> bool {
     uri.scheme_str() == Some("https")
 }
 
-fn is_local(uri: &Uri) -> bool {
+pub(crate) fn is_local(uri: &Uri) -> bool {
     let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
     host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }

@@ -30,6 +30,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub use api::Api;
+#[cfg(feature = "mcp")]
+pub(crate) use connect::{is_local, tls};
 
 use crate::model::{Media, Model, ModelError, ModelErrorKind, ModelRequest, Progress};
 use client::Client;

@@ -1,5 +1,6 @@
 //! Tools: the trait, and tools made from typed functions.
 
+mod declared;
 mod output;
 mod typed;
 
@@ -12,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::ChatInfo;
 
+pub use declared::with_traits;
 pub use output::{IntoToolOutput, Json, ToolError, ToolOutput};
 pub use typed::{FnTool, parse_arguments, schema_of, tool, tool_with_context};
 

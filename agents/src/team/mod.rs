@@ -1,0 +1,212 @@
+//! Teams that are described in a TOML file, and the built-in one.
+
+mod answer;
+mod built_in;
+mod check;
+mod file;
+mod models;
+mod source;
+mod tools;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use oda_chat::Limits;
+
+use crate::Agent;
+use crate::model::SharedModel;
+use crate::tool::Tool;
+use file::{AgentEntry, Name, TeamFile};
+use models::set;
+use source::Source;
+
+pub use built_in::BuiltIn;
+pub use models::ModelSpec;
+pub use source::TeamError;
+
+/// The agent that chats open with.
+const MAIN: &str = "main";
+
+type MakeModel = dyn Fn(&str) -> SharedModel + Send + Sync;
+type MakeTool = dyn Fn(&str) -> Arc<dyn Tool> + Send + Sync;
+
+/// The description of a team. Nothing runs until it is [started](Team::start).
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), oda_agents::team::TeamError> {
+/// let text = r#"
+///     models.demo.api = "demo"
+///     agents.main = { model = "demo", tools = ["read_file"] }
+/// "#;
+/// let team = oda_agents::team::Team::parse(text, "team.toml")?.start().await?;
+/// assert_eq!(&*team.agents[0].definition().name, "main");
+/// # Ok(()) }
+/// ```
+#[must_use]
+pub struct Team {
+    file: TeamFile,
+    source: Source,
+    host_tools: Vec<Arc<dyn Tool>>,
+    make_model: Option<Box<MakeModel>>,
+    make_tool: Option<Box<MakeTool>>,
+}
+
+/// A team that is ready to be given to a runtime. Its MCP servers end when its agents are dropped.
+#[non_exhaustive]
+pub struct StartedTeam {
+    /// Every agent, with `main` first.
+    pub agents: Vec<Agent>,
+    /// Every model, whether or not an agent starts with it.
+    pub models: Vec<SharedModel>,
+    /// The `[limits]` table.
+    pub limits: Limits,
+    /// Why each optional MCP server that was left out did not start.
+    pub warnings: Vec<TeamError>,
+}
+
+/// Someone who may use a server.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct User {
+    /// Their name, which owns their chats.
+    pub name: String,
+    /// Their bearer token.
+    pub token: String,
+}
+
+impl fmt::Debug for User {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("User").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+impl Team {
+    /// Reads a team file, and checks all that depends on nothing but the file.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, TeamError> {
+        Self::from_source(Source::read(path.as_ref())?)
+    }
+
+    /// Like [`Team::load`], for the text of the file at `path`.
+    pub fn parse(text: &str, path: impl AsRef<Path>) -> Result<Self, TeamError> {
+        Self::from_source(Source::new(text, path.as_ref()))
+    }
+
+    fn from_source(source: Source) -> Result<Self, TeamError> {
+        let team = Self::new(source.parse()?, source);
+        team.check_file()?;
+        Ok(team)
+    }
+
+    fn new(file: TeamFile, source: Source) -> Self {
+        Self { file, source, host_tools: Vec::new(), make_model: None, make_tool: None }
+    }
+
+    /// The canonical path of its file, which a runtime should keep tools from changing.
+    pub fn path(&self) -> Option<&Path> {
+        self.source.canonical_path()
+    }
+
+    /// Its `[limits]` table.
+    pub fn limits(&self) -> &Limits {
+        &self.file.limits
+    }
+
+    /// Lets the file's agents name one of the host's own tools.
+    pub fn tool(mut self, tool: impl Tool) -> Self {
+        self.host_tools.push(Arc::new(tool));
+        self
+    }
+
+    /// Gives every agent this model, in place of all the file's models.
+    pub fn with_model(mut self, spec: ModelSpec) -> Self {
+        let (name, entry) = spec.into_entry();
+        self.file.agents.values_mut().for_each(|agent| agent.model = name.clone());
+        self.file.models = [(name, entry)].into();
+        self
+    }
+
+    /// Replaces each model with what `make` gives for its name. No key is needed then.
+    pub fn replace_models(
+        mut self,
+        make: impl Fn(&str) -> SharedModel + Send + Sync + 'static,
+    ) -> Self {
+        self.make_model = Some(Box::new(make));
+        self
+    }
+
+    /// Replaces each name in the agents' `tools`, but for `ask_user`, with what `make` gives for
+    /// it. No MCP server is started then, and a server's name stands for one tool.
+    pub fn replace_tools(
+        mut self,
+        make: impl Fn(&str) -> Arc<dyn Tool> + Send + Sync + 'static,
+    ) -> Self {
+        self.make_tool = Some(Box::new(make));
+        self
+    }
+
+    /// Finds every fault that can be found without starting anything: unknown tools, and keys,
+    /// tokens and headers whose variables are not set.
+    pub fn check(&self) -> Result<(), TeamError> {
+        self.check_tools()?;
+        self.models()?;
+        self.servers()?;
+        self.users().map(drop)
+    }
+
+    /// The `[users]`, with the tokens from their variables. Only a server needs them.
+    pub fn users(&self) -> Result<Vec<User>, TeamError> {
+        let mut users = Vec::<User>::new();
+        for (name, entry) in &self.file.users {
+            let token = self.source.secret(&entry.token_env, &format!("the token of {name}"))?;
+            if let Some(User { name: twin, .. }) = users.iter().find(|user| user.token == token) {
+                let problem = format!("{name} has the same token as {twin}. Give each their own");
+                return Err(self.source.error_at(&entry.token_env, problem));
+            }
+            users.push(User { name: name.to_string(), token });
+        }
+        Ok(users)
+    }
+
+    /// Makes the models, starts the MCP servers that agents use, and builds the agents.
+    pub async fn start(&self) -> Result<StartedTeam, TeamError> {
+        self.check_tools()?;
+        let models = self.models()?;
+        let (toolbox, warnings) = self.toolbox().await?;
+        let mut agents = Vec::new();
+        for (name, entry) in &self.file.agents {
+            let agent = self.agent(name.get_ref(), entry, &models)?;
+            agents.push(agent.tools(self.tools_of(entry, &toolbox)?));
+        }
+        agents.sort_by_key(|agent| &*agent.definition().name != MAIN);
+        let (models, limits) = (models.into_values().collect(), self.file.limits.clone());
+        Ok(StartedTeam { agents, models, limits, warnings })
+    }
+
+    fn agent(
+        &self,
+        name: &str,
+        entry: &AgentEntry,
+        models: &BTreeMap<&Name, SharedModel>,
+    ) -> Result<Agent, TeamError> {
+        let mut agent = Agent::new(name, models[&entry.model].clone())
+            .description(entry.description.as_str())
+            .instructions(entry.instructions.as_str());
+        for helper in &entry.helpers {
+            agent = agent.helper_named(helper.get_ref().as_str());
+        }
+        agent = set(agent, entry.plan_guidance.as_deref(), Agent::plan_guidance);
+        agent = set(agent, entry.access, Agent::access);
+        if let Some(schema) = &entry.answer_schema {
+            agent = agent.answers_in(answer::format(schema, &self.source)?);
+        }
+        if entry.public {
+            agent = agent.public();
+        }
+        if entry.tools.iter().any(|tool| tool.get_ref() == tools::ASK_USER) {
+            agent = agent.asks_user();
+        }
+        Ok(agent)
+    }
+}
