@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 /// What git reads its settings from. `commondir` sends it to another folder for them.
@@ -74,6 +74,9 @@ impl Controls {
     fn add_nested(&mut self, parent: &Path, depth: usize) {
         if parent.is_symlink() || depth > MAX_DEPTH {
             return;
+        }
+        if fs::read_dir(parent.join(".")).is_err_and(|e| e.kind() == ErrorKind::PermissionDenied) {
+            return self.frozen.push(parent.to_owned());
         }
         for (folder, _) in entries(parent).filter(|(_, kind)| kind.is_dir()) {
             if SETTINGS.iter().any(|name| folder.join(name).is_file()) {

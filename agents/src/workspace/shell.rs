@@ -127,9 +127,7 @@ impl Tool for Shell {
         let (output, status, undone) = running.await.map_err(ToolError::new)?.map_err(failed)?;
 
         let mut text = output.into_text();
-        for path in &undone {
-            remark(&mut text, format!("{} is protected: its change was undone.", path.display()));
-        }
+        undone.iter().for_each(|change| remark(&mut text, change));
         match status.map(|status| (status.code(), status.signal())) {
             Some((Some(0), _)) if text.is_empty() => remark(&mut text, "Done, with no output."),
             Some((Some(0), _)) => {}
@@ -144,17 +142,18 @@ impl Tool for Shell {
     }
 }
 
+pub(super) fn program() -> &'static str {
+    if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" }
+}
+
 fn prepare(root: &Root, grants: &Grants, line: &str) -> io::Result<(Command, Option<Hold>)> {
     let confined = root.context.access != Access::Full;
-    let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
     let (mut command, hold) = match confined.then(|| Sandbox::for_workspace(&root.path)) {
         Some(Ok(sandbox)) => {
-            let (mut command, hold) = sandbox.command(root, grants)?;
-            command.arg(shell);
-            (command, Some(hold))
+            sandbox.shell(root, grants).map(|(shell, hold)| (shell, Some(hold)))?
         }
         Some(Err(_)) | None => {
-            let mut command = child::command(shell, &grants.variables);
+            let mut command = child::command(program(), &grants.variables);
             command.current_dir(&root.path).stdin(Stdio::null());
             (command, None)
         }

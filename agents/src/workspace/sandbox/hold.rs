@@ -1,8 +1,8 @@
 //! Guarding the protected places that cannot be mounted on as they are.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use crate::workspace::files::FileId;
@@ -15,8 +15,52 @@ const STAND_IN: u32 = 0o1000;
 pub(in crate::workspace) struct Hold {
     /// An empty folder that stands in for a missing one, with a shared lock on it.
     reserved: Option<(PathBuf, File)>,
-    /// Links with their targets, and paths at which nothing may appear.
-    watched: Vec<(PathBuf, Option<PathBuf>)>,
+    watched: Vec<Watched>,
+}
+
+/// A link that must stay, or a path at which nothing may appear.
+struct Watched {
+    path: PathBuf,
+    target: Option<PathBuf>,
+    /// The folders above it, from the top down, as a command could lock them to keep its change.
+    folders: Vec<(PathBuf, Permissions)>,
+}
+
+impl Watched {
+    fn is_intact(&self) -> bool {
+        match (self.path.read_link(), &self.target) {
+            (Ok(now), Some(target)) => now == *target,
+            (Err(error), None) => {
+                matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+            }
+            _ => false,
+        }
+    }
+
+    /// Says what became of it, if it had been changed.
+    fn put_back(self) -> Option<String> {
+        if self.is_intact() {
+            return None;
+        }
+        for (folder, permissions) in &self.folders {
+            if folder
+                .symlink_metadata()
+                .is_ok_and(|now| now.is_dir() && now.permissions() != *permissions)
+            {
+                let _ = fs::set_permissions(folder, permissions.clone());
+            }
+        }
+        if self.is_intact() {
+            return None;
+        }
+        // Whether these worked is seen below.
+        if !self.path.ancestors().skip(1).any(Path::is_symlink) {
+            let _ = fs::remove_file(&self.path).or_else(|_| fs::remove_dir_all(&self.path));
+            let _ = self.target.as_ref().map(|target| symlink(target, &self.path));
+        }
+        let outcome = if self.is_intact() { "was undone" } else { "could not be undone" };
+        Some(format!("{} is protected: its change {outcome}.", self.path.display()))
+    }
 }
 
 impl Hold {
@@ -58,30 +102,20 @@ impl Hold {
     /// Notes the link or the absence at `path`, to put it back afterwards.
     pub(super) fn watch(&mut self, path: PathBuf) {
         let target = path.read_link().ok();
-        self.watched.push((path, target));
+        let with_permissions =
+            |folder: &Path| Some((folder.to_owned(), folder.metadata().ok()?.permissions()));
+        let mut folders: Vec<_> = path.ancestors().skip(1).filter_map(with_permissions).collect();
+        folders.reverse();
+        self.watched.push(Watched { path, target, folders });
     }
 
-    /// Lets go, and gives the paths that had been changed and were put back.
-    pub(in crate::workspace) fn release(mut self) -> Vec<PathBuf> {
+    /// Lets go, and tells of each protected place that had been changed.
+    pub(in crate::workspace) fn release(mut self) -> Vec<String> {
         self.put_back()
     }
 
-    fn put_back(&mut self) -> Vec<PathBuf> {
-        let mut undone = Vec::new();
-        for (path, target) in self.watched.drain(..) {
-            let unchanged = match &target {
-                Some(target) => path.read_link().is_ok_and(|now| now == *target),
-                None => path.symlink_metadata().is_err(),
-            };
-            let reached_by_link = path.ancestors().skip(1).any(Path::is_symlink);
-            if !unchanged && !reached_by_link {
-                // Nothing more can be done about a failure here; the call fails in any case.
-                let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
-                let _ = target.map(|target| std::os::unix::fs::symlink(target, &path));
-                undone.push(path);
-            }
-        }
-        undone
+    fn put_back(&mut self) -> Vec<String> {
+        self.watched.drain(..).filter_map(Watched::put_back).collect()
     }
 }
 

@@ -13,6 +13,7 @@ use std::sync::OnceLock;
 use tokio::process::Command;
 
 use super::root::Root;
+use super::shell;
 use crate::child;
 use mounts::Mounts;
 
@@ -43,8 +44,10 @@ const ISOLATION: [&str; 12] = [
     "0",
 ];
 
-/// Bubblewrap closes standard input once it has read the filter from it.
-const WITH_NO_INPUT: [&str; 5] = ["--", "/bin/sh", "-c", "exec \"$@\" </dev/null", "sh"];
+/// Closes whatever the runtime itself inherited open, and gives the shell a standard input in place
+/// of the one from which bubblewrap read the filter.
+const PROLOGUE: &str = r#"for fd in /proc/self/fd/*; do fd=${fd##*/}
+[ "$fd" -gt 2 ] && eval "exec $fd>&-"; done; exec "$0" "$@" </dev/null"#;
 
 /// A bubblewrap that is known to work on this machine.
 pub(super) struct Sandbox {
@@ -77,7 +80,7 @@ impl Sandbox {
         let grants = Grants::default();
         let tried =
             sandbox.confine(Mounts::system(&grants, workspace), &grants).and_then(|mut command| {
-                command.args(["/bin/sh", "-c", ":"]).stdout(Stdio::null()).as_std_mut().output()
+                command.args(["-c", ":"]).stdout(Stdio::null()).as_std_mut().output()
             });
         let complaint = match tried {
             Ok(output) if output.status.success() => return Ok(sandbox),
@@ -87,9 +90,8 @@ impl Sandbox {
         Err(format!("bubblewrap 0.8 or later does not work here ({complaint})"))
     }
 
-    /// A confined command that lacks only its program and arguments, and what to keep until it
-    /// has ended.
-    pub(super) fn command(&self, root: &Root, grants: &Grants) -> io::Result<(Command, Hold)> {
+    /// A confined shell that lacks only its arguments, and what to keep until it has ended.
+    pub(super) fn shell(&self, root: &Root, grants: &Grants) -> io::Result<(Command, Hold)> {
         let mut mounts = Mounts::system(grants, &root.path);
         let hold = mounts.add_workspace(root)?;
         Ok((self.confine(mounts, grants)?, hold))
@@ -103,7 +105,7 @@ impl Sandbox {
             .args(ISOLATION)
             .args((!grants.network).then_some("--unshare-net"))
             .args(mounts.into_arguments())
-            .args(WITH_NO_INPUT)
+            .args(["--", shell::program(), "-c", PROLOGUE, shell::program()])
             .env("TMPDIR", "/tmp")
             .env("XDG_CACHE_HOME", "/tmp/.cache")
             .env("npm_config_cache", "/tmp/.cache/npm")

@@ -1,6 +1,6 @@
 //! What a sandboxed command sees of the file system.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -144,8 +144,13 @@ impl Mounts {
         frozen.extend(files::names_of(&files::hard_linked(&frozen), workspace));
         frozen.extend(found.unreadable);
         frozen.extend(no_repository.then_some(dot_git));
-        frozen.retain(|path| path.starts_with(workspace));
-        frozen.sort();
+        // What lies in a folder that cannot be entered is unknown, so all of that folder is frozen.
+        let is_known = |path: &&Path| {
+            !path.symlink_metadata().is_err_and(|e| e.kind() == io::ErrorKind::PermissionDenied)
+        };
+        let frozen = frozen.iter().filter(|path| path.starts_with(workspace));
+        let frozen: BTreeSet<_> =
+            frozen.filter_map(|path| path.ancestors().find(is_known)).map(Path::to_owned).collect();
         for path in frozen {
             if !matches!(self.covering(&path), Some(Mount::Writable)) {
                 continue;

@@ -107,6 +107,13 @@ fn context_in(workspace: Option<&Path>, access: Access) -> ToolContext {
     ToolContext::new(Arc::new(chat), CallId(1), access)
 }
 
+/// Runs one test in `tests`, a process that is set up otherwise than this one.
+fn assert_passes(mut tests: std::process::Command, test: &str) {
+    let report = tests.args([test, "--include-ignored"]).output().unwrap().stdout;
+    let report = String::from_utf8(report).unwrap();
+    assert!(report.contains("1 passed"), "{report}");
+}
+
 #[track_caller]
 fn assert_fails<T: std::fmt::Debug>(result: Result<T, String>, words: &str) {
     let error = result.unwrap_err();

@@ -3,14 +3,17 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::net::{TcpListener, UdpSocket};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixDatagram, UnixListener};
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use oda_chat::Access;
 use serde_json::json;
 
 use super::shell::{SECRET, drop_a_running_call, kill_the_runtime};
-use super::{Bench, assert_fails};
+use super::{Bench, assert_fails, assert_passes};
 
 async fn sandboxed(files: &[(&str, &str)]) -> Bench {
     let bench = Bench::with(files);
@@ -69,12 +72,9 @@ async fn toolchains_are_readable_and_their_credentials_are_not() {
         .is_none_or(|home| !home.to_string_lossy().ends_with("made-up"))
     {
         let home = Bench::with(&[("made-up/bin/tool", "tool"), ("made-up/credentials.toml", "")]);
-        let again = Command::new(std::env::current_exe().unwrap())
-            .args(["toolchains_are_readable", "--ignored"])
-            .env("CARGO_HOME", home.root.join("made-up"))
-            .output();
-        let report = String::from_utf8(again.unwrap().stdout).unwrap();
-        return assert!(report.contains("1 passed"), "{report}");
+        let mut again = Command::new(std::env::current_exe().unwrap());
+        again.env("CARGO_HOME", home.root.join("made-up"));
+        return assert_passes(again, "toolchains_are_readable");
     }
     let mut bench = sandboxed(&[]).await;
     assert_eq!(bench.run("cat $CARGO_HOME/bin/tool").await.unwrap(), "tool");
@@ -91,7 +91,8 @@ async fn a_command_sees_no_variable_or_process_of_the_runtimes() {
     let environments = "cat /proc/[0-9]*/environ; true";
     let seen = bench.run(environments).await.unwrap();
     assert!(seen.contains("PATH=") && !seen.contains(SECRET));
-    assert_each_fails(&bench, &[&format!("test -e /proc/{}", std::process::id())]).await;
+    let programs = bench.run("readlink /proc/[0-9]*/exe; true").await.unwrap();
+    assert!(!programs.contains(std::env::current_exe().unwrap().to_str().unwrap()));
     bench.shell = bench.shell.pass_env(SECRET);
     assert!(bench.run(environments).await.unwrap().contains(SECRET));
 }
@@ -194,6 +195,46 @@ async fn hooks_behind_a_link_stay_and_so_does_the_link() {
     assert_each_fails(&bench, &["echo >scripts/pre-commit"]).await;
     assert_fails(bench.run("rm .git/hooks && mkdir .git/hooks").await, "was undone");
     assert_eq!(bench.get(".git/hooks/pre-commit"), "old");
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn locking_a_folder_does_not_unprotect_what_is_in_it() {
+    if rustix::process::geteuid().is_root() {
+        // No lock stops root, so the test runs again as the user nobody, from a place open to all.
+        let folder = tempfile::tempdir().unwrap();
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
+        let tests = folder.path().join("tests");
+        let mut copy = Command::new("cp");
+        assert!(copy.args([&std::env::current_exe().unwrap(), &tests]).status().unwrap().success());
+        let mut again = Command::new(tests);
+        again.uid(65534).gid(65534).current_dir("/").env("HOME", "/nonexistent");
+        return assert_passes(again, "locking_a_folder_does_not_unprotect");
+    }
+    let settings = ["a/.git/config", "a/.git/modules/b/config"];
+    let bench = sandboxed(&settings.map(|path| (path, "old"))).await;
+    for (folder, mode) in [("a", 0o600), ("a", 0o300), ("a/.git", 0), ("a/.git/modules", 0o300)] {
+        let path = bench.root.join(folder);
+        let locked = fs::Permissions::from_mode(mode);
+        fs::set_permissions(&path, locked).unwrap();
+        let _ = bench.run(&format!("chmod 755 {folder}; tee {}", settings.join(" "))).await;
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
+        assert_eq!(settings.map(|path| bench.get(path)), ["old", "old"], "{folder} {mode:o}");
+    }
+    assert_fails(bench.run("echo >a/.git/commondir; chmod 0 a/.git a").await, "was undone");
+    assert!(!bench.has("a/.git/commondir"));
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn a_command_gets_no_file_that_the_runtime_has_open() {
+    let mut bench = sandboxed(&[]).await;
+    let open = fs::File::open(bench.put("../secret", "secret")).unwrap();
+    let inherited = rustix::io::dup(open).unwrap();
+    let read = format!("cat <&{}", inherited.as_raw_fd());
+    assert_each_fails(&bench, &[&read]).await;
+    bench.context.access = Access::Full;
+    assert_eq!(bench.run(&read).await.unwrap(), "secret");
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use oda_chat::Access;
 use serde_json::json;
 
-use super::{Bench, assert_fails, context_in};
+use super::{Bench, assert_fails, assert_passes, context_in};
 
 /// Cargo sets this for every test, so it stands for a secret of the runtime's.
 pub(super) const SECRET: &str = "CARGO_MANIFEST_DIR";
@@ -132,12 +132,9 @@ async fn a_workspace_that_contains_the_home_folder_warns_of_each_command() {
 async fn without_bubblewrap_each_command_warns_and_then_runs_unconfined() {
     const NO_PROGRAMS: &str = "/no-programs";
     if std::env::var_os("PATH").is_none_or(|path| path != NO_PROGRAMS) {
-        let again = Command::new(std::env::current_exe().unwrap())
-            .arg("without_bubblewrap_each_command_warns")
-            .env("PATH", NO_PROGRAMS)
-            .output();
-        let report = String::from_utf8(again.unwrap().stdout).unwrap();
-        return assert!(report.contains("1 passed"), "{report}");
+        let mut again = Command::new(std::env::current_exe().unwrap());
+        again.env("PATH", NO_PROGRAMS);
+        return assert_passes(again, "without_bubblewrap_each_command_warns");
     }
     let bench = Bench::new(Access::Workspace);
     let preview = bench.preview("shell", json!({ "command": "true" })).await.unwrap();
