@@ -21,6 +21,7 @@ pub(super) struct Root {
 
 /// Files and folders, known by what they are and not by what they are called, so that no hard link
 /// or spelling in another case reaches them.
+#[derive(Clone)]
 struct Guarded {
     paths: Vec<PathBuf>,
     ids: Vec<FileId>,
@@ -61,6 +62,16 @@ impl Root {
         Ok(Self { path, dir, context, hidden })
     }
 
+    pub(super) fn try_clone(&self) -> io::Result<Self> {
+        let Self { path, dir, context, hidden } = self;
+        Ok(Self {
+            path: path.clone(),
+            dir: dir.try_clone()?,
+            context: context.clone(),
+            hidden: hidden.clone(),
+        })
+    }
+
     /// Where `given` leads, relative to the workspace and with no link or `..` left in it. The
     /// place need not exist.
     pub(super) fn resolve(&self, given: &str) -> Result<PathBuf, ToolError> {
@@ -77,7 +88,7 @@ impl Root {
 
     fn follow(&self, path: &Path) -> io::Result<PathBuf> {
         for existing in path.ancestors() {
-            let mut resolved = match self.dir.canonicalize(Path::new(".").join(existing)) {
+            let mut resolved = match self.canonicalize(&Path::new(".").join(existing)) {
                 Ok(resolved) => resolved,
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
                 Err(_) if self.dir.symlink_metadata(existing).is_ok() => {
@@ -92,6 +103,17 @@ impl Root {
             return Ok(resolved.components().filter(|part| *part != Component::CurDir).collect());
         }
         Err(ErrorKind::NotFound.into())
+    }
+
+    /// Linux adds a word to the name of a file that is replaced just as it is being looked up.
+    fn canonicalize(&self, path: &Path) -> io::Result<PathBuf> {
+        for _ in 0..64 {
+            let found = self.dir.canonicalize(path)?;
+            if !found.as_os_str().as_encoded_bytes().ends_with(b" (deleted)") {
+                return Ok(found);
+            }
+        }
+        self.dir.canonicalize(path)
     }
 
     /// Like [`Root::resolve`], for a file that is to be changed.
@@ -152,6 +174,11 @@ impl Root {
             return Err(part_of_store());
         }
         Ok((file, metadata))
+    }
+
+    /// An absolute path in the workspace, as [`Root::dir`] takes it.
+    pub(super) fn relative<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(&self.path).unwrap_or(path)
     }
 
     /// The hidden paths that apply to this workspace.

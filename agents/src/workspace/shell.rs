@@ -154,11 +154,11 @@ fn prepare(root: &Root, grants: &Grants, line: &str) -> io::Result<(Command, Opt
         }
         Some(Err(_)) | None => {
             let mut command = child::command(program(), &grants.variables);
-            command.current_dir(&root.path).stdin(Stdio::null());
+            command.args(["-c", "--"]).current_dir(&root.path).stdin(Stdio::null());
             (command, None)
         }
     };
-    command.args(["-c", "--", line]).env("TERM", "dumb").env("GIT_TERMINAL_PROMPT", "0");
+    command.arg(line).env("TERM", "dumb").env("GIT_TERMINAL_PROMPT", "0");
     Ok((command, hold))
 }
 

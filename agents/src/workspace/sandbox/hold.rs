@@ -2,17 +2,19 @@
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use crate::workspace::files::FileId;
+use crate::workspace::root::Root;
 
 /// The sticky bit, which tells a stand-in from an empty folder of a person's.
 const STAND_IN: u32 = 0o1000;
 
 /// What one command needs kept in the workspace until it has ended.
-#[derive(Default)]
 pub(in crate::workspace) struct Hold {
+    /// Changes are undone through this, so that no link can lead them out of the workspace.
+    root: Root,
     /// An empty folder that stands in for a missing one, with a shared lock on it.
     reserved: Option<(PathBuf, File)>,
     watched: Vec<Watched>,
@@ -38,7 +40,7 @@ impl Watched {
     }
 
     /// Says what became of it, if it had been changed.
-    fn put_back(self) -> Option<String> {
+    fn put_back(self, root: &Root) -> Option<String> {
         if self.is_intact() {
             return None;
         }
@@ -47,16 +49,24 @@ impl Watched {
                 .symlink_metadata()
                 .is_ok_and(|now| now.is_dir() && now.permissions() != *permissions)
             {
-                let _ = fs::set_permissions(folder, permissions.clone());
+                let _ = match *folder == root.path {
+                    true => fs::set_permissions(folder, permissions.clone()),
+                    false => root.dir.set_permissions(
+                        root.relative(folder),
+                        cap_std::fs::Permissions::from_std(permissions.clone()),
+                    ),
+                };
             }
         }
         if self.is_intact() {
             return None;
         }
         // Whether these worked is seen below.
-        if !self.path.ancestors().skip(1).any(Path::is_symlink) {
-            let _ = fs::remove_file(&self.path).or_else(|_| fs::remove_dir_all(&self.path));
-            let _ = self.target.as_ref().map(|target| symlink(target, &self.path));
+        if let (Ok(folder), Some(name)) =
+            (root.parent(root.relative(&self.path), false), self.path.file_name())
+        {
+            let _ = folder.remove_file(name).or_else(|_| folder.remove_dir_all(name));
+            let _ = self.target.as_ref().map(|target| folder.symlink_contents(target, name));
         }
         let outcome = if self.is_intact() { "was undone" } else { "could not be undone" };
         Some(format!("{} is protected: its change {outcome}.", self.path.display()))
@@ -64,6 +74,10 @@ impl Watched {
 }
 
 impl Hold {
+    pub(super) fn new(root: &Root) -> io::Result<Self> {
+        Ok(Self { root: root.try_clone()?, reserved: None, watched: Vec::new() })
+    }
+
     /// Keeps an empty folder at `path` if nothing else is there, and says whether it does.
     ///
     /// Removing a folder undoes the mounts on it in every sandbox, so commands share the folder
@@ -104,7 +118,12 @@ impl Hold {
         let target = path.read_link().ok();
         let with_permissions =
             |folder: &Path| Some((folder.to_owned(), folder.metadata().ok()?.permissions()));
-        let mut folders: Vec<_> = path.ancestors().skip(1).filter_map(with_permissions).collect();
+        let mut folders: Vec<_> = path
+            .ancestors()
+            .skip(1)
+            .take_while(|folder| folder.starts_with(&self.root.path))
+            .filter_map(with_permissions)
+            .collect();
         folders.reverse();
         self.watched.push(Watched { path, target, folders });
     }
@@ -115,7 +134,7 @@ impl Hold {
     }
 
     fn put_back(&mut self) -> Vec<String> {
-        self.watched.drain(..).filter_map(Watched::put_back).collect()
+        self.watched.drain(..).filter_map(|watched| watched.put_back(&self.root)).collect()
     }
 }
 

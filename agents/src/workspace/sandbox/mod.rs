@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::OnceLock;
 
+use command_fds::CommandFdExt;
 use tokio::process::Command;
 
 use super::root::Root;
@@ -44,10 +45,13 @@ const ISOLATION: [&str; 12] = [
     "0",
 ];
 
-/// Closes whatever the runtime itself inherited open, and gives the shell a standard input in place
-/// of the one from which bubblewrap read the filter.
-const PROLOGUE: &str = r#"for fd in /proc/self/fd/*; do fd=${fd##*/}
-[ "$fd" -gt 2 ] && eval "exec $fd>&-"; done; exec "$0" "$@" </dev/null"#;
+/// Closes whatever the runtime itself inherited open, puts a standard input in place of the one from
+/// which bubblewrap read the filter, and runs the command line. As one line, it leaves the line
+/// numbers in the shell's errors as they are.
+const PROLOGUE: &str = concat!(
+    r#"for fd in /proc/self/fd/*; do fd=${fd##*/}; [ "$fd" -gt 2 ] && eval "exec $fd>&-"; done; "#,
+    r#"exec </dev/null; _line=$1; unset fd; shift; eval " $_line""#,
+);
 
 /// A bubblewrap that is known to work on this machine.
 pub(super) struct Sandbox {
@@ -78,33 +82,34 @@ impl Sandbox {
         let sandbox = Self { program, filter };
 
         let grants = Grants::default();
-        let tried =
-            sandbox.confine(Mounts::system(&grants, workspace), &grants).and_then(|mut command| {
-                command.args(["-c", ":"]).stdout(Stdio::null()).as_std_mut().output()
-            });
+        let tried = sandbox
+            .confine(Mounts::system(&grants, workspace), None, &grants)
+            .and_then(|mut command| command.arg(":").stdout(Stdio::null()).as_std_mut().output());
         let complaint = match tried {
             Ok(output) if output.status.success() => return Ok(sandbox),
             Ok(output) => String::from_utf8_lossy(&output.stderr).trim().replace('\n', " "),
             Err(error) => error.to_string(),
         };
-        Err(format!("bubblewrap 0.8 or later does not work here ({complaint})"))
+        Err(format!("bubblewrap is too old or does not work here ({complaint})"))
     }
 
-    /// A confined shell that lacks only its arguments, and what to keep until it has ended.
+    /// A confined shell that lacks only its command line, and what to keep until it has ended.
     pub(super) fn shell(&self, root: &Root, grants: &Grants) -> io::Result<(Command, Hold)> {
         let mut mounts = Mounts::system(grants, &root.path);
         let hold = mounts.add_workspace(root)?;
-        Ok((self.confine(mounts, grants)?, hold))
+        Ok((self.confine(mounts, Some(root), grants)?, hold))
     }
 
-    fn confine(&self, mounts: Mounts, grants: &Grants) -> io::Result<Command> {
+    fn confine(&self, mounts: Mounts, root: Option<&Root>, grants: &Grants) -> io::Result<Command> {
+        let (mounts, handles) = mounts.into_arguments(root)?;
         let (filter, mut writer) = io::pipe()?;
         writer.write_all(&self.filter)?;
         let mut command = child::command(&self.program, &grants.variables);
         command
             .args(ISOLATION)
             .args((!grants.network).then_some("--unshare-net"))
-            .args(mounts.into_arguments())
+            .args(mounts)
+            .preserved_fds(handles)
             .args(["--", shell::program(), "-c", PROLOGUE, shell::program()])
             .env("TMPDIR", "/tmp")
             .env("XDG_CACHE_HOME", "/tmp/.cache")

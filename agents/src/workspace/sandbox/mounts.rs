@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{FileType, Mode, OFlags};
 
 use super::{Grants, Hold, home, repositories};
 use crate::workspace::root::Root;
@@ -75,6 +78,12 @@ const CREDENTIALS: &[&str] = &[
 /// The private temporary folder lives in memory.
 const TEMPORARY_BYTES: &str = "4294967296";
 
+/// Opens a place without needing any permission on it.
+#[cfg(target_os = "linux")]
+const HANDLE: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+#[cfg(not(target_os = "linux"))]
+const HANDLE: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
+
 enum Mount {
     Readable,
     Writable,
@@ -90,7 +99,6 @@ enum Mount {
 #[derive(Default)]
 pub(super) struct Mounts {
     by_path: BTreeMap<PathBuf, Mount>,
-    start_in: Option<PathBuf>,
 }
 
 impl Mounts {
@@ -131,10 +139,9 @@ impl Mounts {
     /// Makes the workspace writable, but for what is protected in it.
     pub(super) fn add_workspace(&mut self, root: &Root) -> io::Result<Hold> {
         let workspace = root.path.as_path();
-        self.start_in = Some(workspace.to_owned());
         self.by_path.insert(workspace.to_owned(), Mount::Writable);
 
-        let mut hold = Hold::default();
+        let mut hold = Hold::new(root)?;
         let dot_git = workspace.join(".git");
         let no_repository = hold.reserve(&dot_git)?;
         let found = repositories::find(workspace);
@@ -157,7 +164,7 @@ impl Mounts {
             }
             if path.ends_with("hooks") {
                 // A folder can be mounted on. If this fails, it exists or it is watched.
-                let _ = std::fs::create_dir(&path);
+                let _ = root.dir.create_dir(root.relative(&path));
             }
             self.pin_parents(&path, workspace);
             if path.exists() && !path.is_symlink() {
@@ -218,16 +225,28 @@ impl Mounts {
         }
     }
 
-    pub(super) fn into_arguments(self) -> Vec<OsString> {
-        let mut arguments: Vec<OsString> = Vec::new();
+    /// Bubblewrap's arguments, and the open files that they name.
+    pub(super) fn into_arguments(
+        self,
+        root: Option<&Root>,
+    ) -> io::Result<(Vec<OsString>, Vec<OwnedFd>)> {
+        let (mut arguments, mut handles) = (Vec::<OsString>::new(), Vec::new());
         let mut add = |words: &[&str], paths: &[&Path]| {
             arguments.extend(words.iter().map(Into::into).chain(paths.iter().map(Into::into)));
         };
         add(&["--dev", "/dev", "--size", TEMPORARY_BYTES, "--tmpfs", "/tmp"], &[]);
         for (path, mount) in &self.by_path {
             match mount {
-                Mount::Readable => add(&["--ro-bind"], &[path, path]),
-                Mount::Writable => add(&["--bind"], &[path, path]),
+                Mount::Readable | Mount::Writable => {
+                    let handle = match root.filter(|root| path.starts_with(&root.path)) {
+                        Some(root) => handle_in(root, path)?,
+                        None => rustix::fs::open(path, HANDLE, Mode::empty())?,
+                    };
+                    let bind =
+                        if matches!(mount, Mount::Writable) { "--bind-fd" } else { "--ro-bind-fd" };
+                    add(&[bind, &handle.as_raw_fd().to_string()], &[path]);
+                    handles.push(handle);
+                }
                 Mount::Link(target) => add(&["--symlink"], &[target, path]),
                 Mount::Empty => add(&["--tmpfs"], &[path]),
                 Mount::Unreadable => add(&["--ro-bind", "/dev/null"], &[path]),
@@ -237,7 +256,19 @@ impl Mounts {
         for (path, _) in self.by_path.iter().filter(|(_, mount)| matches!(mount, Mount::Empty)) {
             add(&["--remount-ro"], &[path]);
         }
-        add(&["--remount-ro", "/", "--chdir"], &[self.start_in.as_deref().unwrap_or("/".as_ref())]);
-        arguments
+        add(&["--remount-ro", "/", "--chdir"], &[root.map_or("/".as_ref(), |root| &root.path)]);
+        Ok((arguments, handles))
     }
+}
+
+/// Opens a place in the workspace through no link. Were it mounted by name, a command that is
+/// already running could swap in a link, and have any folder on the machine mounted instead.
+fn handle_in(root: &Root, path: &Path) -> io::Result<OwnedFd> {
+    let relative = root.relative(path);
+    let name = relative.file_name().unwrap_or(".".as_ref());
+    let handle = rustix::fs::openat(root.parent(relative, false)?, name, HANDLE, Mode::empty())?;
+    if FileType::from_raw_mode(rustix::fs::fstat(&handle)?.st_mode) == FileType::Symlink {
+        return Err(io::Error::other("the workspace changed while the sandbox was being set up"));
+    }
+    Ok(handle)
 }

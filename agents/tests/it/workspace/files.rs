@@ -161,7 +161,7 @@ async fn edits_of_one_file_at_once_are_all_kept() {
             async move { bench.edit("a", &format!("old {n};"), &format!("new {n};")).await },
         );
     }
-    assert!(edits.join_all().await.iter().all(Result::is_ok));
+    edits.join_all().await.into_iter().for_each(|edit| drop(edit.unwrap()));
     assert_eq!(bench.get("a"), numbered("new"));
 }
 

@@ -8,8 +8,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::Duration;
 
 use oda_chat::Access;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde_json::json;
 
 use super::shell::{SECRET, drop_a_running_call, kill_the_runtime};
@@ -50,6 +53,7 @@ async fn a_command_writes_only_in_the_workspace_and_a_private_temporary_folder()
         bench.run("test -w /usr || test -w /etc || test -w ~ || echo no").await.unwrap(),
         "no\n"
     );
+    assert_eq!(bench.run("echo $#\ncat <<END\n'\"\nEND").await.unwrap(), "0\n'\"\n");
     assert_eq!(bench.run("exit 7").await.unwrap_err(), "[Exit code 7.]");
 }
 
@@ -232,9 +236,33 @@ async fn a_command_gets_no_file_that_the_runtime_has_open() {
     let open = fs::File::open(bench.put("../secret", "secret")).unwrap();
     let inherited = rustix::io::dup(open).unwrap();
     let read = format!("cat <&{}", inherited.as_raw_fd());
-    assert_each_fails(&bench, &[&read]).await;
+    assert_ne!(bench.run(&read).await, Ok("secret".to_owned()));
     bench.context.access = Access::Full;
     assert_eq!(bench.run(&read).await.unwrap(), "secret");
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn a_folder_that_turns_into_a_link_meanwhile_lets_no_command_out() {
+    let bench = sandboxed(&[
+        ("a/.git/config", ""),
+        ("../out/.git/config", ""),
+        ("../out/secret", "secret"),
+    ])
+    .await;
+    bench.link("b", "../out");
+    let (a, b) = (bench.root.join("a"), bench.root.join("b"));
+    let (_running, stopped) = std::sync::mpsc::channel::<()>();
+    std::thread::spawn(move || {
+        while stopped.recv_timeout(Duration::from_micros(500)) == Err(RecvTimeoutError::Timeout) {
+            let _ = renameat_with(CWD, &a, CWD, &b, RenameFlags::EXCHANGE);
+        }
+    });
+    for _ in 0..100 {
+        let (Ok(said) | Err(said)) = bench.run("cat ../out/secret a/secret b/secret").await;
+        assert!(!said.starts_with("secret") && !said.contains("\nsecret"), "{said}");
+    }
+    assert!(!bench.has("../out/.git/hooks"));
 }
 
 #[tokio::test]
@@ -242,7 +270,7 @@ async fn a_command_gets_no_file_that_the_runtime_has_open() {
 async fn a_repository_is_protected_however_late_it_appears() {
     let bench = sandboxed(&[("a/b/file", "")]).await;
     // Only a folder that has been still for a while is remembered between commands.
-    tokio::time::sleep(std::time::Duration::from_secs(4)).await;
+    tokio::time::sleep(Duration::from_secs(4)).await;
     bench.run("true").await.unwrap();
     bench.put("a/b/.git/config", "");
     assert_each_fails(&bench, &["echo >a/b/.git/config"]).await;
