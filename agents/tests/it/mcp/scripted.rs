@@ -51,6 +51,14 @@ async fn a_servers_own_hints_are_not_trusted() {
 }
 
 #[tokio::test]
+async fn a_server_without_the_older_handshake_works_too() {
+    let folder = tempdir().unwrap();
+    fs::write(folder.path().join("newest"), "").unwrap();
+    let tools = server(&folder).start().await.unwrap();
+    assert_eq!(ask(&tools, "s__env").await.unwrap(), "|");
+}
+
+#[tokio::test]
 async fn filters_choose_tools_and_name_only_real_ones() {
     let folder = tempdir().unwrap();
     let tools = server(&folder).only(["pid", "env", "die"]).except(["die"]).start().await.unwrap();

@@ -16,7 +16,10 @@ while read -r line; do
     id=${line#*\"id\":}
     id=${id%%,*}
     case $line in
+    *'"server/discover"'*)
+        reply '"result":{"resultType":"complete","supportedVersions":["2026-07-28"],"capabilities":{"tools":{}},"ttlMs":0,"cacheScope":"private"}' ;;
     *'"initialize"'*)
+        [ -e newest ] && reply '"error":{"code":-32601,"message":"No such method."}' && continue
         reply '"result":{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"test","version":"1"}}' ;;
     *'"tools/list"'*) reply '"result":{"tools":['"${tools#,}"']}' ;;
     *'"ping"'*) reply '"result":{}' ;;
