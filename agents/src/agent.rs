@@ -13,7 +13,7 @@ use crate::tool::{Tool, schema_of};
 /// Describes one member of a team.
 #[derive(Clone)]
 #[must_use]
-pub struct Agent(AgentDefinition);
+pub struct Agent(Arc<AgentDefinition>);
 
 /// Everything that was said of an [`Agent`], for the runtime to read.
 #[derive(Clone)]
@@ -89,7 +89,7 @@ impl AnswerFormat {
 impl Agent {
     /// An agent with no instructions, tools or helpers yet.
     pub fn new(name: impl Into<Text>, model: impl Into<SharedModel>) -> Self {
-        Self(AgentDefinition {
+        Self(Arc::new(AgentDefinition {
             name: name.into(),
             description: Text::default(),
             model: model.into(),
@@ -102,18 +102,18 @@ impl Agent {
             answer: None,
             public: false,
             asks_user: false,
-        })
+        }))
     }
 
     /// Says what it is good for, to the models that can delegate to it.
     pub fn description(mut self, description: impl Into<Text>) -> Self {
-        self.0.description = description.into();
+        self.edit().description = description.into();
         self
     }
 
     /// Sets its system prompt.
     pub fn instructions(mut self, instructions: impl Into<Text>) -> Self {
-        self.0.instructions = Instructions::Fixed(instructions.into());
+        self.edit().instructions = Instructions::Fixed(instructions.into());
         self
     }
 
@@ -122,13 +122,13 @@ impl Agent {
         mut self,
         compute: impl Fn(&ChatInfo) -> String + Send + Sync + 'static,
     ) -> Self {
-        self.0.instructions = Instructions::Computed(Arc::new(compute));
+        self.edit().instructions = Instructions::Computed(Arc::new(compute));
         self
     }
 
     /// Replaces what it is told on entering plan mode.
     pub fn plan_guidance(mut self, guidance: impl Into<Text>) -> Self {
-        self.0.plan_guidance = Some(guidance.into());
+        self.edit().plan_guidance = Some(guidance.into());
         self
     }
 
@@ -139,33 +139,33 @@ impl Agent {
 
     /// Gives it several tools, such as the workspace's or an MCP server's.
     pub fn tools(mut self, tools: impl IntoIterator<Item = Arc<dyn Tool>>) -> Self {
-        self.0.tools.extend(tools);
+        self.edit().tools.extend(tools);
         self
     }
 
     /// Gives it `ask_user`, with which it asks its person a question and waits for the answer.
     pub fn asks_user(mut self) -> Self {
-        self.0.asks_user = true;
+        self.edit().asks_user = true;
         self
     }
 
     /// Adds `helper` to the team and lets this agent delegate to it.
     pub fn helper(mut self, helper: Agent) -> Self {
-        self.0.helpers.push(helper.0.name.clone());
-        self.0.nested.push(helper);
+        self.edit().helpers.push(helper.0.name.clone());
+        self.edit().nested.push(helper);
         self
     }
 
     /// Lets it delegate to an agent that joins the team elsewhere, or to itself.
     pub fn helper_named(mut self, name: impl Into<Text>) -> Self {
-        self.0.helpers.push(name.into());
+        self.edit().helpers.push(name.into());
         self
     }
 
     /// Sets the most that its chats may do. Without it a chat gets [`Access::Ask`], and a helper
     /// gets what its caller has.
     pub fn access(mut self, ceiling: Access) -> Self {
-        self.0.access = Some(ceiling);
+        self.edit().access = Some(ceiling);
         self
     }
 
@@ -178,17 +178,21 @@ impl Agent {
 
     /// Makes its final answer JSON in `format`. A wrong answer is sent back to it.
     pub fn answers_in(mut self, format: AnswerFormat) -> Self {
-        self.0.answer = Some(format);
+        self.edit().answer = Some(format);
         self
     }
 
     /// Lets users of a server open chats with it. They always can with the main agent.
     pub fn public(mut self) -> Self {
-        self.0.public = true;
+        self.edit().public = true;
         self
     }
 
-    /// What was said of it.
+    fn edit(&mut self) -> &mut AgentDefinition {
+        Arc::make_mut(&mut self.0)
+    }
+
+    /// What was said of it. Clones of one agent give the same reference.
     pub fn definition(&self) -> &AgentDefinition {
         &self.0
     }

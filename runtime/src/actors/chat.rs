@@ -1,0 +1,216 @@
+//! The actor of one chat or helper: it feeds the rules, and owns the jobs that they start.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use actix::{Actor, AsyncContext, Context, Handler, SpawnHandle};
+use oda_agents::ChatInfo;
+use oda_chat::{Action, ChatId, Effect, Env, Input, Job, State};
+use tracing::Span;
+
+use super::live::Live;
+use super::{Ask, messages};
+use crate::call::{Answer, Op};
+use crate::jobs::{self, Done, Worker};
+
+/// An effect that may be carried out now.
+pub(super) struct Carry(pub(super) Effect);
+
+/// The runtime is shutting down: drop the jobs that a restart simply repeats.
+pub(super) struct Wind;
+
+messages!(Carry, Wind, Done);
+
+struct Started {
+    job: Job,
+    at: Instant,
+    /// Dropping it cancels the job.
+    _running: jobs::Running,
+}
+
+pub(super) struct ChatActor {
+    id: ChatId,
+    live: Rc<Live>,
+    worker: Worker,
+    jobs: Vec<Started>,
+    /// Fires no later than the oldest job's time-out. It runs here, where no tool can block it.
+    timer: Option<SpawnHandle>,
+    retired: bool,
+    span: Span,
+    step_span: Span,
+}
+
+impl Actor for ChatActor {
+    type Context = Context<Self>;
+}
+
+/// Whether the job runs the host's code for a call, and so is timed and waited for at shutdown.
+fn is_for_a_call(job: Job) -> bool {
+    matches!(job, Job::Tool(_) | Job::Vet(_))
+}
+
+impl ChatActor {
+    pub(super) fn new(live: Rc<Live>, state: &State) -> Self {
+        let (id, opening) = (state.id(), state.opening());
+        let info = ChatInfo {
+            id,
+            agent: opening.agent.clone(),
+            owner: opening.owner.clone(),
+            metadata: opening.metadata.clone(),
+            workspace: opening.workspace.as_deref().map(Into::into),
+        };
+        let span = tracing::info_span!(
+            parent: None,
+            "chat",
+            otel.name = format_args!("invoke_agent {}", opening.agent),
+            gen_ai.operation.name = "invoke_agent",
+            gen_ai.agent.name = &*opening.agent,
+            gen_ai.conversation.id = %id.root(),
+            oda.chat = %id,
+        );
+        let worker = Worker::new(live.shard.shared.clone(), Arc::new(info));
+        Self {
+            id,
+            live,
+            worker,
+            jobs: Vec::new(),
+            timer: None,
+            retired: false,
+            span,
+            step_span: Span::none(),
+        }
+    }
+
+    fn start_job(&mut self, job: Job, ctx: &mut Context<Self>) {
+        let shared = &self.live.shard.shared;
+        // A call that is marked as started runs even now, or its outcome would be unknown.
+        if self.live.is_closed() || (shared.is_draining() && !matches!(job, Job::Tool(_))) {
+            return;
+        }
+        let inner = self.live.cell.borrow();
+        let tree = &inner.ledger.tree;
+        let Some((work, state)) = tree.work(self.id, job, &shared.roster).zip(tree.state(self.id))
+        else {
+            return;
+        };
+        if matches!(job, Job::Model(_)) {
+            self.step_span = tracing::info_span!(parent: &self.span, "step", oda.seq = state.seq());
+        }
+        let actor = ctx.address();
+        let running =
+            self.worker.start(job, work, state, &self.step_span, move |done| actor.do_send(done));
+        drop(inner);
+        self.jobs.push(Started { job, at: Instant::now(), _running: running });
+        if is_for_a_call(job) {
+            self.live.shard.busy_tools.update(|busy| busy + 1);
+            self.arm_timer(ctx);
+        }
+    }
+
+    /// Cancels the jobs that `which` picks, and says whether there were any.
+    fn drop_jobs(&mut self, which: impl Fn(Job) -> bool) -> bool {
+        let dropped = self.jobs.extract_if(.., |started| which(started.job));
+        let (all, calls) = dropped.fold((0, 0), |(all, calls), started| {
+            (all + 1, calls + usize::from(is_for_a_call(started.job)))
+        });
+        self.live.shard.busy_tools.update(|busy| busy - calls);
+        all > 0
+    }
+
+    fn arm_timer(&mut self, ctx: &mut Context<Self>) {
+        let oldest = self.jobs.iter().find(|started| is_for_a_call(started.job));
+        let Some(&Started { job, at, .. }) = oldest.filter(|_| self.timer.is_none()) else {
+            return;
+        };
+        let seconds = self.live.shard.shared.limits().tool_call_seconds;
+        let left = Duration::from_secs(seconds).saturating_sub(at.elapsed());
+        self.timer = Some(ctx.run_later(left, move |actor, ctx| {
+            actor.timer = None;
+            let is_same = actor.jobs.iter().any(|started| started.job == job && started.at == at);
+            if let Some(input) = jobs::timed_out(job, seconds).filter(|_| is_same) {
+                actor.drop_jobs(|started| started == job);
+                actor.live.input(actor.id, input);
+            }
+            actor.arm_timer(ctx);
+        }));
+    }
+}
+
+impl Handler<Ask> for ChatActor {
+    type Result = ();
+
+    fn handle(&mut self, Ask(call, responder): Ask, _: &mut Context<Self>) {
+        let shared = &self.live.shard.shared;
+        match call.op {
+            _ if self.live.is_closed() => self.live.shard.supervisor.do_send(Ask(call, responder)),
+            Op::Act(action, key) => self.live.run(self.id, Some(responder), |tree, env, out| {
+                let may_start = matches!(action, Action::Send(_)) && !tree.is_working();
+                let crowded = may_start
+                    .then(|| shared.admission.crowded(call.user.as_deref(), shared.limits()))
+                    .flatten();
+                let env = Env { crowded: crowded.as_deref(), ..env };
+                Ok(Answer::Done(tree.act(call.chat, action, key, env, out)?))
+            }),
+            Op::View => self.live.run(self.id, Some(responder), |tree, env, _| {
+                Ok(Answer::View(Box::new(tree.view(env.roster))))
+            }),
+            Op::Paused => self.live.wait_for_pause(responder),
+            Op::Wake | Op::Delete { .. } => {
+                self.live.run(self.id, Some(responder), |_, _, _| Ok(Answer::Done(None)))
+            }
+        }
+    }
+}
+
+impl Handler<Carry> for ChatActor {
+    type Result = ();
+
+    fn handle(&mut self, Carry(effect): Carry, ctx: &mut Context<Self>) {
+        match effect {
+            Effect::Start(job) => self.start_job(job, ctx),
+            Effect::Abort(job) => drop(self.drop_jobs(|started| started == job)),
+            // With no job, timer or address left, the actor stops once its mailbox is empty.
+            Effect::Retire => {
+                self.retired = true;
+                self.drop_jobs(|_| true);
+                self.timer.take().map(|timer| ctx.cancel_future(timer));
+            }
+        }
+    }
+}
+
+impl Handler<Done> for ChatActor {
+    type Result = ();
+
+    fn handle(&mut self, Done { job, input, setup }: Done, _: &mut Context<Self>) {
+        let goes_on = matches!(input, Input::Retrying(..));
+        if self.retired || !(goes_on || self.drop_jobs(|started| started == job)) {
+            return;
+        }
+        let id = self.id;
+        self.live.run(id, None, |tree, env, out| {
+            if let Some(setup) = setup.filter(|setup| {
+                tree.state(id).is_some_and(|state| state.setup() != Some(setup.digest()))
+            }) {
+                out.blobs.push((setup.digest(), setup.to_json().into()));
+            }
+            tree.handle(id, input, env, out);
+            Ok(Answer::Done(None))
+        });
+        if !self.step_span.is_none()
+            && self.live.cell.borrow().ledger.tree.state(id).is_none_or(State::is_between_steps)
+            && !goes_on
+        {
+            self.step_span = Span::none();
+        }
+    }
+}
+
+impl Handler<Wind> for ChatActor {
+    type Result = ();
+
+    fn handle(&mut self, Wind: Wind, _: &mut Context<Self>) {
+        self.drop_jobs(|job| !matches!(job, Job::Tool(_)));
+    }
+}

@@ -1,0 +1,184 @@
+//! Setting a runtime up.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{FutureExt, TryFutureExt};
+use oda_agents::Agent;
+use oda_agents::model::SharedModel;
+use oda_agents::tool::{ToolError, ToolOutput};
+use oda_chat::{Limits, Verdict};
+use oda_persistence::Store;
+
+use crate::hooks::Hooks;
+use crate::{Error, RequestOpened, Runtime, ToolUse, TurnEnded, lifecycle};
+
+/// Where chats are kept.
+pub(crate) enum Source {
+    Folder(PathBuf),
+    Open(Arc<dyn Store>),
+}
+
+/// Collects a team and its settings. [`Runtime::builder`] makes one.
+#[derive(Default)]
+#[must_use]
+pub struct Builder {
+    pub(crate) agents: Vec<Agent>,
+    pub(crate) models: Vec<SharedModel>,
+    pub(crate) source: Option<Source>,
+    pub(crate) limits: Limits,
+    pub(crate) hooks: Hooks,
+    pub(crate) workspace: Option<PathBuf>,
+    pub(crate) hidden: Vec<PathBuf>,
+    pub(crate) frozen: Vec<PathBuf>,
+    pub(crate) resume_on_demand: bool,
+    pub(crate) retention: Option<Duration>,
+    pub(crate) threads: Option<usize>,
+}
+
+impl Builder {
+    /// Adds an agent, with its helpers. Chats open with the one named `main`, or else the first.
+    pub fn agent(self, agent: Agent) -> Self {
+        self.agents([agent])
+    }
+
+    /// Adds several agents.
+    pub fn agents(mut self, agents: impl IntoIterator<Item = Agent>) -> Self {
+        self.agents.extend(agents);
+        self
+    }
+
+    /// Offers models to `/model`, besides those of the agents.
+    pub fn models(mut self, models: impl IntoIterator<Item = SharedModel>) -> Self {
+        self.models.extend(models);
+        self
+    }
+
+    /// Takes the agents, models and limits of a team file, or of the built-in team.
+    #[cfg(feature = "team-file")]
+    pub fn team(self, team: oda_agents::team::StartedTeam) -> Self {
+        self.agents(team.agents).models(team.models).limits(team.limits)
+    }
+
+    /// Keeps chats in this folder, which is created if need be. One process can use it at a time.
+    pub fn data(mut self, folder: impl AsRef<Path>) -> Self {
+        self.source = Some(Source::Folder(folder.as_ref().to_owned()));
+        self.hide(folder)
+    }
+
+    /// Keeps chats in a store that is already open. The runtime closes it at shutdown.
+    pub fn store(mut self, store: Arc<dyn Store>) -> Self {
+        self.source = Some(Source::Open(store));
+        self
+    }
+
+    /// Replaces the default limits.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = limits;
+        self
+    }
+
+    /// Gives this one folder to every chat of every user that is opened without its own.
+    pub fn workspace(mut self, folder: impl AsRef<Path>) -> Self {
+        self.workspace = Some(folder.as_ref().to_owned());
+        self
+    }
+
+    /// Keeps the workspace tools from reading or changing `path`. The data folder always is.
+    pub fn hide(mut self, path: impl AsRef<Path>) -> Self {
+        self.hidden.push(path.as_ref().to_owned());
+        self
+    }
+
+    /// Keeps the workspace tools from changing `path`.
+    pub fn freeze(mut self, path: impl AsRef<Path>) -> Self {
+        self.frozen.push(path.as_ref().to_owned());
+        self
+    }
+
+    /// Resumes a chat's unfinished work only when a call reaches that chat, not at start-up.
+    pub fn resume_on_demand(mut self) -> Self {
+        self.resume_on_demand = true;
+        self
+    }
+
+    /// Deletes chats that have been idle for this long. One that waits for a person is kept.
+    pub fn retention(mut self, idle: Duration) -> Self {
+        self.retention = Some(idle);
+        self
+    }
+
+    /// Sets how many threads the actors run on. The default is one for every two cores.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = Some(threads.max(1));
+        self
+    }
+
+    /// Has a say before each tool call. If the hook panics or times out, the call is denied.
+    pub fn before_tool<F>(mut self, hook: impl Fn(ToolUse) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Verdict> + Send + 'static,
+    {
+        self.hooks.before_tool = Some(Box::new(move |call| hook(call).boxed()));
+        self
+    }
+
+    /// Sees what each tool returned, and gives what is stored and shown to the model in its place.
+    pub fn after_tool<F>(
+        mut self,
+        hook: impl Fn(ToolUse, Result<ToolOutput, ToolError>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<ToolOutput, ToolError>> + Send + 'static,
+    {
+        self.hooks.after_tool = Some(Box::new(move |(call, result)| hook(call, result).boxed()));
+        self
+    }
+
+    /// Hears of each request that opens, at least once, across crashes. After an error the hook is
+    /// called again, with backoff, and the chat's later notifications wait behind it.
+    pub fn on_request<F, E>(
+        mut self,
+        hook: impl Fn(RequestOpened) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Display,
+    {
+        self.hooks.request_opened =
+            Some(Box::new(move |opened| hook(opened).map_err(|e| e.to_string()).boxed()));
+        self
+    }
+
+    /// Hears of each turn of a chat that ends, in the same way as [`Builder::on_request`].
+    pub fn on_turn_end<F, E>(
+        mut self,
+        hook: impl Fn(TurnEnded) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Display,
+    {
+        self.hooks.turn_ended =
+            Some(Box::new(move |ended| hook(ended).map_err(|e| e.to_string()).boxed()));
+        self
+    }
+
+    /// Shows each new event to `probe` inside its actor, so that a test can make the actor panic.
+    #[cfg(feature = "testing")]
+    #[doc(hidden)]
+    pub fn in_actor(
+        mut self,
+        probe: impl Fn(oda_chat::ChatId, &oda_chat::Event) + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.in_actor = Some(Box::new(probe));
+        self
+    }
+
+    /// Opens the store, starts the runtime on threads of its own, and resumes unfinished work.
+    pub async fn start(self) -> Result<Runtime, Error> {
+        lifecycle::start(self).await
+    }
+}

@@ -1,0 +1,133 @@
+//! Live updates on their way to subscribers. Nothing here ever waits for one.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use oda_chat::{ChatId, Record, Standing};
+use parking_lot::{Mutex, MutexGuard};
+use rustc_hash::FxHashMap;
+use tokio::sync::mpsc;
+
+/// A subscriber that falls this far behind is dropped, and catches up from the log.
+const BUFFERED_ITEMS: usize = 256;
+const STRIPES: usize = 16;
+
+#[derive(Debug, Clone)]
+pub(crate) enum Item {
+    Record(Arc<Record>),
+    Standing(u64, Standing),
+    Piece(Box<Piece>),
+}
+
+/// More of a reply that is being written.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Piece {
+    /// The last event that the model saw. Its request may overtake that event's commit.
+    pub(crate) after: u64,
+    /// Whether it voids the pieces before it.
+    pub(crate) restarts: bool,
+    pub(crate) reasoning: String,
+    pub(crate) text: String,
+}
+
+/// One try at a reply, as far as it has been written.
+#[derive(Debug, Default)]
+pub(crate) struct Streamed {
+    pub(crate) id: u64,
+    pub(crate) after: u64,
+    pub(crate) reasoning: String,
+    pub(crate) text: String,
+}
+
+struct Subscriber {
+    id: u64,
+    sender: mpsc::Sender<Item>,
+    /// The try that it was last sent a piece of.
+    following: Option<u64>,
+}
+
+type Stripe = FxHashMap<ChatId, Vec<Subscriber>>;
+
+/// The subscribers of every chat. They do not keep a chat loaded.
+#[derive(Default)]
+pub(crate) struct Feeds {
+    stripes: [Mutex<Stripe>; STRIPES],
+    count: AtomicU64,
+    last_id: AtomicU64,
+}
+
+impl Feeds {
+    pub(crate) fn count(&self) -> u64 {
+        self.count.load(SeqCst)
+    }
+
+    /// A number that no other subscriber or try has.
+    pub(crate) fn next_id(&self) -> u64 {
+        self.last_id.fetch_add(1, Relaxed)
+    }
+
+    fn stripe(&self, chat: ChatId) -> MutexGuard<'_, Stripe> {
+        self.stripes[chat.parts().0 as usize % STRIPES].lock()
+    }
+
+    pub(crate) fn subscribe(&self, chat: ChatId, id: u64) -> mpsc::Receiver<Item> {
+        let (sender, receiver) = mpsc::channel(BUFFERED_ITEMS);
+        let mut stripe = self.stripe(chat);
+        stripe.entry(chat).or_default().push(Subscriber { id, sender, following: None });
+        self.count.fetch_add(1, SeqCst);
+        receiver
+    }
+
+    pub(crate) fn unsubscribe(&self, chat: ChatId, id: u64) {
+        self.retain(chat, |subscriber| subscriber.id != id);
+    }
+
+    /// Drops the subscribers of a tree, or of all trees, so that they look at the store again.
+    pub(crate) fn interrupt(&self, root: Option<ChatId>) {
+        let drop_from = |mut stripe: MutexGuard<'_, Stripe>| {
+            let dropped = stripe.extract_if(|chat, _| root.is_none_or(|root| root == chat.root()));
+            self.count.fetch_sub(dropped.map(|(_, gone)| gone.len() as u64).sum(), SeqCst);
+        };
+        match root {
+            Some(root) => drop_from(self.stripe(root)),
+            None => self.stripes.iter().map(Mutex::lock).for_each(drop_from),
+        }
+    }
+
+    /// Sends an item, which is made only if someone listens.
+    pub(crate) fn publish(&self, chat: ChatId, make: impl FnOnce() -> Item) {
+        let item = std::cell::LazyCell::new(make);
+        self.retain(chat, |subscriber| subscriber.sender.try_send(item.clone()).is_ok());
+    }
+
+    /// Sends what was just added to `streamed`, and all of it to those who missed its start.
+    pub(crate) fn stream(&self, chat: ChatId, streamed: &Streamed, reasoning: &str, text: &str) {
+        self.retain(chat, |subscriber| {
+            let restarts = subscriber.following.replace(streamed.id) != Some(streamed.id);
+            let (reasoning, text) =
+                if restarts { (&*streamed.reasoning, &*streamed.text) } else { (reasoning, text) };
+            let piece = Piece {
+                after: streamed.after,
+                restarts,
+                reasoning: reasoning.into(),
+                text: text.into(),
+            };
+            subscriber.sender.try_send(Item::Piece(Box::new(piece))).is_ok()
+        });
+    }
+
+    fn retain(&self, chat: ChatId, keep: impl FnMut(&mut Subscriber) -> bool) {
+        if self.count() == 0 {
+            return;
+        }
+        let mut stripe = self.stripe(chat);
+        let Some(subscribers) = stripe.get_mut(&chat) else { return };
+        let before = subscribers.len();
+        subscribers.retain_mut(keep);
+        self.count.fetch_sub((before - subscribers.len()) as u64, SeqCst);
+        if subscribers.is_empty() {
+            stripe.remove(&chat);
+        }
+    }
+}

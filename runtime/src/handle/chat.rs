@@ -1,0 +1,114 @@
+//! The handle on one chat or helper.
+
+use bytes::Bytes;
+use oda_chat::{Action, ChatId, ChatView, Digest, Draft, Pause, Record, Text, ToolSpec};
+
+use crate::call::{Answer, Op};
+use crate::{Error, ErrorKind, Runtime, Subscription};
+
+/// A chat, or one of its helpers. It holds nothing in memory, and outlives unloading.
+///
+/// When a call that changes the chat returns `Ok`, the change is on disk.
+#[derive(Debug, Clone)]
+pub struct Chat {
+    pub(super) runtime: Runtime,
+    pub(super) id: ChatId,
+}
+
+impl Chat {
+    /// Its id, which [`Runtime::chat`] takes.
+    pub fn id(&self) -> ChatId {
+        self.id
+    }
+
+    /// A handle for one call under an idempotency key, as [`Runtime::once`].
+    #[must_use]
+    pub fn once(&self, key: impl Into<Text>) -> Self {
+        Self { runtime: self.runtime.once(key), id: self.id }
+    }
+
+    /// Sends a message or a command, and gives a command's one line of reply. It does not wait for
+    /// the agent: [`Chat::paused`] does.
+    pub async fn send(&self, message: impl Into<Draft>) -> Result<Option<Text>, Error> {
+        self.runtime.act(self.id, Action::Send(message.into())).await
+    }
+
+    /// Tells the model something, marked as the application's words, without starting a turn.
+    pub async fn add_context(&self, text: impl Into<Text>) -> Result<(), Error> {
+        self.runtime.act(self.id, Action::AddContext(text.into())).await.map(drop)
+    }
+
+    /// Replaces the tools that the caller carries out itself. A call of one pauses the chat as
+    /// [`Pause::Deferred`] until [`Runtime::finish_call`]. None can shadow one of the agent's.
+    pub async fn declare_tools(&self, tools: Vec<ToolSpec>) -> Result<(), Error> {
+        self.runtime.act(self.id, Action::DeclareTools(tools)).await.map(drop)
+    }
+
+    /// Cancels the turn and every helper, and returns the messages that were waiting. For a helper,
+    /// stops that one and tells its caller.
+    pub async fn cancel(&self) -> Result<(), Error> {
+        if self.id.is_helper() {
+            self.runtime.archive()?.reach(self.id, self.runtime.user()).await?;
+        }
+        self.runtime.act(self.id, Action::Cancel).await.map(drop)
+    }
+
+    /// Waits until the chat needs someone, or it and all its helpers have finished.
+    pub async fn paused(&self) -> Result<Pause, Error> {
+        match self.runtime.call(self.id, Op::Paused).await? {
+            Answer::Pause(pause) => Ok(pause),
+            _ => unreachable!("a wait is answered with a pause"),
+        }
+    }
+
+    /// How it stands now.
+    pub async fn view(&self) -> Result<ChatView, Error> {
+        if self.id.is_helper() {
+            let archive = self.runtime.archive()?;
+            archive.reach(self.id, self.runtime.user()).await?;
+            return archive.view(self.id).await;
+        }
+        match self.runtime.call(self.id, Op::View).await? {
+            Answer::View(view) => Ok(*view),
+            _ => unreachable!("a view is answered with one"),
+        }
+    }
+
+    /// Up to `limit` events after the one numbered `after`. It is empty only at the log's end.
+    pub async fn events(&self, after: u64, limit: usize) -> Result<Vec<Record>, Error> {
+        let archive = self.runtime.archive()?;
+        archive.reach(self.id, self.runtime.user()).await?;
+        archive.events(self.id, after, limit).await
+    }
+
+    /// Follows the chat from the event after the one numbered `after`: first what is stored, then
+    /// live, with no gap and no repeat.
+    pub async fn subscribe(&self, after: u64) -> Result<Subscription, Error> {
+        Subscription::start(self.clone(), after).await
+    }
+
+    /// The content of one of its attachments or long outputs.
+    pub async fn content(&self, digest: Digest) -> Result<Bytes, Error> {
+        let archive = self.runtime.archive()?;
+        archive.reach(self.id, self.runtime.user()).await?;
+        archive.content(self.id, digest).await
+    }
+
+    /// Makes an idle copy of the chat as it was at the last point between steps that is not past
+    /// `seq`. It keeps the mode settled there, and nothing that was answered `always`.
+    pub async fn fork(&self, seq: Option<u64>) -> Result<Chat, Error> {
+        self.runtime.fork(self.id, seq).await
+    }
+
+    /// Stops the chat and removes it, with its helpers and attachments.
+    pub async fn delete(&self) -> Result<(), Error> {
+        if self.id.is_helper() {
+            self.runtime.archive()?.reach(self.id, self.runtime.user()).await?;
+            return Err(ErrorKind::Invalid.because("A helper is deleted only with its chat."));
+        }
+        self.runtime
+            .write(0, self.runtime.call(self.id, Op::Delete { idle_before_ms: None }))
+            .await
+            .map(drop)
+    }
+}

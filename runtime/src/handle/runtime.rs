@@ -1,0 +1,211 @@
+//! The handle on a whole runtime.
+
+use std::sync::Arc;
+
+use oda_agents::tool::{IntoToolOutput, ToolError};
+use oda_chat::{
+    Action, CallRef, ChatId, ChatSummary, Decision, IdempotencyKey, Limits, Request, RequestId,
+    Text, Usage,
+};
+
+use crate::call::{Answer, Call, Op};
+use crate::lifecycle::Running;
+use crate::shared::Shared;
+use crate::{Archive, Builder, Chat, Error, ErrorKind, Page, Stats, stored};
+
+/// The owner of a chat that the host opens without naming one.
+pub(super) const DEFAULT_OWNER: &str = "default";
+
+/// A running Oda. Clones are cheap and work from any thread.
+///
+/// As [`Builder::start`] gives it, it acts for the host, which may reach every chat.
+/// [`Runtime::as_user`] gives one that reaches only a user's own.
+#[derive(Clone)]
+pub struct Runtime {
+    pub(super) running: Arc<Running>,
+    pub(super) user: Option<Text>,
+    pub(super) key: Option<Text>,
+}
+
+impl std::fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Runtime").field("user", &self.user).finish_non_exhaustive()
+    }
+}
+
+impl Runtime {
+    /// Starts describing a runtime.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(crate) fn new(running: Running) -> Self {
+        Self { running: Arc::new(running), user: None, key: None }
+    }
+
+    /// A handle that acts as `user`. To it, other users' chats and requests do not exist.
+    #[must_use]
+    pub fn as_user(&self, user: impl Into<Text>) -> Self {
+        Self { user: Some(user.into()), ..self.clone() }
+    }
+
+    /// A handle for one call under an idempotency key. Repeating that call, even after a restart,
+    /// does nothing and gets the first answer.
+    #[must_use]
+    pub fn once(&self, key: impl Into<Text>) -> Self {
+        Self { key: Some(key.into()), ..self.clone() }
+    }
+
+    /// The user that this handle acts as, unless it acts for the host.
+    pub fn user(&self) -> Option<&str> {
+        self.user.as_deref()
+    }
+
+    /// A handle on a chat or helper. Whether it exists shows at its first use.
+    pub fn chat(&self, id: ChatId) -> Chat {
+        Chat { runtime: Self { key: None, ..self.clone() }, id }
+    }
+
+    /// Chats, newest first. None is loaded, unless a switch is pending in it.
+    pub async fn chats(
+        &self,
+        cursor: Option<&str>,
+        limit: usize,
+    ) -> Result<Page<ChatSummary>, Error> {
+        let mut page = self.archive()?.chats(self.user(), cursor, limit).await?;
+        // A restart forgets a pending switch, so only the chat itself can vouch for one.
+        for listed in page.items.iter_mut().filter(|chat| chat.pending_mode.is_some()) {
+            match self.chat(listed.id).view().await {
+                Ok(view) => *listed = view.summary,
+                Err(_) => listed.pending_mode = None,
+            }
+        }
+        Ok(page)
+    }
+
+    /// The inbox: every open request that waits for this user, or for anyone, across chats.
+    pub async fn requests(
+        &self,
+        cursor: Option<&str>,
+        limit: usize,
+    ) -> Result<Page<Request>, Error> {
+        self.archive()?.requests(self.user(), cursor, limit).await
+    }
+
+    /// Answers a request. The first decision wins: the same one again succeeds and does nothing,
+    /// and another is a [conflict](ErrorKind::Conflict).
+    pub async fn decide(
+        &self,
+        request: RequestId,
+        decision: impl Into<Decision>,
+    ) -> Result<(), Error> {
+        let action = Action::Decide { request, decision: decision.into(), by: self.user.clone() };
+        self.act(request.0.chat, action).await.map(drop)
+    }
+
+    /// Gives its result to a call whose tool returned [`ToolOutput::later`](crate::ToolOutput::later),
+    /// or to a call of a tool that a client declared.
+    pub async fn finish_call(
+        &self,
+        call: CallRef,
+        result: impl IntoToolOutput,
+    ) -> Result<(), Error> {
+        let result = match result.into_tool_output() {
+            Ok(output) if output.deferred => {
+                return Err(ErrorKind::Invalid.because("The result is itself deferred."));
+            }
+            Ok(output) => Ok((output.text, output.files)),
+            Err(ToolError(error)) => Err(error.into()),
+        };
+        self.act(call.chat, Action::FinishCall(call.call, result)).await.map(drop)
+    }
+
+    /// What this user's chats have used, deleted ones included.
+    pub async fn usage(&self) -> Result<Usage, Error> {
+        Ok(stored::usage(self.shared().store.totals(self.user().unwrap_or(DEFAULT_OWNER)).await?))
+    }
+
+    /// The agents that users of a server may open chats with, by name and description, the main
+    /// one first.
+    pub fn public_agents(&self) -> Vec<(Text, Text)> {
+        let members = &self.shared().members;
+        let agents = members.by_name.values().map(|member| &member.agent);
+        let mut public: Vec<_> =
+            agents.filter(|agent| agent.public || agent.name == members.main).collect();
+        public.sort_by_key(|agent| agent.name != members.main);
+        public.iter().map(|agent| (agent.name.clone(), agent.description.clone())).collect()
+    }
+
+    /// The limits in force.
+    pub fn limits(&self) -> &Limits {
+        self.shared().limits()
+    }
+
+    /// Why writes are refused now, if they are.
+    pub fn health(&self) -> Result<(), Error> {
+        self.archive()?;
+        Ok(self.shared().store.health()?)
+    }
+
+    /// Counters for the whole runtime.
+    pub async fn stats(&self) -> Stats {
+        let shared = self.shared();
+        let waiting_chats = shared.store.waiting().await.unwrap_or_default();
+        let mut stats = shared.stats.lock().clone();
+        stats.waiting_chats = waiting_chats;
+        stats.running_chats = shared.admission.running() as u64;
+        stats.subscribers = shared.feeds.count();
+        stats
+    }
+
+    /// Refuses further calls, lets running tools finish, and closes the store. Model requests are
+    /// dropped, and made again at the next start. Dropping every handle does the same unawaited.
+    pub async fn shutdown(&self) {
+        self.running.shutdown().await;
+    }
+
+    pub(super) fn shared(&self) -> &Shared {
+        &self.running.router.shared
+    }
+
+    pub(super) fn archive(&self) -> Result<&Archive, Error> {
+        if self.shared().is_draining() {
+            Err(Error::shutting_down())
+        } else {
+            Ok(&self.running.archive)
+        }
+    }
+
+    pub(super) fn idempotency_key(&self, action: &Action) -> Option<IdempotencyKey> {
+        Some(IdempotencyKey::new(self.user().unwrap_or_default(), self.key.as_deref()?, action))
+    }
+
+    pub(super) async fn act(&self, chat: ChatId, action: Action) -> Result<Option<Text>, Error> {
+        let (key, bytes) = (self.idempotency_key(&action), action.bytes());
+        match self.write(bytes, self.call(chat, Op::Act(action, key))).await? {
+            Answer::Done(reply) => Ok(reply),
+            _ => unreachable!("an action is answered as done"),
+        }
+    }
+
+    pub(super) async fn call(&self, chat: ChatId, op: Op) -> Result<Answer, Error> {
+        self.running.router.call(Call { chat, user: self.user.clone(), op }).await
+    }
+
+    /// Lets a write of `bytes` through the door, and counts it if it is refused there or later.
+    pub(super) async fn write<T>(
+        &self,
+        bytes: usize,
+        write: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let shared = self.shared();
+        let result =
+            match self.health().and_then(|()| shared.admission.admit(bytes, shared.limits())) {
+                Ok(_permit) => write.await,
+                Err(error) => Err(error),
+            };
+        result.inspect_err(|error| {
+            *shared.stats.lock().refusals.entry(error.kind()).or_default() += 1
+        })
+    }
+}

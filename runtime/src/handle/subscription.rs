@@ -1,0 +1,171 @@
+//! Following a chat: its log and its live feed, joined into one ordered stream.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use oda_chat::{Event, Record, Standing};
+use tokio::sync::mpsc;
+
+use crate::feed::{Item, Piece};
+use crate::{Chat, Error, ErrorKind, stored};
+
+const PAGE: usize = 256;
+
+/// What a [`Subscription`] gives.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum Update {
+    /// The next durable event. A `Reply` or `TurnEnded` replaces whatever was streamed before it.
+    Event(Arc<Record>),
+    /// More of the reply that is being written. It is not durable, and may be skipped altogether.
+    Text(String),
+    /// More of the model's reasoning, likewise.
+    Reasoning(String),
+    /// The text and reasoning streamed since the last reply are void.
+    Withdrawn,
+    /// The chat's status and modes: once the stored events have all been given, and at each change.
+    /// A helper has none.
+    Standing(Standing),
+}
+
+/// A chat's updates, in order. Reading slowly holds nothing up: it catches up from the log.
+#[derive(Debug)]
+pub struct Subscription {
+    chat: Chat,
+    id: u64,
+    /// The last event that was given.
+    cursor: u64,
+    feed: Option<mpsc::Receiver<Item>>,
+    /// Whether the log may hold events that the feed will not bring.
+    behind: bool,
+    backlog: VecDeque<Arc<Record>>,
+    /// Pieces that overtook the events before them.
+    early: VecDeque<Piece>,
+    ready: VecDeque<Update>,
+    /// The last event that ended a streamed reply.
+    reply_seq: u64,
+    has_streamed: bool,
+    standing: Option<Standing>,
+}
+
+impl Subscription {
+    pub(super) async fn start(chat: Chat, after: u64) -> Result<Self, Error> {
+        chat.runtime.archive()?.reach(chat.id, chat.runtime.user()).await?;
+        let id = chat.runtime.shared().feeds.next_id();
+        let feed = Some(chat.runtime.shared().feeds.subscribe(chat.id, id));
+        Ok(Self {
+            chat,
+            id,
+            cursor: after,
+            feed,
+            behind: true,
+            backlog: VecDeque::new(),
+            early: VecDeque::new(),
+            ready: VecDeque::new(),
+            reply_seq: 0,
+            has_streamed: false,
+            standing: None,
+        })
+    }
+
+    /// The next update. It fails once the chat is deleted or the runtime shuts down. Dropping the
+    /// future loses nothing.
+    pub async fn next(&mut self) -> Result<Update, Error> {
+        loop {
+            if let Some(update) = self.ready.pop_front() {
+                return Ok(update);
+            } else if let Some(piece) = self.early.pop_front_if(|piece| piece.after <= self.cursor)
+            {
+                self.take_piece(piece);
+            } else if let Some(record) = self.backlog.pop_front() {
+                return Ok(self.take_record(record));
+            } else if self.behind {
+                self.read_log().await?;
+            } else {
+                self.read_feed().await;
+            }
+        }
+    }
+
+    fn take_record(&mut self, record: Arc<Record>) -> Update {
+        self.cursor = record.seq;
+        if matches!(record.event, Event::Reply(_) | Event::TurnEnded { .. }) {
+            (self.reply_seq, self.has_streamed) = (record.seq, false);
+        }
+        Update::Event(record)
+    }
+
+    fn take_piece(&mut self, Piece { after, restarts, reasoning, text }: Piece) {
+        if after < self.reply_seq {
+            return;
+        }
+        if restarts && std::mem::take(&mut self.has_streamed) {
+            self.ready.push_back(Update::Withdrawn);
+        }
+        self.has_streamed |= !reasoning.is_empty() || !text.is_empty();
+        self.ready.extend((!reasoning.is_empty()).then_some(Update::Reasoning(reasoning)));
+        self.ready.extend((!text.is_empty()).then_some(Update::Text(text)));
+    }
+
+    fn take_standing(&mut self, standing: Standing) {
+        if self.standing.replace(standing) != Some(standing) {
+            self.ready.push_back(Update::Standing(standing));
+        }
+    }
+
+    async fn read_feed(&mut self) {
+        let Some(feed) = &mut self.feed else { return self.behind = true };
+        match feed.recv().await {
+            Some(Item::Record(record)) if record.seq == self.cursor + 1 => {
+                self.backlog.push_back(record)
+            }
+            Some(Item::Record(record)) => self.behind = record.seq > self.cursor,
+            Some(Item::Standing(seq, standing)) if seq >= self.cursor => {
+                self.take_standing(standing)
+            }
+            Some(Item::Standing(..)) => {}
+            Some(Item::Piece(piece)) => match self.early.back_mut().filter(|_| !piece.restarts) {
+                Some(last) => {
+                    last.reasoning += &piece.reasoning;
+                    last.text += &piece.text;
+                }
+                None => self.early.push_back(*piece),
+            },
+            None => (self.feed, self.behind) = (None, true),
+        }
+    }
+
+    /// Reads a page, waiting out a store that is down. The feed is joined first, so nothing can
+    /// fall between the two.
+    async fn read_log(&mut self) -> Result<(), Error> {
+        const RETRY: Duration = Duration::from_millis(250);
+        if self.feed.is_none() {
+            self.feed = Some(self.chat.runtime.shared().feeds.subscribe(self.chat.id, self.id));
+        }
+        match self.read_page().await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => tokio::time::sleep(RETRY).await,
+            other => other?,
+        }
+        Ok(())
+    }
+
+    async fn read_page(&mut self) -> Result<(), Error> {
+        let (archive, id) = (self.chat.runtime.archive()?, self.chat.id);
+        // The head is read first: if no event follows it, it is still true.
+        let tree = archive.reach(id, self.chat.runtime.user()).await?;
+        let page = archive.events(id, self.cursor, PAGE).await?;
+        self.behind = !page.is_empty();
+        self.backlog = page.into_iter().map(Arc::new).collect();
+        if !self.behind && !id.is_helper() {
+            self.take_standing(stored::summary(&tree)?.standing());
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.chat.runtime.shared().feeds.unsubscribe(self.chat.id, self.id);
+    }
+}

@@ -1,0 +1,60 @@
+//! The host's say in tool calls, and what it is told.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use oda_agents::ChatInfo;
+use oda_agents::tool::{ToolContext, ToolError, ToolOutput};
+use oda_chat::{Request, Text, TurnEnd, Verdict};
+
+/// A call of one of an agent's own tools. The built-in ones, such as `delegate`, are not shown.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ToolUse {
+    /// The tool.
+    pub tool: Text,
+    /// Its arguments, a JSON object.
+    pub arguments: Text,
+    /// Who calls.
+    pub context: ToolContext,
+}
+
+/// A request has opened. The chat's id and `seq` together tell a repeat from a new one.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct RequestOpened {
+    /// The chat.
+    pub chat: Arc<ChatInfo>,
+    /// The event behind this.
+    pub seq: u64,
+    /// The request. It may have been decided by now.
+    pub request: Arc<Request>,
+}
+
+/// A chat's turn has ended. The chat's id and `seq` together tell a repeat from a new one.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct TurnEnded {
+    /// The chat.
+    pub chat: Arc<ChatInfo>,
+    /// The event behind this.
+    pub seq: u64,
+    /// How it ended.
+    pub end: TurnEnd,
+}
+
+pub(crate) type ToolResult = Result<ToolOutput, ToolError>;
+type Hook<In, Out> = Option<Box<dyn Fn(In) -> BoxFuture<'static, Out> + Send + Sync>>;
+
+#[derive(Default)]
+pub(crate) struct Hooks {
+    pub(crate) before_tool: Hook<ToolUse, Verdict>,
+    pub(crate) after_tool: Hook<(ToolUse, ToolResult), ToolResult>,
+    pub(crate) request_opened: Hook<RequestOpened, Result<(), String>>,
+    pub(crate) turn_ended: Hook<TurnEnded, Result<(), String>>,
+    #[cfg(feature = "testing")]
+    pub(crate) in_actor: Option<Box<InActor>>,
+}
+
+#[cfg(feature = "testing")]
+type InActor = dyn Fn(oda_chat::ChatId, &oda_chat::Event) + Send + Sync;

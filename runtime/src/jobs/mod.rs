@@ -1,0 +1,153 @@
+//! Jobs: the work that effects start, run off the actors' threads.
+
+mod model;
+mod notify;
+mod output;
+mod pool;
+mod tool;
+
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, OnceLock};
+
+use futures_util::FutureExt;
+use oda_agents::ChatInfo;
+use oda_agents::model::Setup;
+use oda_chat::{CallEnd, Input, Job, State, ToolSpec, Verdict, Vetting, Work};
+use tracing::{Instrument, Span};
+
+pub(crate) use output::{StoredBlobs, pager};
+pub(crate) use pool::Pool;
+
+use crate::members::Member;
+use crate::recovery;
+use crate::shared::Shared;
+
+/// What a job tells its actor.
+pub(crate) struct Done {
+    pub(crate) job: Job,
+    pub(crate) input: Input,
+    /// The instructions and tools behind a reply, if they are this chat's own and so not stored yet.
+    pub(crate) setup: Option<Arc<Setup>>,
+}
+
+/// A job under way. Dropping it cancels the job.
+pub(crate) enum Running {
+    Io(#[expect(dead_code, reason = "held for its drop")] AbortOnDrop),
+    Pooled(#[expect(dead_code, reason = "held for its drop")] async_task::Task<()>),
+}
+
+pub(crate) struct AbortOnDrop(tokio::task::JoinHandle<()>);
+
+impl Drop for AbortOnDrop {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// What the jobs of one chat or helper have in common.
+struct Scope {
+    shared: Arc<Shared>,
+    chat: Arc<ChatInfo>,
+    /// None if its agent has left the team.
+    member: Option<Arc<Member>>,
+}
+
+/// Starts the jobs of one chat or helper.
+pub(crate) struct Worker {
+    scope: Arc<Scope>,
+    /// The chat's own setup, once worked out for these declared tools.
+    own_setup: Option<Arc<OwnSetup>>,
+}
+
+struct OwnSetup {
+    declared: Vec<ToolSpec>,
+    setup: OnceLock<Arc<Setup>>,
+}
+
+/// Runs code that is not ours. A panic becomes an error, whose text is left out as it could hold
+/// anything; the panic hook has reported it.
+pub(crate) async fn guarded<T>(future: impl Future<Output = T>) -> Result<T, ()> {
+    AssertUnwindSafe(future).catch_unwind().await.map_err(drop)
+}
+
+/// What the rules are told of a job that took longer than `seconds`.
+pub(crate) fn timed_out(job: Job, seconds: u64) -> Option<Input> {
+    let late = format!("was stopped after {seconds} seconds (tool_call_seconds)");
+    match job {
+        Job::Tool(call) => {
+            let error = format!("The call {late}. It may have had part of its effect.");
+            Some(Input::CallEnded(call, CallEnd::Failed(error.into())))
+        }
+        Job::Vet(call) => {
+            let verdict = Verdict::Deny(format!("its check {late}.").into());
+            Some(Input::Vetted(call, Box::new(Vetting { verdict, ..Vetting::default() })))
+        }
+        Job::Model(_) | Job::Load(_) | Job::Notify => None,
+    }
+}
+
+impl Worker {
+    pub(crate) fn new(shared: Arc<Shared>, chat: Arc<ChatInfo>) -> Self {
+        let member = shared.members.by_name.get(&chat.agent).cloned();
+        Self { scope: Arc::new(Scope { shared, chat, member }), own_setup: None }
+    }
+
+    pub(crate) fn start(
+        &mut self,
+        job: Job,
+        work: Work,
+        state: &State,
+        step: &Span,
+        tell: impl Fn(Done) + Send + Sync + 'static,
+    ) -> Running {
+        let scope = self.scope.clone();
+        let (io, pool) = (&self.scope.shared.io, &self.scope.shared.pool);
+        let done = move |input| Done { job, input, setup: None };
+        match work {
+            Work::Reply(attempt) | Work::Summarise(attempt, _) => {
+                let summarising =
+                    if let Work::Summarise(_, entries) = work { Some(entries) } else { None };
+                let own_setup = Self::own_setup(&mut self.own_setup, &scope, state);
+                let asking = model::Asking::new(scope, attempt, state, summarising, own_setup);
+                Running::Io(AbortOnDrop(io.spawn(asking.run(tell).instrument(step.clone()))))
+            }
+            Work::Vet(reply, index, access) => Running::Pooled(pool.spawn(async move {
+                let call = &reply.calls[index];
+                tell(done(Input::Vetted(call.id, Box::new(tool::vet(&scope, call, access).await))));
+            })),
+            Work::Tool(reply, index, access) => {
+                let span = tool::span(step, &reply.calls[index]);
+                let run = async move {
+                    let call = &reply.calls[index];
+                    tell(done(Input::CallEnded(call.id, tool::run(&scope, call, access).await)));
+                };
+                Running::Pooled(pool.spawn(run.instrument(span)))
+            }
+            Work::Load(call, helper) => Running::Io(AbortOnDrop(io.spawn(async move {
+                let folded = recovery::fold(&*scope.shared.store, helper).await;
+                let state = folded
+                    .map(|(state, _)| Box::new(state))
+                    .map_err(|error| error.to_string().into());
+                tell(done(Input::Loaded(call, state)));
+            }))),
+            Work::Notify(seq, notification) => Running::Pooled(pool.spawn(async move {
+                notify::deliver(&scope, seq, &notification).await;
+                tell(done(Input::Notified));
+            })),
+        }
+    }
+
+    fn own_setup(
+        cached: &mut Option<Arc<OwnSetup>>,
+        scope: &Scope,
+        state: &State,
+    ) -> Option<Arc<OwnSetup>> {
+        let declared = state.declared_tools();
+        if declared.is_empty() && scope.member.as_ref()?.has_fixed_setup() {
+            return None;
+        }
+        cached.take_if(|own| own.declared != declared);
+        let new = || Arc::new(OwnSetup { declared: declared.to_vec(), setup: OnceLock::new() });
+        Some(cached.get_or_insert_with(new).clone())
+    }
+}

@@ -1,0 +1,146 @@
+//! Threads for the host's tools and hooks, which may block.
+//!
+//! One thread takes tasks for as long as it keeps up, which is cheapest. When the queue stops
+//! moving, a watcher sets more threads to it, so a tool that blocks holds up only itself.
+
+use std::collections::VecDeque;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_task::{Runnable, Task};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use tokio::runtime::Handle;
+
+const PATIENCE: Duration = Duration::from_millis(2);
+const SPARE_THREAD_LIFE: Duration = Duration::from_secs(10);
+const MOST_THREADS: usize = 512;
+
+#[derive(Default)]
+struct Queue {
+    tasks: VecDeque<Runnable>,
+    /// How many tasks have ever been taken.
+    taken: u64,
+    threads: usize,
+    /// Threads that wait for a task and have not been woken.
+    asleep: usize,
+    watching: bool,
+    closed: bool,
+}
+
+struct Inner {
+    queue: Mutex<Queue>,
+    work: Condvar,
+    watch: Condvar,
+    /// Entered on every thread, so that tools can use tokio's timers, sockets and `spawn`.
+    io: Handle,
+    cores: usize,
+}
+
+pub(crate) struct Pool(Arc<Inner>);
+
+impl Pool {
+    pub(crate) fn new(io: Handle, cores: usize) -> io::Result<Self> {
+        let inner = Arc::new(Inner {
+            queue: Mutex::default(),
+            work: Condvar::new(),
+            watch: Condvar::new(),
+            io,
+            cores,
+        });
+        let watcher = inner.clone();
+        std::thread::Builder::new().name("oda-tool-watch".into()).spawn(move || watcher.watch())?;
+        Ok(Self(inner))
+    }
+
+    /// Dropping the task cancels it, and drops its future on one of the pool's threads.
+    pub(crate) fn spawn(&self, future: impl Future<Output = ()> + Send + 'static) -> Task<()> {
+        let inner = self.0.clone();
+        let (runnable, task) = async_task::spawn(future, move |runnable| inner.push(runnable));
+        runnable.schedule();
+        task
+    }
+
+    /// Lets the threads end once the queue is empty.
+    pub(crate) fn close(&self) {
+        self.0.queue.lock().closed = true;
+        self.0.work.notify_all();
+        self.0.watch.notify_all();
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl Inner {
+    fn push(self: &Arc<Self>, runnable: Runnable) {
+        let mut queue = self.queue.lock();
+        queue.tasks.push_back(runnable);
+        if queue.asleep == queue.threads {
+            self.add_hands(&mut queue);
+        }
+        if !std::mem::replace(&mut queue.watching, true) {
+            self.watch.notify_one();
+        }
+    }
+
+    /// Wakes a thread, or starts one.
+    fn add_hands(self: &Arc<Self>, queue: &mut Queue) {
+        if queue.asleep > 0 && self.work.notify_one() {
+            queue.asleep -= 1;
+        } else if queue.threads < MOST_THREADS {
+            let inner = self.clone();
+            let started =
+                std::thread::Builder::new().name("oda-tools".into()).spawn(move || inner.serve());
+            queue.threads += usize::from(started.is_ok());
+        }
+    }
+
+    fn serve(&self) {
+        let _io = self.io.enter();
+        let mut queue = self.queue.lock();
+        loop {
+            while let Some(runnable) = queue.tasks.pop_front() {
+                queue.taken += 1;
+                MutexGuard::unlocked(&mut queue, || {
+                    drop(catch_unwind(AssertUnwindSafe(|| runnable.run())))
+                });
+            }
+            if queue.closed {
+                break;
+            }
+            queue.asleep += 1;
+            if self.work.wait_for(&mut queue, SPARE_THREAD_LIFE).timed_out() {
+                queue.asleep -= 1;
+                if queue.tasks.is_empty() {
+                    break;
+                }
+            }
+        }
+        queue.threads -= 1;
+        queue.asleep = queue.asleep.min(queue.threads);
+    }
+
+    fn watch(self: Arc<Self>) {
+        let mut queue = self.queue.lock();
+        while !queue.closed {
+            if !queue.watching {
+                self.watch.wait(&mut queue);
+                continue;
+            }
+            let (taken, waiting) = (queue.taken, queue.tasks.len());
+            MutexGuard::unlocked(&mut queue, || std::thread::sleep(PATIENCE));
+            let (moved, awake) = ((queue.taken - taken) as usize, queue.threads - queue.asleep);
+            let wanted = match moved {
+                0 => waiting.min(awake.max(1)),
+                _ => usize::from(moved < waiting && awake < self.cores),
+            };
+            (0..wanted).for_each(|_| self.add_hands(&mut queue));
+            queue.watching = moved > 0 || !queue.tasks.is_empty();
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! Commit, then act: the one place that keeps this order.
+
+use oda_chat::{ChatId, Effect, Event, Output, Record, Standing, Text, Tree};
+use oda_persistence::{Append, Blob, Epoch, Head, LogWrite, NewTree, Records, RequestChange};
+
+use crate::stored::{encode, encode_into, request_key, totals, tree_id};
+
+/// A log is snapshotted at most once in this many events, and after each compaction.
+const SNAPSHOT_EVERY: u64 = 1_024;
+
+/// Something that the outside world may notice.
+#[derive(Debug)]
+pub enum Release<A> {
+    /// An event for subscribers.
+    Record(ChatId, Record),
+    /// The chat's status and modes as of this `seq`, for subscribers.
+    Standing(u64, Standing),
+    /// Work for an actor.
+    Effect(ChatId, Effect),
+    /// An answer to a caller.
+    Answer(A),
+}
+
+/// What of a tree its stored head shows. The head is written only when this changes.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Face {
+    pub(crate) standing: Standing,
+    pub(crate) titled: bool,
+    pub(crate) resume_at_ms: Option<u64>,
+}
+
+impl Face {
+    fn of(tree: &Tree) -> Self {
+        let root = tree.root();
+        let titled = !root.title().is_empty();
+        Self { standing: root.standing(), titled, resume_at_ms: tree.resume_at_ms() }
+    }
+}
+
+/// A loaded tree with what it has yet to commit, and all that must wait for that.
+///
+/// It does no I/O. Its driver sends [`Ledger::take_append`] to the store, one at a time, and calls
+/// [`Ledger::committed`] on success. After a failure the ledger is void and the tree is reloaded.
+#[derive(Debug)]
+pub struct Ledger<A> {
+    /// Ahead of the store by whatever is staged or in flight.
+    pub tree: Tree,
+    epoch: Epoch,
+    face: Option<Face>,
+    face_changed: bool,
+    staged: Option<Append>,
+    behind_staged: Vec<Release<A>>,
+    /// What waits for the append in flight, if there is one.
+    behind_flight: Option<Vec<Release<A>>>,
+    blobs_in_flight: bool,
+    /// For each log that has had one in memory, the `seq` of its last snapshot.
+    snapshots: Vec<(ChatId, u64)>,
+}
+
+impl<A> Ledger<A> {
+    pub(crate) fn new(
+        tree: Tree,
+        epoch: Epoch,
+        face: Option<Face>,
+        snapshots: Vec<(ChatId, u64)>,
+    ) -> Self {
+        Self {
+            tree,
+            epoch,
+            face,
+            face_changed: false,
+            staged: None,
+            behind_staged: Vec::new(),
+            behind_flight: None,
+            blobs_in_flight: false,
+            snapshots,
+        }
+    }
+
+    /// The ledger of a tree that is not stored yet. `copied` is what a fork starts with.
+    pub fn create(tree: Tree, key: Option<Text>, copied: Option<(Records, Vec<Blob>)>) -> Self {
+        let create = Some(NewTree { owner: tree.root().opening().owner.clone(), key });
+        let mut ledger = Self::new(tree, Epoch::FIRST, None, Vec::new());
+        let append = ledger.append();
+        append.create = create;
+        if let Some((records, blobs)) = copied {
+            append.logs.push(LogWrite { records, ..LogWrite::default() });
+            append.blobs = blobs;
+        }
+        ledger
+    }
+
+    /// The claim under which it writes.
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    /// Whether there is an append to take now.
+    pub fn wants_commit(&self) -> bool {
+        self.staged.is_some() && self.behind_flight.is_none()
+    }
+
+    /// Whether an append is in flight.
+    pub fn is_committing(&self) -> bool {
+        self.behind_flight.is_some()
+    }
+
+    /// Whether the store has all of it.
+    pub fn is_clean(&self) -> bool {
+        self.staged.is_none() && self.behind_flight.is_none()
+    }
+
+    /// Takes in what the rules gave. What need not wait goes into `ready`.
+    pub fn stage(&mut self, out: &mut Output, ready: &mut Vec<Release<A>>) {
+        for (digest, bytes) in out.blobs.drain(..) {
+            self.append().blobs.push(Blob { digest: digest.0, bytes: Some(bytes) });
+        }
+        for (chat, record) in out.records.drain(..) {
+            self.write(chat, &record);
+            self.hold(Release::Record(chat, record), ready);
+        }
+        let face = Face::of(&self.tree);
+        let before = self.face.replace(face);
+        if before != Some(face) {
+            self.face_changed = true;
+            self.append();
+        }
+        if before.is_some_and(|before| before.standing != face.standing) {
+            self.hold(Release::Standing(self.tree.root().seq(), face.standing), ready);
+        }
+        // A model request reads its attachments from the store, so it waits for them.
+        let blobs_pending =
+            self.blobs_in_flight || self.staged.as_ref().is_some_and(|a| !a.blobs.is_empty());
+        for (chat, effect) in out.effects.drain(..) {
+            if effect.needs_commit() || (blobs_pending && matches!(effect, Effect::Start(_))) {
+                self.hold(Release::Effect(chat, effect), ready);
+            } else {
+                ready.push(Release::Effect(chat, effect));
+            }
+        }
+    }
+
+    /// Keeps `release` back until everything staged before it is durable.
+    pub fn hold(&mut self, release: Release<A>, ready: &mut Vec<Release<A>>) {
+        match (&self.staged, &mut self.behind_flight) {
+            (Some(_), _) => self.behind_staged.push(release),
+            (None, Some(behind_flight)) => behind_flight.push(release),
+            (None, None) => ready.push(release),
+        }
+    }
+
+    /// Puts all that is staged in flight, as one append, unless another is in flight.
+    pub fn take_append(&mut self) -> Option<Append> {
+        let mut append = self.staged.take_if(|_| self.behind_flight.is_none())?;
+        if std::mem::take(&mut self.face_changed) {
+            let summary = encode(&self.tree.root().summary());
+            append.head = Some(Head { resume_at_ms: self.tree.resume_at_ms(), summary });
+        }
+        for log in &mut append.logs {
+            log.snapshot = self.snapshot_if_due(ChatId::from_parts(append.tree.0, log.node));
+        }
+        self.blobs_in_flight = !append.blobs.is_empty();
+        self.behind_flight = Some(std::mem::take(&mut self.behind_staged));
+        Some(append)
+    }
+
+    /// The append in flight is durable. Gives what waited for it, in order.
+    pub fn committed(&mut self) -> Vec<Release<A>> {
+        self.blobs_in_flight = false;
+        self.behind_flight.take().unwrap_or_default()
+    }
+
+    /// Drops what is staged, and gives the answers that waited for it.
+    pub fn discard_staged(&mut self) -> impl Iterator<Item = A> + use<A> {
+        self.staged = None;
+        std::mem::take(&mut self.behind_staged).into_iter().filter_map(Release::into_answer)
+    }
+
+    /// The append in flight failed. Gives every answer that can no longer be given.
+    pub fn failed(&mut self) -> impl Iterator<Item = A> + use<A> {
+        let in_flight = self.behind_flight.take().unwrap_or_default();
+        in_flight.into_iter().filter_map(Release::into_answer).chain(self.discard_staged())
+    }
+
+    fn append(&mut self) -> &mut Append {
+        let (tree, epoch) = (tree_id(self.tree.root().id()), self.epoch);
+        self.staged.get_or_insert_with(|| Append { tree, epoch, ..Append::default() })
+    }
+
+    /// Adds a record to its log, with what it changes in the store's indexes.
+    fn write(&mut self, chat: ChatId, record: &Record) {
+        const USUAL_BYTES: usize = 1_536;
+        if matches!(record.event, Event::Compacted { .. }) {
+            self.snapshotted(chat, u64::MAX);
+        }
+        let (append, node) = (self.append(), chat.parts().1);
+        let log = append.logs.iter().position(|log| log.node == node).unwrap_or_else(|| {
+            let (position, records) = (record.seq - 1, Records::with_capacity(USUAL_BYTES));
+            append.logs.push(LogWrite { node, position, records, snapshot: None });
+            append.logs.len() - 1
+        });
+        append.logs[log].records.push_with(|bytes| encode_into(bytes, record));
+        match &record.event {
+            Event::Reply(reply) => append.spent += totals(reply.usage),
+            Event::Compacted { usage, .. } => append.spent += totals(*usage),
+            Event::RequestOpened { request, .. } if !chat.is_helper() => {
+                let (key, decider) = (request_key(request.id), request.decider.clone());
+                append.requests.push(RequestChange::Open { key, decider, body: encode(request) });
+            }
+            Event::RequestClosed { request, .. } if !chat.is_helper() => {
+                append.requests.push(RequestChange::Close(request_key(*request)));
+            }
+            _ => {}
+        }
+    }
+
+    /// Notes a log's last snapshot. A `seq` past its end makes the next one due at once.
+    fn snapshotted(&mut self, chat: ChatId, seq: u64) {
+        self.snapshots.retain(|(log, _)| *log != chat && self.tree.state(*log).is_some());
+        self.snapshots.push((chat, seq));
+    }
+
+    /// A snapshot costs as much as its history, so at least as many events come between two.
+    fn snapshot_if_due(&mut self, chat: ChatId) -> Option<Vec<u8>> {
+        let state = self.tree.state(chat)?;
+        let last = self.snapshots.iter().find(|(log, _)| *log == chat).map_or(0, |(_, seq)| *seq);
+        let gap = SNAPSHOT_EVERY.max(state.history().len() as u64);
+        if state.seq().checked_sub(last).is_some_and(|since| since < gap) {
+            return None;
+        }
+        let (seq, snapshot) = (state.seq(), encode(state));
+        self.snapshotted(chat, seq);
+        Some(snapshot)
+    }
+}
+
+impl<A> Release<A> {
+    fn into_answer(self) -> Option<A> {
+        match self {
+            Self::Answer(answer) => Some(answer),
+            _ => None,
+        }
+    }
+}

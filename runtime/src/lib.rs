@@ -1,0 +1,77 @@
+//! A runtime for teams of LLM agents that loses nothing to a crash.
+//!
+//! Describe an [`Agent`], start a [`Runtime`], and talk to a [`Chat`]. Whatever a call
+//! acknowledges is on disk, so a review can be answered days later, after any number of restarts.
+//!
+//! ```
+//! use oda::{Agent, Decision, Pause, Runtime, model::DemoModel};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let oda = Runtime::builder().agent(Agent::new("main", DemoModel)).data(&folder).start().await?;
+//! let chat = oda.open_chat().await?;
+//! chat.send("/plan Refund order 1042").await?;
+//! if let Pause::Review(review) = chat.paused().await? {
+//!     println!("{}", review.subject());
+//!     oda.decide(review.id, Decision::approve()).await?;
+//! }
+//! assert!(matches!(chat.paused().await?, Pause::Ended(_)));
+//! oda.shutdown().await;
+//! # Ok(()) }
+//! ```
+
+mod actors;
+mod admission;
+mod builder;
+mod call;
+mod error;
+mod feed;
+mod handle;
+mod hooks;
+mod jobs;
+mod ledger;
+mod lifecycle;
+mod members;
+mod recovery;
+mod shared;
+mod stats;
+mod stored;
+
+pub use builder::Builder;
+pub use error::{Error, ErrorKind};
+pub use handle::{Archive, Chat, NewChat, Page, Runtime, Subscription, Update};
+pub use hooks::{RequestOpened, ToolUse, TurnEnded};
+#[cfg(feature = "mcp")]
+pub use oda_agents::mcp;
+pub use oda_agents::model::{self, Model, SharedModel};
+#[cfg(feature = "providers")]
+pub use oda_agents::provider;
+#[cfg(feature = "team-file")]
+pub use oda_agents::team;
+pub use oda_agents::tool::{
+    self, Json, Tool, ToolContext, ToolError, ToolOutput, tool, tool_with_context,
+};
+#[cfg(feature = "workspace")]
+pub use oda_agents::workspace;
+pub use oda_agents::{Agent, AnswerFormat, ChatInfo};
+pub use oda_chat::{
+    Access, Asks, Attachment, Author, COMMANDS, CallId, CallOutcome, CallRef, ChatId, ChatSummary,
+    ChatView, Choice, CommandInfo, Decision, Delivery, Digest, Draft, Entry, Event, File, Grant,
+    Helper, HelperStatus, History, InvalidId, Limits, Message, Mode, Opening, Outcome, Pause,
+    Record, Reply, Request, RequestId, RequestKind, Spent, Standing, Status, Stop, Text, ToolCall,
+    ToolKind, ToolResult, ToolSpec, ToolTraits, TurnEnd, Usage, Verdict, command_name,
+};
+pub use oda_persistence as store;
+pub use stats::Stats;
+
+/// Implements [`Model`] and [`Tool`].
+pub use async_trait::async_trait;
+
+/// The parts that a simulation drives in place of the actors.
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub mod testing {
+    pub use crate::ledger::{Ledger, Release};
+    pub use crate::recovery::{Fork, fold, load};
+    pub use crate::stored::{log_id, tree_id};
+}

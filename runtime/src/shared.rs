@@ -1,0 +1,57 @@
+//! What the handles, the actors and their jobs all reach.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use oda_agents::Blobs;
+use oda_chat::{Env, Limits, Roster, Text};
+use oda_persistence::Store;
+use parking_lot::Mutex;
+
+use crate::Stats;
+use crate::admission::Admission;
+use crate::feed::Feeds;
+use crate::hooks::Hooks;
+use crate::jobs::Pool;
+use crate::members::Members;
+
+pub(crate) struct Shared {
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) blobs: Arc<dyn Blobs>,
+    pub(crate) members: Members,
+    pub(crate) roster: Roster,
+    pub(crate) hooks: Hooks,
+    /// Where chats work unless they are opened with a workspace of their own.
+    pub(crate) workspace: Option<Text>,
+    pub(crate) hidden: Arc<[PathBuf]>,
+    pub(crate) frozen: Arc<[PathBuf]>,
+    /// Runs model requests and reads from the store, off the actors' threads.
+    pub(crate) io: tokio::runtime::Handle,
+    /// Runs the host's tools and hooks.
+    pub(crate) pool: Pool,
+    pub(crate) feeds: Feeds,
+    pub(crate) admission: Admission,
+    pub(crate) stats: Mutex<Stats>,
+    pub(crate) draining: AtomicBool,
+}
+
+impl Shared {
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.roster.limits
+    }
+
+    pub(crate) fn is_draining(&self) -> bool {
+        self.draining.load(SeqCst)
+    }
+
+    pub(crate) fn env(&self) -> Env<'_> {
+        Env { roster: &self.roster, now_ms: now_ms(), draining: self.is_draining(), crowded: None }
+    }
+}
+
+pub(crate) fn now_ms() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}

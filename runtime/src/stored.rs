@@ -1,0 +1,66 @@
+//! How the rules' names and values appear to the store, which knows nothing of them.
+
+use oda_chat::{CallId, CallRef, ChatId, ChatSummary, RequestId, Usage};
+use oda_persistence::{LogId, RequestKey, StoredTree, Totals, TreeId};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Error, ErrorKind};
+
+/// The tree that a chat or helper belongs to.
+pub fn tree_id(chat: ChatId) -> TreeId {
+    TreeId(chat.parts().0)
+}
+
+/// The log of a chat or helper.
+pub fn log_id(chat: ChatId) -> LogId {
+    LogId { tree: tree_id(chat), node: chat.parts().1 }
+}
+
+pub(crate) fn root_id(tree: TreeId) -> ChatId {
+    ChatId::from_parts(tree.0, 0)
+}
+
+pub(crate) fn request_key(
+    RequestId(CallRef { chat, call: CallId(call) }): RequestId,
+) -> RequestKey {
+    RequestKey { log: log_id(chat), call }
+}
+
+pub(crate) fn totals(
+    Usage { input_tokens, cached_tokens, output_tokens, cost_micros }: Usage,
+) -> Totals {
+    Totals { input_tokens, cached_tokens, output_tokens, cost_micros }
+}
+
+pub(crate) fn usage(
+    Totals { input_tokens, cached_tokens, output_tokens, cost_micros }: Totals,
+) -> Usage {
+    Usage { input_tokens, cached_tokens, output_tokens, cost_micros }
+}
+
+pub(crate) fn encode_into(bytes: &mut Vec<u8>, value: &impl Serialize) {
+    serde_json::to_writer(bytes, value).expect("stored values have string keys only");
+}
+
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(256);
+    encode_into(&mut bytes, value);
+    bytes
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(chat: ChatId, bytes: &[u8]) -> Result<T, Error> {
+    serde_json::from_slice(bytes).map_err(|error| {
+        ErrorKind::Damaged
+            .because(format!("Chat {chat} has stored data that cannot be read: {error}."))
+    })
+}
+
+/// A listed tree, with the requests that the store keeps beside its head.
+pub(crate) fn summary(tree: &StoredTree) -> Result<ChatSummary, Error> {
+    let chat = root_id(tree.id);
+    let mut summary: ChatSummary = decode(chat, &tree.head.summary)?;
+    let requests = tree.requests.iter().map(|request| decode(chat, &request.body));
+    summary.requests = requests.collect::<Result<_, _>>()?;
+    Ok(summary)
+}
