@@ -1,5 +1,7 @@
 //! Why the rules turn an action down.
 
+use serde_json::Value;
+
 /// An action that changed nothing.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -35,6 +37,23 @@ impl RefusalKind {
     pub(crate) fn because(self, message: impl Into<String>) -> Refusal {
         Refusal { kind: self, message: message.into() }
     }
+}
+
+/// Refuses JSON that an event or a snapshot could hold but not be read back with, since the reader
+/// bounds its recursion.
+pub(crate) fn check_depth(what: &str, json: &Value) -> Result<(), Refusal> {
+    const MOST_LEVELS: usize = 64;
+    fn fits(json: &Value, levels: usize) -> bool {
+        match json {
+            Value::Array(items) => levels > 0 && items.iter().all(|item| fits(item, levels - 1)),
+            Value::Object(items) => levels > 0 && items.values().all(|item| fits(item, levels - 1)),
+            _ => true,
+        }
+    }
+    if fits(json, MOST_LEVELS) {
+        return Ok(());
+    }
+    Err(RefusalKind::Invalid.because(format!("{what} is nested more than {MOST_LEVELS} deep.")))
 }
 
 /// Refuses `what` if it is larger than the limit called `name`.

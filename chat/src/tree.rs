@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::error::check_size;
+use crate::error::{check_depth, check_size};
 use crate::rules::Rules;
 use crate::state::{Activity, Stage};
 use crate::{
@@ -39,6 +39,7 @@ impl Tree {
             return Err(RefusalKind::Invalid.because(message));
         }
         if !opening.metadata.is_null() {
+            check_depth("The metadata", &opening.metadata)?;
             let bytes = opening.metadata.to_string().len();
             check_size("The metadata", bytes, "message_bytes", env.roster.limits.message_bytes)?;
         }

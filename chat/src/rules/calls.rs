@@ -12,7 +12,7 @@ use crate::{
     Refusal, RefusalKind, Text, ToolCall, ToolKind, ToolResult, ToolTraits,
 };
 
-const MALFORMED: &str = "The arguments were cut off or are not a JSON object, so the call was not \
+pub(super) const MALFORMED: &str = "The arguments were cut off or are not a JSON object, so the call was not \
     run. Call again with complete arguments.";
 const INTERRUPTED: &str = "The runtime stopped while this call was running, so its outcome is \
     unknown. Check whether it took effect before you repeat it.";
@@ -85,19 +85,20 @@ impl Rules<'_> {
     fn admit(&mut self, at: usize, call: &ToolCall) {
         let Some(Call { stage, activity }) = self.state(at).call(call.id) else { return };
         match (stage, activity, self.target(at, call)) {
+            (Stage::New, _, Target::Plan) => self.present_plan(at, call),
             (Stage::New, ..) if call.malformed => self.fail_call(at, call.id, MALFORMED),
             (Stage::New | Stage::Approved, _, Target::Unknown) => {
                 let error = self.unknown_tool(at, &call.name);
                 self.fail_call(at, call.id, error);
             }
-            (Stage::New, _, Target::Plan) => self.present_plan(at, call),
             (Stage::New, _, Target::Question) => self.ask_question(at, call),
-            (Stage::New, _, Target::Declared) => {
+            (Stage::New | Stage::Approved, _, Target::Declared) => {
                 self.emit(at, Event::CallDeferred { call: call.id })
             }
             (Stage::New, _, Target::Tool(traits)) => self.check_permission(at, call, traits),
             // Started, yet not by this process: a crash came between its start and its result.
-            (Stage::Started, Activity::None, Target::Tool(traits)) if traits.idempotent => {}
+            (Stage::Started, Activity::None, Target::Tool(traits))
+                if traits.idempotent && !self.is_read_only_for(at, traits) => {}
             (
                 Stage::Started,
                 Activity::None,
@@ -191,7 +192,10 @@ impl Rules<'_> {
             });
         };
         match result {
-            Ok((text, files)) => self.finish_with(at, id, CallOutcome::Done, text, files),
+            Ok((text, files)) => {
+                self.check_files(&files)?;
+                self.finish_with(at, id, CallOutcome::Done, text, files);
+            }
             Err(error) => self.fail_call(at, id, error),
         }
         Ok(())

@@ -72,6 +72,9 @@ impl Rules<'_> {
     }
 
     pub(super) fn summarised(&mut self, at: usize, entries: usize, summary: Text, usage: Usage) {
+        if summary.trim().is_empty() {
+            return self.model_failed(at, "The model's summary was empty.", true);
+        }
         let state = self.state(at);
         let planning = state.mode == Mode::Plan;
         let plan = state.approved_plan.as_ref().map(|plan| {

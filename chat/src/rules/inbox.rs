@@ -49,20 +49,36 @@ impl Rules<'_> {
 
     /// Refuses a message that could not be answered, before anything is changed.
     pub(super) fn check_draft(&self, draft: &Draft) -> Result<(), Refusal> {
-        let limits = self.limits();
         if command::trim(&draft.text).is_empty() && draft.files.is_empty() {
             return Err(RefusalKind::Invalid.because("The message is empty."));
         }
-        if let Some(reason) = self.env.crowded.filter(|_| self.state(ROOT).turn.is_none()) {
-            return Err(RefusalKind::TooMany.because(reason));
-        }
+        self.check_crowd()?;
         let model = self.model(ROOT)?;
-        if draft.files.len() > limits.attachments {
+        self.check_files(&draft.files)?;
+        if let Some(check) = &model.check_file {
+            let checked = draft.files.iter().try_for_each(|file| check(file));
+            checked.map_err(|reason| RefusalKind::Invalid.because(reason))?;
+        }
+        if draft.delivery == Delivery::Interrupt { Ok(()) } else { self.check_room(ROOT) }
+    }
+
+    /// Refuses what would start a turn while too many chats are running.
+    pub(super) fn check_crowd(&self) -> Result<(), Refusal> {
+        match self.env.crowded.filter(|_| self.state(ROOT).turn.is_none()) {
+            Some(reason) => Err(RefusalKind::TooMany.because(reason)),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn check_files(&self, files: &[File]) -> Result<(), Refusal> {
+        const LABEL_BYTES: usize = 255;
+        let limits = self.limits();
+        if files.len() > limits.attachments {
             let limit = limits.attachments;
             let message = format!("A message takes at most {limit} attachments (attachments).");
             return Err(RefusalKind::TooMany.because(message));
         }
-        let sizes = || draft.files.iter().map(|file| file.content().len());
+        let sizes = || files.iter().map(|file| file.content().len());
         let (largest, all) = (sizes().max().unwrap_or(0), sizes().sum());
         check_size("An attachment", largest, "attachment_bytes", limits.attachment_bytes)?;
         check_size(
@@ -71,18 +87,12 @@ impl Rules<'_> {
             "all_attachments_bytes",
             limits.all_attachments_bytes,
         )?;
-        for file in &draft.files {
-            const LABEL_BYTES: usize = 255;
-            let Attachment { name, media_type, .. } = file.attachment();
-            if name.len().max(media_type.len()) > LABEL_BYTES {
-                let message = "An attachment's name and media type take at most 255 bytes each.";
-                return Err(RefusalKind::Invalid.because(message));
-            }
-            if let Some(check) = &model.check_file {
-                check(file).map_err(|reason| RefusalKind::Invalid.because(reason))?;
-            }
+        let mut labels = files.iter().map(File::attachment);
+        if labels.any(|file| file.name.len().max(file.media_type.len()) > LABEL_BYTES) {
+            let message = "An attachment's name and media type take at most 255 bytes each.";
+            return Err(RefusalKind::Invalid.because(message));
         }
-        if draft.delivery == Delivery::Interrupt { Ok(()) } else { self.check_room(ROOT) }
+        Ok(())
     }
 
     pub(super) fn check_room(&self, at: usize) -> Result<(), Refusal> {

@@ -16,6 +16,12 @@ impl Rules<'_> {
         if started && action != HelperAction::Wait {
             return Ok(());
         }
+        // A helper that an earlier call continues counts as running, so wait until it is.
+        let mut calls = self.state(at).step.iter().flat_map(|step| &step.calls);
+        let loading = calls.any(|call| matches!(call.activity, Activity::Loading(_)));
+        if loading || !self.may_start() {
+            return Ok(());
+        }
         let helper = helper.filter(|name| !name.is_empty());
         let helper = helper.map(|name| self.own_helper(at, &name)).transpose()?;
         let text = match (action, helper) {
@@ -100,12 +106,7 @@ impl Rules<'_> {
             ));
         } else {
             self.check_helper_limits(at)?;
-            let mut calls = self.state(at).step.iter().flat_map(|step| &step.calls);
-            // A second message waits for the first one's load, and then finds the helper running.
-            let loading = calls.any(|call| call.activity == Activity::Loading(helper.id));
-            if !loading && self.may_start() {
-                self.begin(at, call, Activity::Loading(helper.id), Job::Load);
-            }
+            self.begin(at, call, Activity::Loading(helper.id), Job::Load);
         }
         Ok(())
     }

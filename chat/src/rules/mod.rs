@@ -68,7 +68,10 @@ impl<'a> Rules<'a> {
         }?;
         match key {
             Some(key) if switches => {
-                self.state_mut(ROOT).live.pending_keys.push((key, reply.clone()))
+                let most = self.limits().waiting_messages;
+                let keys = &mut self.state_mut(ROOT).live.pending_keys;
+                keys.drain(..(keys.len() + 1).saturating_sub(most.max(1)));
+                keys.push((key, reply.clone()));
             }
             Some(key) => self.record_key(key, reply.clone()),
             None => {}

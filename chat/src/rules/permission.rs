@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::calls::Target;
 use super::{ROOT, Rules};
 use crate::access::Permission;
+use crate::error::check_depth;
 use crate::state::Activity;
 use crate::{
     Access, CallId, CallOutcome, Grant, Job, Request, RequestKind, Text, ToolCall, ToolKind,
@@ -21,13 +22,17 @@ impl Rules<'_> {
         !grants.is_empty() && grants.contains(&Grant::covering(call, kind))
     }
 
+    pub(super) fn is_read_only_for(&self, at: usize, traits: ToolTraits) -> bool {
+        traits.permission(self.access(at)) == Permission::Refuse
+    }
+
     pub(super) fn refuse_if_read_only(
         &mut self,
         at: usize,
         call: &ToolCall,
         traits: ToolTraits,
     ) -> bool {
-        let refused = traits.permission(self.access(at)) == Permission::Refuse;
+        let refused = self.is_read_only_for(at, traits);
         if refused {
             let text =
                 format!("{} was not run, because this chat's access mode is read_only.", call.name);
@@ -54,6 +59,18 @@ impl Rules<'_> {
             self.set_activity(at, call.id, Activity::Cleared(access));
         } else if self.may_start() {
             self.begin(at, call.id, Activity::Vetting, Job::Vet);
+        }
+    }
+
+    /// Has every call that was cleared, but has not started, checked again.
+    pub(super) fn revoke_clearances(&mut self) {
+        for at in 0..self.tree.chats.len() {
+            for call in self.state_mut(at).step.iter_mut().flat_map(|step| &mut step.calls) {
+                if matches!(call.activity, Activity::Cleared(_)) {
+                    call.activity = Activity::None;
+                }
+            }
+            self.stir(at);
         }
     }
 
@@ -120,7 +137,11 @@ impl Rules<'_> {
             );
             return self.finish_call(at, call.id, CallOutcome::Denied, text);
         }
-        let arguments = match crate::builtin::arguments(call) {
+        let arguments = crate::builtin::arguments(call).and_then(|arguments| {
+            check_depth("The JSON of the arguments", &arguments).map_err(|no| no.message)?;
+            Ok(arguments)
+        });
+        let arguments = match arguments {
             Ok(arguments) => arguments,
             Err(error) => return self.fail_call(at, call.id, error),
         };

@@ -2,6 +2,7 @@
 
 use pulldown_cmark::{Event as Markdown, Parser, Tag, TagEnd};
 
+use super::calls::MALFORMED;
 use super::{ROOT, Rules};
 use crate::builtin::{self, Plan};
 use crate::error::check_size;
@@ -158,6 +159,9 @@ impl Rules<'_> {
         }
         if state.step.as_ref().is_some_and(|step| step.plan_presented) {
             return Err("A plan was already presented in this step; a second is not.".into());
+        }
+        if call.malformed {
+            return Err(MALFORMED.into());
         }
         let Plan { plan } = builtin::arguments(call)?;
         check_size("The plan", plan.len(), "plan_bytes", self.limits().plan_bytes)

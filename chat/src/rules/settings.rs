@@ -1,7 +1,7 @@
 //! The commands that show or change a chat's settings, and the tools that a client declares.
 
 use super::{ROOT, Rules};
-use crate::error::check_size;
+use crate::error::{check_depth, check_size};
 use crate::{Access, Entry, Event, Refusal, RefusalKind, ToolSpec, check_tool_name};
 
 impl Rules<'_> {
@@ -15,7 +15,10 @@ impl Rules<'_> {
             "access" => self.access_command(argument),
             "always" => self.always_command(argument),
             "model" => self.model_command(argument),
-            _ => self.compact_command(argument),
+            _ => {
+                self.check_crowd()?;
+                self.compact_command(argument)
+            }
         };
         reply.map_err(|line| RefusalKind::Command.because(line))
     }
@@ -64,6 +67,7 @@ impl Rules<'_> {
             _ => return Err("Use /always, /always revoke NUMBER or /always revoke all.".into()),
         };
         self.emit(ROOT, Event::GrantsChanged { grants });
+        self.revoke_clearances();
         Ok(reply)
     }
 
@@ -100,6 +104,7 @@ impl Rules<'_> {
         if self.state(ROOT).declared_tools() == tools {
             return Ok(());
         }
+        tools.iter().try_for_each(|tool| check_depth("A tool's schema", &tool.parameters))?;
         let bytes = serde_json::to_vec(&tools).map_or(0, |json| json.len());
         check_size("The list of tools", bytes, "message_bytes", self.limits().message_bytes)?;
         let own = &self.profile(ROOT)?.tools;

@@ -99,7 +99,10 @@ impl State {
                 self.helper_ended(*helper, *status, *spent);
             }
             Event::Reported => self.spent = Spent::default(),
-            Event::CompactionRequested => self.compaction_due = true,
+            Event::CompactionRequested => {
+                self.renew_budget();
+                self.compaction_due = true;
+            }
             Event::Trimmed { entries } => self.trim(*entries),
             Event::Compacted { entries, summary, restated, usage } => {
                 self.spend(Spent { usage: *usage, ..Spent::default() });
@@ -132,6 +135,13 @@ impl State {
         self.usage += spent.usage;
     }
 
+    /// A turn that the person starts has a budget of its own.
+    fn renew_budget(&mut self) {
+        if self.turn.is_none() {
+            self.spent = Spent::default();
+        }
+    }
+
     /// A fork keeps the conversation and its settings, and none of the work in progress.
     fn forked(&mut self) {
         let mode = self.mode_after_approval();
@@ -162,8 +172,8 @@ impl State {
     fn join(&mut self, message: &Message) {
         let text = match message.from {
             Author::Person | Author::Caller => {
-                if message.from == Author::Person && self.turn.is_none() {
-                    self.spent = Spent::default();
+                if message.from == Author::Person {
+                    self.renew_budget();
                 }
                 if self.title.is_empty() {
                     let file = message.attachments.first().filter(|_| message.text.is_empty());

@@ -68,7 +68,7 @@ pub struct State {
 pub(crate) struct Live {
     /// Never the mode that the chat would have anyway.
     pub(crate) pending_mode: Option<Mode>,
-    /// The keys of the commands behind `pending_mode`, with their replies.
+    /// The newest keys of the commands behind `pending_mode`, with their replies.
     pub(crate) pending_keys: Vec<(IdempotencyKey, Option<Text>)>,
     /// The model request in flight, and how many entries it summarises if it does.
     pub(crate) asking: Option<(Attempt, Option<usize>)>,
