@@ -1,0 +1,210 @@
+//! Trimming and summarising. The harness checks that calls stay with their results.
+
+use oda_chat::*;
+
+use crate::harness::*;
+
+fn long() -> String {
+    "word ".repeat(200)
+}
+
+fn summarise(chat: &mut Chat, summary: &str) {
+    assert!(chat.summarising().is_some(), "a summary is wanted");
+    let usage = Usage { output_tokens: 5, ..Usage::default() };
+    chat.end_request(chat.id, |attempt| Input::Summarised(attempt, summary.into(), usage));
+}
+
+fn overflow(chat: &mut Chat) {
+    chat.end_request(chat.id, |attempt| Input::Overflowed(attempt, "too long".into()));
+}
+
+/// Ends the turn with a long answer and starts the next.
+fn talk(chat: &mut Chat, next: &str) {
+    chat.say(&long());
+    chat.send(next);
+}
+
+#[test]
+fn before_the_window_fills_old_tool_output_is_trimmed_first() {
+    let mut chat = Chat::busy();
+    chat.main_agent().model.window = Some(2_000);
+    (0..7).for_each(|_| chat.step(&long()));
+    assert_eq!((chat.events("trimmed").len(), chat.summarising()), (1, None));
+    assert_has(chat.texts()[2], "removed");
+    assert_eq!(chat.last_text(), long());
+}
+
+#[test]
+fn what_trimming_cannot_shrink_is_summarised_and_the_log_keeps_everything() {
+    let mut chat = Chat::busy();
+    chat.main_agent().model.window = Some(2_000);
+    while chat.summarising().is_none() {
+        talk(&mut chat, "more");
+    }
+    let replies = chat.events("reply");
+    summarise(&mut chat, "They talked.");
+    assert_has(chat.texts()[0], "They talked.");
+    assert!(chat.texts().len() < 6 && chat.last_text() == "more");
+    assert_eq!((chat.events("reply"), chat.view().usage.output_tokens), (replies, 5));
+    chat.say("done");
+}
+
+#[test]
+fn the_providers_own_count_decides_when_the_window_is_filling() {
+    let mut chat = Chat::busy();
+    chat.main_agent().model.window = Some(10_000);
+    let usage = Usage { input_tokens: 9_000, ..Usage::default() };
+    chat.reply(Reply { usage, ..Reply::say(long()) });
+    chat.send("more");
+    assert!(chat.summarising().is_some());
+}
+
+#[test]
+fn an_overflow_error_compacts_and_asks_again() {
+    let mut chat = Chat::busy();
+    talk(&mut chat, "more");
+    overflow(&mut chat);
+    summarise(&mut chat, "They talked.");
+    chat.say("done");
+    chat.assert_ended(Outcome::Completed);
+}
+
+#[test]
+fn compact_on_an_idle_chat_summarises_and_asks_for_nothing_else() {
+    let mut chat = Chat::new();
+    assert_has(chat.send("/compact"), "nothing to compact");
+    chat.send("the task");
+    chat.say(&long());
+    chat.send("/compact");
+    chat.restart();
+    summarise(&mut chat, "They talked.");
+    chat.assert_ended(Outcome::Completed);
+    assert_eq!((chat.texts().len(), chat.model_requests), (2, 1));
+}
+
+#[test]
+fn compact_on_a_busy_chat_waits_for_the_step_even_if_it_is_the_last() {
+    let ends: [fn(&mut Chat); 2] = [|chat| chat.step("read"), |chat| chat.say("done")];
+    for end in ends {
+        let mut chat = Chat::busy();
+        chat.step("read");
+        chat.send("/compact");
+        assert_eq!(chat.summarising(), None);
+        end(&mut chat);
+        summarise(&mut chat, "They read.");
+    }
+}
+
+#[test]
+fn guidance_the_approved_plan_and_the_newest_message_survive_whole_every_time() {
+    let mut chat = Chat::reviewing();
+    let guidance = chat.texts()[0].to_owned();
+    chat.decide(Decision::approve());
+    chat.say("carried out");
+    chat.send(Draft::new("/plan the next").attach(file()));
+    for _ in 0..3 {
+        chat.step(&long());
+        chat.send("/compact");
+        chat.step(&long());
+        summarise(&mut chat, "Little.");
+        chat.restart();
+        let count = |part: &str| chat.texts().iter().filter(|text| text.contains(part)).count();
+        assert_eq!([&guidance, PLAN, "the next", "word"].map(count), [1, 1, 1, 0]);
+        assert_eq!(chat.history_of(chat.id)[0].attachments().len(), 1);
+    }
+}
+
+#[test]
+fn guidance_is_not_restated_once_the_mode_is_off() {
+    let mut chat = Chat::reviewing();
+    chat.decide(Decision::approve());
+    chat.say("carried out");
+    chat.send("/compact");
+    summarise(&mut chat, "Little.");
+    assert!(!chat.is_told_to_plan());
+    assert_has(chat.last_text(), PLAN);
+}
+
+#[test]
+fn a_switch_and_a_message_that_arrive_during_a_summary_are_kept() {
+    let mut chat = Chat::busy();
+    chat.say("done");
+    chat.send("/compact");
+    chat.send("/plan the next");
+    summarise(&mut chat, "Little.");
+    assert!(chat.is_told_to_plan() && chat.asking(chat.id).is_some());
+    assert_eq!(chat.last_text(), "the next");
+}
+
+#[test]
+fn a_persons_answers_are_never_trimmed() {
+    let mut chat = Chat::reviewing();
+    chat.decide(Decision::keep_planning("keep ".repeat(100)));
+    (0..4).for_each(|_| chat.step(&long()));
+    overflow(&mut chat);
+    assert_eq!(chat.events("trimmed").len(), 1);
+    assert!(chat.texts().iter().any(|text| text.matches("keep").count() > 100));
+}
+
+#[test]
+fn a_message_that_cannot_fit_ends_the_turn_with_the_reason_and_the_next_one_works() {
+    let mut chat = Chat::new();
+    chat.send(long());
+    overflow(&mut chat);
+    assert_has(chat.assert_ended(Outcome::Failed), "compacting it cannot help");
+    chat.send("something shorter");
+    overflow(&mut chat);
+    summarise(&mut chat, "A long message.");
+    assert!(!chat.texts().contains(&long().as_str()));
+    chat.say("done");
+}
+
+#[test]
+fn compaction_cannot_loop() {
+    let mut chat = Chat::busy();
+    talk(&mut chat, "more");
+    for _ in 0..3 {
+        overflow(&mut chat);
+        summarise(&mut chat, &long());
+    }
+    overflow(&mut chat);
+    assert_has(chat.assert_ended(Outcome::Failed), "too long");
+}
+
+#[test]
+fn a_summary_that_fails_or_is_empty_loses_nothing() {
+    let ends: [fn(&mut Chat); 2] = [overflow, |chat| summarise(chat, " \n")];
+    for end in ends {
+        let mut chat = Chat::busy();
+        chat.say("done");
+        chat.send("/compact");
+        end(&mut chat);
+        assert_has(chat.assert_ended(Outcome::Failed), "could not be compacted");
+        assert_eq!(chat.texts(), ["the task", "done"]);
+    }
+}
+
+#[test]
+fn outside_compaction_each_request_extends_the_last_across_switches_reports_and_restarts() {
+    let moves: [fn(&mut Chat); 7] = [
+        |chat| chat.reply(in_background("dig")),
+        |chat| drop(chat.send("/plan")),
+        |chat| chat.reply_as(chat.helpers[0], Reply::say("gold")),
+        |chat| drop(chat.send("/model large")),
+        |chat| {
+            chat.reply(present(PLAN));
+            chat.decide(Decision::approve());
+        },
+        |chat| drop(chat.send("/plan more")),
+        |chat| drop(chat.send("/plan off")),
+    ];
+    let mut chat = Chat::busy();
+    for next in moves {
+        let before = chat.history_of(chat.id).clone();
+        next(&mut chat);
+        chat.step("read");
+        chat.restart();
+        assert!(chat.history_of(chat.id).starts_with(&before));
+    }
+    assert_eq!(chat.notices(), [TO_PLAN, TO_PLAN, TO_DEFAULT]);
+}

@@ -1,0 +1,16 @@
+//! The rules, driven through their public interface with no I/O.
+
+mod approvals;
+mod background;
+mod budgets;
+mod compaction;
+mod harness;
+mod helpers;
+mod inbox;
+mod outside_calls;
+mod plan_command;
+mod plan_model;
+mod plan_restart;
+mod plan_review;
+mod steps;
+mod stored;
