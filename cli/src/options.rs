@@ -1,0 +1,93 @@
+//! The flags that every subcommand takes, and the team and runtime that they describe.
+
+use std::fs::DirBuilder;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use clap::{Args, ValueHint};
+use oda::team::{BuiltIn, ModelSpec, Team};
+use oda::{Access, Builder, Runtime};
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Common options")]
+pub(crate) struct Options {
+    /// The team file [default: oda/team.toml in your config folder, else the built-in team]
+    #[arg(long, global = true, env = "ODA_CONFIG", value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// The model of every agent: openai:NAME, openai-responses:NAME, anthropic:NAME or demo
+    #[arg(long, global = true, value_name = "SPEC")]
+    pub(crate) model: Option<String>,
+    /// The model's server, with its /v1
+    #[arg(long, global = true, value_name = "URL", value_hint = ValueHint::Url)]
+    pub(crate) base_url: Option<String>,
+    /// The folder of the store [default: under oda in your data folder]
+    #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub(crate) data: Option<PathBuf>,
+    /// The folder that the agents work in [default: the current one; for serve, none]
+    #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub(crate) workspace: Option<PathBuf>,
+    /// What agents may do without asking: read_only, ask, workspace or full [default: ask]
+    #[arg(long, global = true, value_name = "MODE")]
+    pub(crate) access: Option<Access>,
+}
+
+/// The folder that holds every store that `--data` did not name.
+pub(crate) fn home() -> Result<PathBuf> {
+    let data = dirs::data_local_dir().context("This user has no data folder. Give --data DIR.")?;
+    Ok(data.join("oda"))
+}
+
+impl Options {
+    /// The team file, if there is one. The workspace is never searched.
+    pub(crate) fn team_file(&self) -> Option<PathBuf> {
+        let usual = || Some(dirs::config_dir()?.join("oda/team.toml")).filter(|path| path.exists());
+        self.config.clone().or_else(usual)
+    }
+
+    /// The team of the team file, or else the built-in one, with or without the workspace tools.
+    pub(crate) fn team(&self, workspace_tools: bool) -> Result<Team> {
+        let spec = |spec| ModelSpec::new(spec, self.base_url.as_deref());
+        let model = self.model.as_deref().map(spec).transpose()?;
+        let access = self.access.unwrap_or_default();
+        Ok(match (self.team_file(), model) {
+            (_, None) if self.base_url.is_some() => {
+                bail!("--base-url needs a model, as in --model openai:NAME.")
+            }
+            (Some(path), None) => Team::load(path)?,
+            (Some(path), Some(model)) => Team::load(path)?.with_model(model),
+            (None, Some(model)) => Team::built_in(model, BuiltIn { workspace_tools, access }),
+            (None, None) => bail!(
+                "No model was given. Add --model openai:NAME (with --base-url URL for your own \
+                 server), --model anthropic:NAME or --config FILE; --model demo needs no key."
+            ),
+        })
+    }
+
+    /// The store of `oda serve`.
+    #[allow(dead_code)]
+    pub(crate) fn server_data(&self) -> Result<PathBuf> {
+        self.data.clone().map_or_else(|| Ok(home()?.join("server")), Ok)
+    }
+
+    /// Starts `team`, and describes a runtime for it that lacks only its store.
+    #[allow(dead_code)]
+    pub(crate) async fn builder(&self, team: &Team) -> Result<Builder> {
+        let started = team.start().await?;
+        started.warnings.iter().for_each(crate::complain);
+        let mut builder = Runtime::builder().team(started);
+        if let Some(path) = team.path() {
+            builder = builder.freeze(path);
+        }
+        if let Some(workspace) = &self.workspace {
+            builder = builder.workspace(workspace);
+        }
+        if self.data.is_none() {
+            let (home, mut folders) = (home()?, DirBuilder::new());
+            #[cfg(unix)]
+            std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
+            let made = folders.recursive(true).create(&home);
+            made.with_context(|| format!("{} cannot be made", home.display()))?;
+        }
+        Ok(home().into_iter().filter(|home| home.exists()).fold(builder, Builder::hide))
+    }
+}

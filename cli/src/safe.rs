@@ -1,0 +1,28 @@
+//! Text from models, tools, files and errors, made unable to steer a terminal.
+
+use std::borrow::Cow;
+
+/// Controls (C0, DEL and C1), and the characters that reorder or break a line unseen.
+pub(crate) fn steers(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `text` with its lines and tabs, and every other control spelled out, as in `\u{1b}`.
+pub(crate) fn text(text: &str) -> Cow<'_, str> {
+    let is_unsafe = |c| c != '\n' && c != '\t' && steers(c);
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    let mut shown = String::with_capacity(text.len());
+    for c in text.replace("\r\n", "\n").chars() {
+        if is_unsafe(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+    }
+    shown.into()
+}
+
+/// Like [`text`], on one line.
+pub(crate) fn line(lines: &str) -> String {
+    let lines = lines.lines().map(str::trim).filter(|line| !line.is_empty());
+    text(&lines.collect::<Vec<_>>().join(" ")).replace('\t', " ")
+}
