@@ -1,7 +1,7 @@
 //! The store under the plan cycle, with every index on and every append synced.
 //!
 //! `cargo bench -p oda-persistence [-- NAME…]` runs `cycle`, `lone`, `park`, `active` and `million`,
-//! each in its own process. With the `postgres` and `testing` features there is also `postgres`.
+//! each in its own process. With `--features postgres` there is also `postgres`.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -143,11 +143,11 @@ struct Load {
 const CYCLES: Load = Load { trees: 50_000, at_once: 1000, batch: 500, stages: CYCLE.len() };
 const PARKED: Load = Load { trees: 10_000, at_once: 100, batch: 100, stages: REVIEW + 1 };
 
-/// The seconds of CPU that a process has used, where there is a `/proc`.
+/// The seconds of CPU that a process and its ended children have used, where there is a `/proc`.
 fn cpu(process: &str) -> f64 {
     let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap_or_default();
     let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
-    fields.skip(11).take(2).filter_map(|ticks| ticks.parse::<f64>().ok()).sum::<f64>() / 100.0
+    fields.skip(11).take(4).filter_map(|ticks| ticks.parse::<f64>().ok()).sum::<f64>() / 100.0
 }
 
 fn peak_mib() -> u64 {
@@ -183,8 +183,12 @@ async fn run(name: &str, dir: &Path) {
         "park" => drive(&open(), name, PARKED).await,
         "active" => {
             let store = open();
-            drive(&store, name, Load { trees: 200_000, at_once: 100_000, batch: 100_000, ..CYCLES })
-                .await;
+            drive(
+                &store,
+                name,
+                Load { trees: 200_000, at_once: 100_000, batch: 100_000, ..CYCLES },
+            )
+            .await;
         }
         "million" => {
             // The child ends without closing its store, as if killed.
@@ -203,6 +207,26 @@ async fn run(name: &str, dir: &Path) {
                 stored = goal;
             }
             std::process::exit(0);
+        }
+        #[cfg(feature = "postgres")]
+        "postgres" => {
+            let server = oda_persistence::testing::TestPostgres::start();
+            let store = oda_persistence::PostgresStore::connect(&server.url()).await.unwrap();
+            let (load, parent) =
+                (Load { trees: 20_000, batch: 300, ..CYCLES }, server.process_id());
+            let server_cpu = || {
+                let children = server.sql("SELECT pid FROM pg_stat_activity");
+                children.lines().map(cpu).sum::<f64>() + cpu(&parent.to_string())
+            };
+            let before = server_cpu();
+            drive(&store, name, load).await;
+            let each = (server_cpu() - before) * 1e6 / (load.trees as f64 * STEPS_PER_CYCLE);
+            let bytes: u128 = server.sql("SELECT pg_database_size('postgres')").parse().unwrap();
+            println!(
+                "the database: {each:.1} µs of CPU a step, {} bytes a cycle",
+                bytes / load.trees
+            );
+            time_listing(&store, load.trees).await;
         }
         _ => panic!("there is no benchmark named {name}"),
     }

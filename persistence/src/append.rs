@@ -27,6 +27,29 @@ pub struct Append {
     pub spent: Totals,
 }
 
+impl Append {
+    /// Roughly its size in bytes, without the content of its blobs.
+    pub(crate) fn weight(&self) -> usize {
+        let logs = self.logs.iter().map(|log| {
+            16 + log.records.as_bytes().len() + log.snapshot.as_ref().map_or(0, Vec::len)
+        });
+        let requests = self.requests.iter().map(|change| match change {
+            RequestChange::Open { body, .. } => 64 + body.len(),
+            RequestChange::Close(_) => 24,
+        });
+        let head = self.head.as_ref().map_or(0, |head| head.summary.len());
+        96 + head + logs.sum::<usize>() + requests.sum::<usize>()
+    }
+
+    /// Whether there is any state of a store in which it could be taken.
+    pub(crate) fn is_coherent(&self) -> bool {
+        let mut logs = self.logs.iter().enumerate();
+        logs.all(|(index, log)| self.logs[..index].iter().all(|other| other.node != log.node))
+            && (self.create.is_none()
+                || self.epoch == Epoch::FIRST && self.logs.iter().all(|log| log.position == 0))
+    }
+}
+
 /// What never changes about a tree.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct NewTree {

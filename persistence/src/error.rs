@@ -28,3 +28,9 @@ pub enum StoreError {
     #[error("a chat with this key exists")]
     KeyTaken,
 }
+
+impl StoreError {
+    pub(crate) fn closed() -> Self {
+        Self::Unavailable("it has been closed".into())
+    }
+}

@@ -1,17 +1,26 @@
 //! Durable storage for trees of append-only logs. Records are opaque bytes here.
 
 mod append;
+mod copy;
 mod error;
 mod inventory;
+mod peers;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod records;
 mod redb_store;
+mod segment;
 mod store;
 #[cfg(feature = "testing")]
 pub mod testing;
 
 pub use append::{Append, Blob, Head, LogWrite, NewTree, RequestChange, Totals};
+pub use copy::{Copied, CopyError, compare_stores, copy_store};
 pub use error::StoreError;
 pub use inventory::{Contents, Inventory};
+pub use peers::{MAX_MESSAGE_BYTES, MAX_WHISPER_BYTES, NodeId, PeerEvent, Peers};
+#[cfg(feature = "postgres")]
+pub use postgres::PostgresStore;
 pub use records::Records;
 pub use redb_store::{RedbStore, Verification};
 pub use store::{

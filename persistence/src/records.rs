@@ -2,9 +2,6 @@
 
 const PREFIX_BYTES: usize = size_of::<u32>();
 
-/// A read ends with the record that takes it past this size.
-pub(crate) const READ_BYTES: usize = 4 << 20;
-
 /// Consecutive records of one log, each behind its length as a little-endian `u32`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Records {

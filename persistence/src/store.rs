@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use crate::{Append, Head, Records, StoreError, Totals};
+use crate::{Append, Head, NodeId, Peers, Records, StoreError, Totals};
 
 /// A chat and its helpers. Later trees have larger ids.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,6 +46,8 @@ pub struct RequestKey {
 pub enum Claim {
     /// The caller is the tree's only writer until it releases it.
     Held(Epoch),
+    /// Another node holds the tree, and its lease is running. [`Store::peers`] reaches it.
+    Elsewhere(NodeId),
     /// There is no such tree.
     Missing,
 }
@@ -97,7 +99,8 @@ pub trait Store: Send + Sync + 'static {
     /// sends the next. Concurrent batches share a commit.
     async fn append(&self, batch: Vec<Append>) -> Vec<Result<(), StoreError>>;
 
-    /// Makes the caller the tree's only writer.
+    /// Makes the caller the tree's only writer, unless another node is. If this node holds the
+    /// tree already, the new claim fences the old one out.
     async fn claim(&self, tree: TreeId) -> Result<Claim, StoreError>;
 
     /// Gives a claim up. It does nothing if `epoch` is not the newest.
@@ -152,6 +155,11 @@ pub trait Store: Send + Sync + 'static {
 
     /// The failure that stops writes now, if there is one. A store recovers by itself.
     fn health(&self) -> Result<(), StoreError>;
+
+    /// The way to the other nodes, if the store is one that nodes share.
+    fn peers(&self) -> Option<Arc<dyn Peers>> {
+        None
+    }
 
     /// Finishes what was accepted, gives up every claim, and lets go of the files or connections.
     async fn close(&self);

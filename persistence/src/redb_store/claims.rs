@@ -120,10 +120,8 @@ impl Claims {
         round: &mut Round,
         append: &Append,
     ) -> Result<(), StoreError> {
-        for (index, log) in append.logs.iter().enumerate() {
-            if append.logs[..index].iter().any(|earlier| earlier.node == log.node) {
-                return Err(StoreError::Stale);
-            }
+        if !append.is_coherent() {
+            return Err(StoreError::Stale);
         }
         for blob in append.blobs.iter().filter(|blob| blob.bytes.is_none()) {
             if !contain(|| view.holds(&blob.digest))? {
@@ -169,11 +167,7 @@ impl Claims {
         append: &Append,
         new: &NewTree,
     ) -> Result<(), StoreError> {
-        if append.epoch != Epoch::FIRST
-            || append.logs.iter().any(|log| log.position != 0)
-            || self.held.contains_key(&append.tree)
-            || contain(|| view.exists(append.tree))?
-        {
+        if self.held.contains_key(&append.tree) || contain(|| view.exists(append.tree))? {
             return Err(StoreError::Stale);
         }
         if let Some(name) = &new.key

@@ -1,6 +1,6 @@
 //! The primitives that journal entries and rows are made of.
 
-use crate::{StoreError, Totals, TreeId};
+use crate::{StoreError, Totals, TreeId, segment};
 
 /// Writes what [`Reader`] reads.
 pub(super) trait Put {
@@ -49,10 +49,7 @@ impl Put for Vec<u8> {
 
     fn compressed(&mut self, bytes: &[u8]) {
         self.number(bytes.len() as u64);
-        let start = self.len();
-        self.resize(start + lz4_flex::block::get_maximum_output_size(bytes.len()), 0);
-        let written = lz4_flex::block::compress_into(bytes, &mut self[start..]);
-        self.truncate(start + written.expect("there is room for the worst case"));
+        segment::compress(bytes, self);
     }
 }
 
@@ -122,10 +119,7 @@ impl<'a> Reader<'a> {
 
     /// Expands all that is left.
     pub(super) fn compressed(mut self) -> Result<Vec<u8>, StoreError> {
-        let mut bytes = vec![0; self.number()? as usize];
-        match lz4_flex::block::decompress_into(self.0, &mut bytes) {
-            Ok(length) if length == bytes.len() => Ok(bytes),
-            _ => Err(malformed()),
-        }
+        let length = self.number()? as usize;
+        segment::expand(self.0, length)
     }
 }

@@ -36,19 +36,6 @@ impl Entry {
         Self(Vec::with_capacity(bytes))
     }
 
-    /// Roughly the room that `append` takes.
-    pub(super) fn room_for(append: &Append) -> usize {
-        let logs = append.logs.iter().map(|log| {
-            16 + log.records.as_bytes().len() + log.snapshot.as_ref().map_or(0, Vec::len)
-        });
-        let requests = append.requests.iter().map(|change| match change {
-            RequestChange::Open { body, .. } => 64 + body.len(),
-            RequestChange::Close(_) => 24,
-        });
-        let head = append.head.as_ref().map_or(0, |head| head.summary.len());
-        96 + head + logs.sum::<usize>() + requests.sum::<usize>()
-    }
-
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

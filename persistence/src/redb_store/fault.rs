@@ -26,10 +26,6 @@ pub(super) fn fault(error: impl Into<redb::Error>) -> StoreError {
     }
 }
 
-pub(super) fn closed() -> StoreError {
-    StoreError::Unavailable("it has been closed".into())
-}
-
 thread_local! {
     static CONTAINED: Cell<bool> = const { Cell::new(false) };
 }

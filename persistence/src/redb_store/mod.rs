@@ -30,7 +30,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
 
 use self::entry::INLINE_BLOB_BYTES;
-use self::fault::{closed, contain};
+use self::fault::contain;
 use self::folder::Folder;
 use self::shared::Shared;
 use self::threads::Threads;
@@ -118,7 +118,7 @@ impl RedbStore {
             let _permit = permit;
             contain(|| work(&shared))
         });
-        task.await.map_err(|_| closed())?
+        task.await.map_err(|_| StoreError::closed())?
     }
 
     async fn look<T: Send + 'static>(
@@ -133,7 +133,7 @@ impl RedbStore {
             Engine::Threads(threads) => threads.send(command),
             #[cfg(feature = "testing")]
             Engine::Inline(writer) => {
-                simulated::run(writer.lock().as_mut().ok_or_else(closed)?, command);
+                simulated::run(writer.lock().as_mut().ok_or_else(StoreError::closed)?, command);
             }
             Engine::ReadOnly(_) => return Err(read_only()),
         }
@@ -143,7 +143,7 @@ impl RedbStore {
     async fn ask<T>(&self, command: impl FnOnce(Reply<T>) -> Command) -> Result<T, StoreError> {
         let (reply, answer) = oneshot::channel();
         self.send(command(reply))?;
-        answer.await.map_err(|_| closed())?
+        answer.await.map_err(|_| StoreError::closed())?
     }
 
     async fn write(&self, change: Change) -> Result<Vec<Result<(), StoreError>>, StoreError> {

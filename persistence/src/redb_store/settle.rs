@@ -6,10 +6,7 @@ use super::overlay::{Delta, Generation, LogDelta};
 use super::tables::{
     Rows, Table, Tables, TreeRow, key, mark, put, remove, remove_under, unless_damaged,
 };
-use crate::{LogId, RequestKey, StoreError, TreeId, records};
-
-/// A segment ends with the record that takes it past this size, before compression.
-const SEGMENT_BYTES: usize = 48 << 10;
+use crate::{LogId, RequestKey, StoreError, TreeId, segment};
 
 pub(super) fn settle(
     tables: &mut Tables<Table<'_>>,
@@ -117,28 +114,13 @@ impl Settler<'_, '_> {
             })?;
         }
         let Some((first, _)) = log.runs.first() else { return Ok(()) };
-        let (mut start, mut end) = (first.start, first.start);
-        for frame in log.runs.iter().flat_map(|(_, run)| records::frames(run)) {
-            self.segment.extend_from_slice(frame);
-            end += 1;
-            if self.segment.len() >= SEGMENT_BYTES {
-                self.end_segment(id, start, end)?;
-                start = end;
-            }
-        }
-        if end > start {
-            self.end_segment(id, start, end)?;
-        }
-        Ok(())
-    }
-
-    fn end_segment(&mut self, log: LogId, start: u64, end: u64) -> Result<(), StoreError> {
-        put(&mut self.tables.segments, &key::segment(log, end), &mut self.value, |value| {
-            value.number(start);
-            value.compressed(&self.segment);
-        })?;
-        self.segment.clear();
-        Ok(())
+        let runs = log.runs.iter().map(|(_, run)| &run[..]);
+        segment::split(first.start, runs, &mut self.segment, |start, end, records| {
+            put(&mut self.tables.segments, &key::segment(id, end), &mut self.value, |value| {
+                value.number(start);
+                value.compressed(records);
+            })
+        })
     }
 
     fn close(&mut self, id: RequestKey) -> Result<(), StoreError> {

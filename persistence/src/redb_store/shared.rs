@@ -8,7 +8,7 @@ use redb::{Builder, Database};
 
 use super::blobs::{self, Pin, Pins};
 use super::disk::{Disk, Part, inspect};
-use super::fault::{closed, contain, fault};
+use super::fault::{contain, fault};
 use super::journal;
 use super::overlay::Generation;
 use super::settle::settle;
@@ -58,7 +58,9 @@ impl Shared {
                 Stored { progress, .. } => journal::replay(disk.file(Part::Journal)?, progress),
             }
         })?;
-        Ok(Self::new(View(Layers { active, frozen: None, stored: Err(closed()) }.into())))
+        Ok(Self::new(View(
+            Layers { active, frozen: None, stored: Err(StoreError::closed()) }.into(),
+        )))
     }
 
     pub(super) fn health(&self) -> Result<(), StoreError> {
@@ -109,7 +111,7 @@ impl Shared {
         change: impl FnOnce(&mut Tables<Table<'_>>) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
         let mut slot = self.database.lock();
-        let Some(database) = &*slot else { return self.health().and(Err(closed())) };
+        let Some(database) = &*slot else { return self.health().and(Err(StoreError::closed())) };
         let outcome = contain(|| {
             transact(database, change)?;
             Stored::read(database).map(|stored| self.publish(stored))
@@ -132,8 +134,8 @@ impl Shared {
 
     pub(super) fn close(&self) {
         let mut slot = self.database.lock();
-        *self.failure.lock() = Some(closed());
-        self.shut(&mut slot, closed());
+        *self.failure.lock() = Some(StoreError::closed());
+        self.shut(&mut slot, StoreError::closed());
     }
 
     /// Sets the active generation aside, unless it is empty or the last one is still there.

@@ -11,7 +11,7 @@ use super::blobs;
 use super::codec::Reader;
 use super::overlay::{Delta, Generation};
 use super::tables::{Rows, Stored, TreeRow, key};
-use crate::records::{self, READ_BYTES};
+use crate::segment::Page;
 use crate::{
     Contents, Digest, Head, LogId, Records, RequestKey, Snapshot, StoreError, StoredRequest,
     StoredTree, Totals, TreeId,
@@ -139,7 +139,7 @@ impl View {
             let wanted = &runs[runs.partition_point(|(seqs, _)| seqs.end <= after)..];
             recent.splice(..0, wanted.iter().take(limit).cloned());
         })?;
-        let mut page = Page { records: Records::default(), after, limit };
+        let mut page = Page::new(after, limit);
         if let Some(stored) = stored
             && recent.first().is_none_or(|(seqs, _)| seqs.start > after)
         {
@@ -245,33 +245,4 @@ impl View {
 
 fn read_request(key: RequestKey, mut value: Reader<'_>) -> Result<StoredRequest, StoreError> {
     Ok(StoredRequest { key, decider: value.text()?.into(), body: value.bytes()?.to_vec() })
-}
-
-/// The answer to a read, as it grows.
-struct Page {
-    records: Records,
-    after: u64,
-    limit: usize,
-}
-
-impl Page {
-    fn is_full(&self) -> bool {
-        self.records.count() >= self.limit as u64 || self.records.as_bytes().len() >= READ_BYTES
-    }
-
-    /// Takes what it lacks from the records that follow the log's first `position`.
-    fn extend(&mut self, position: u64, run: &[u8]) -> Result<(), StoreError> {
-        if self.is_full() {
-            return Ok(());
-        }
-        let known = (self.after + self.records.count()).checked_sub(position);
-        let known = known.ok_or_else(|| StoreError::Damaged("a log has a gap".into()))?;
-        for frame in records::frames(run).skip(known as usize) {
-            self.records.push_frame(frame);
-            if self.is_full() {
-                break;
-            }
-        }
-        Ok(())
-    }
 }

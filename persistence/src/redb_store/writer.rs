@@ -9,7 +9,7 @@ use super::blobs::Pin;
 use super::claims::{Claims, Round};
 use super::disk::Disk;
 use super::entry::{self, Entry};
-use super::fault::{closed, contain};
+use super::fault::contain;
 use super::journal::Journal;
 use super::shared::Shared;
 use crate::{Append, Claim, Digest, Epoch, StoreError, TreeId};
@@ -144,7 +144,7 @@ impl Writer {
             return;
         }
         let room = writes.iter().map(|write| match &write.change {
-            Change::Append(batch) => batch.iter().map(Entry::room_for).sum(),
+            Change::Append(batch) => batch.iter().map(Append::weight).sum(),
             Change::Delete(..) | Change::Share(..) => 64,
         });
         let progress = self.shared.view.0.read().active.progress;
@@ -200,7 +200,7 @@ impl Writer {
 
     fn commit_journal(&mut self, entry: Option<(u64, &[u8])>) -> Result<(), StoreError> {
         let settled = self.settled();
-        let journal = self.journal.as_mut().ok_or_else(closed)?;
+        let journal = self.journal.as_mut().ok_or_else(StoreError::closed)?;
         self.disk.yield_to_readers();
         contain(|| journal.commit(entry, settled)).inspect_err(|error| self.shared.fail(error))
     }

@@ -22,6 +22,16 @@ macro_rules! contract {
             })*
         }
 
+        #[cfg(feature = "postgres")]
+        mod in_postgres {
+            $(#[tokio::test]
+            #[ignore = "needs PostgreSQL"]
+            async fn $name() {
+                let server = oda_persistence::testing::TestPostgres::start();
+                super::$name(&crate::postgres::connect(&server).await).await;
+            })*
+        }
+
         mod on_a_simulated_disk {
             $(#[tokio::test]
             async fn $name() {

@@ -93,6 +93,10 @@ impl Actor for Supervisor {
 async fn load(store: &dyn Store, root: ChatId) -> Found {
     let epoch = match store.claim(tree_id(root)).await {
         Ok(Claim::Held(epoch)) => epoch,
+        Ok(Claim::Elsewhere(node)) => {
+            let message = format!("Chat {root} is running on node {node}.");
+            return Found::Nothing(ErrorKind::Unavailable.because(message));
+        }
         Ok(Claim::Missing) => return Found::Nothing(Error::no_such_chat()),
         Err(error) => return Found::Nothing(error.into()),
     };

@@ -1,0 +1,88 @@
+//! Logs at rest: compressed runs of records, and the pages that are read from them.
+
+use crate::records::frames;
+use crate::{Records, StoreError};
+
+/// A segment ends with the record that takes it past this size, before compression.
+const SEGMENT_BYTES: usize = 48 << 10;
+
+/// A read ends with the record that takes it past this size.
+pub(crate) const READ_BYTES: usize = 4 << 20;
+
+/// Cuts the runs that follow a log's first `position` records into segments, and gives `emit` each
+/// one behind the log's length before and after it.
+pub(crate) fn split<'a, E>(
+    position: u64,
+    runs: impl Iterator<Item = &'a [u8]>,
+    buffer: &mut Vec<u8>,
+    mut emit: impl FnMut(u64, u64, &[u8]) -> Result<(), E>,
+) -> Result<(), E> {
+    let (mut start, mut end) = (position, position);
+    buffer.clear();
+    for frame in runs.flat_map(frames) {
+        buffer.extend_from_slice(frame);
+        end += 1;
+        if buffer.len() >= SEGMENT_BYTES {
+            emit(start, end, buffer)?;
+            buffer.clear();
+            start = end;
+        }
+    }
+    if end > start { emit(start, end, buffer) } else { Ok(()) }
+}
+
+/// Appends an LZ4 block.
+pub(crate) fn compress(bytes: &[u8], out: &mut Vec<u8>) {
+    let start = out.len();
+    out.resize(start + lz4_flex::block::get_maximum_output_size(bytes.len()), 0);
+    let written = lz4_flex::block::compress_into(bytes, &mut out[start..]);
+    out.truncate(start + written.expect("there is room for the worst case"));
+}
+
+/// Expands an LZ4 block that was made of `length` bytes.
+pub(crate) fn expand(block: &[u8], length: usize) -> Result<Vec<u8>, StoreError> {
+    const GREATEST_RATIO: usize = 255;
+    let mut bytes = vec![0; length.min(block.len() * GREATEST_RATIO)];
+    match lz4_flex::block::decompress_into(block, &mut bytes) {
+        Ok(written) if written == length => Ok(bytes),
+        _ => Err(StoreError::Damaged("compressed bytes do not expand".into())),
+    }
+}
+
+/// The answer to a read, as it grows.
+pub(crate) struct Page {
+    pub(crate) records: Records,
+    after: u64,
+    limit: u64,
+}
+
+impl Page {
+    pub(crate) fn new(after: u64, limit: usize) -> Self {
+        Self { records: Records::default(), after, limit: limit as u64 }
+    }
+
+    /// The last record that the reader has.
+    pub(crate) fn position(&self) -> u64 {
+        self.after + self.records.count()
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.records.count() >= self.limit || self.records.as_bytes().len() >= READ_BYTES
+    }
+
+    /// Takes what it lacks from the records that follow the log's first `position`.
+    pub(crate) fn extend(&mut self, position: u64, run: &[u8]) -> Result<(), StoreError> {
+        if self.is_full() {
+            return Ok(());
+        }
+        let known = self.position().checked_sub(position);
+        let known = known.ok_or_else(|| StoreError::Damaged("a log has a gap".into()))?;
+        for frame in frames(run).skip(known as usize) {
+            self.records.push_frame(frame);
+            if self.is_full() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
