@@ -2,6 +2,9 @@
 
 #[cfg(feature = "mcp")]
 mod mcp;
+mod model;
+#[cfg(feature = "providers")]
+mod provider;
 #[cfg(feature = "team-file")]
 mod team;
 #[cfg(feature = "workspace")]

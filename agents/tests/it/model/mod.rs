@@ -1,0 +1,89 @@
+//! Scripted models, and all that a `SharedModel` adds to a model.
+
+mod demo;
+mod files;
+mod limits;
+mod retries;
+mod scripted;
+mod spans;
+mod summary;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use oda_agents::Blobs;
+use oda_agents::model::{ModelError, ModelRequest, Progress, Setup};
+use oda_chat::{Author, ChatId, Digest, Entry, File, ToolResult, ToolSpec};
+use serde_json::json;
+
+pub(crate) const SILENCE: Duration = Duration::from_secs(300);
+
+pub(crate) fn user(text: &str) -> Entry {
+    Entry::user(Author::Person, text)
+}
+
+pub(crate) fn user_with(text: &str, files: &[File]) -> Entry {
+    let attachments = files.iter().map(|file| file.attachment().clone()).collect();
+    Entry::User { from: Author::Person, text: text.into(), attachments }
+}
+
+pub(crate) fn result(text: &str) -> Entry {
+    Entry::Result(Arc::new(ToolResult { text: text.into(), ..ToolResult::default() }))
+}
+
+pub(crate) fn tool(name: &str) -> ToolSpec {
+    let parameters = json!({ "type": "object", "properties": { "q": { "type": "string" } } });
+    ToolSpec { name: name.into(), description: "A tool.".into(), parameters }
+}
+
+pub(crate) fn request(history: &[Entry]) -> ModelRequest {
+    let setup = Setup::new("Be brief.", vec![tool("lookup")]);
+    ModelRequest::new(Arc::new(setup), history.to_vec().into())
+}
+
+pub(crate) fn hello() -> ModelRequest {
+    request(&[user("Hello.")])
+}
+
+/// As much of a PNG as is looked at.
+pub(crate) fn png(width: u32, height: u32) -> Vec<u8> {
+    let header = b"\x89PNG\r\n\x1a\n\0\0\0\x0dIHDR";
+    [&header[..], &width.to_be_bytes(), &height.to_be_bytes(), b"\x08\x02\0\0\0....IEND"].concat()
+}
+
+pub(crate) const PDF: &[u8] = b"%PDF-1.4\n%%EOF\n";
+
+pub(crate) struct Stored(pub(crate) Vec<File>);
+
+#[async_trait]
+impl Blobs for Stored {
+    async fn read(&self, _: ChatId, digest: Digest) -> std::io::Result<Bytes> {
+        let file = self.0.iter().find(|file| file.attachment().digest == digest);
+        Ok(file.ok_or(std::io::ErrorKind::NotFound)?.content().clone())
+    }
+}
+
+/// What a person would see of a reply.
+#[derive(Default)]
+pub(crate) struct Viewer {
+    pub(crate) deltas: Vec<String>,
+    pub(crate) reasoning: String,
+    pub(crate) retries: Vec<(String, Duration)>,
+}
+
+impl Progress for Viewer {
+    fn text(&mut self, delta: &str) {
+        self.deltas.push(delta.to_owned());
+    }
+
+    fn reasoning(&mut self, delta: &str) {
+        self.reasoning += delta;
+    }
+
+    fn retrying(&mut self, error: &ModelError, delay: Duration) {
+        self.deltas.clear();
+        self.retries.push((error.message.clone(), delay));
+    }
+}

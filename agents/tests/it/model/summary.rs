@@ -1,0 +1,83 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use oda_agents::model::{ModelError, ModelErrorKind, ModelRequest, ScriptedModel, SharedModel};
+use oda_chat::{Entry, File, Reply, Stop, Usage};
+
+use super::{SILENCE, Stored, Viewer, hello, request, result, user, user_with};
+
+/// Overflows past `bytes`. Its summary lists the numbered facts that it was shown.
+fn lister(bytes: usize) -> ScriptedModel {
+    let script = ScriptedModel::from_fn(move |request| {
+        let text = request.history[0].text();
+        if text.len() > bytes {
+            return Err(ModelError::new(ModelErrorKind::Overflow, "Too long."));
+        }
+        let facts: Vec<_> = text.split_whitespace().filter(|word| word.starts_with('#')).collect();
+        let usage = Usage { input_tokens: 1, ..Usage::default() };
+        Ok(Reply { usage, ..Reply::say(format!("Facts: {}", facts.join(" "))) })
+    });
+    script.recording()
+}
+
+fn facts(count: usize) -> ModelRequest {
+    request(&Vec::from_iter((0..count).map(|n| user(&format!("#{n} {}", "é".repeat(500))))))
+}
+
+#[tokio::test]
+async fn a_summary_covers_the_chosen_entries_with_their_calls_and_files_and_streams_nothing() {
+    let file = File::new("notes.txt", "text/plain", "\u{feff}#file\r\n");
+    let call = Entry::Reply(Reply::call("lookup", r#"{"q":" #call "}"#).into());
+    let first = user_with("#task", std::slice::from_ref(&file));
+    let mut request = request(&[first, call, result("#result"), user("#newest")]);
+    request.blobs = Arc::new(Stored(vec![file]));
+    let (script, mut viewer) = (lister(10_000), Viewer::default());
+    let model = SharedModel::new(script.clone());
+    let (summary, _) = model.summarise(&request, 3, SILENCE, &mut viewer).await.unwrap();
+    assert_eq!(summary, "Facts: #task #file #call #result");
+    assert!(viewer.deltas.is_empty());
+    assert!(script.requests()[0].is_summary() && script.requests()[0].setup.tools().is_empty());
+}
+
+#[tokio::test]
+async fn a_history_longer_than_the_window_is_summarised_piece_by_piece_with_nothing_lost() {
+    let all: Vec<_> = (0..40).map(|n| format!("#{n}")).collect();
+    let known = SharedModel::new(lister(8_000)).context_tokens(2_000);
+    let overstated = SharedModel::new(lister(8_000)).context_tokens(u64::MAX);
+    for model in [known, overstated, lister(8_000).into()] {
+        let (summary, usage) = model.summarise(&facts(40), 40, SILENCE, &mut ()).await.unwrap();
+        assert_eq!(summary, format!("Facts: {}", all.join(" ")));
+        assert!(usage.input_tokens > 5, "usage is summed over the pieces");
+    }
+}
+
+#[tokio::test]
+async fn a_vast_history_takes_a_bounded_number_of_requests_and_keeps_its_start_and_end() {
+    let script = lister(8_000);
+    let model = SharedModel::new(script.clone()).context_tokens(2_000);
+    let (summary, _) = model.summarise(&facts(2_000), 2_000, SILENCE, &mut ()).await.unwrap();
+    assert!(summary.starts_with("Facts: #0 #1") && summary.ends_with("#1998 #1999"), "{summary}");
+    assert!(script.requests().len() <= 32);
+    assert!(script.requests()[1].history[0].text().contains("part left out"));
+}
+
+#[tokio::test]
+async fn a_model_that_always_overflows_ends_the_summary_with_a_reason() {
+    let script = lister(0);
+    let model = SharedModel::new(script.clone());
+    let failure = model.summarise(&facts(500), 500, SILENCE, &mut ()).await.unwrap_err();
+    assert_eq!(failure.kind, ModelErrorKind::Fatal);
+    assert!(failure.message.contains("no room") && script.requests().len() <= 12);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_blank_or_declined_summary_is_an_error_and_its_retries_are_seen() {
+    for reply in [Reply::say(" \n"), Reply { stop: Stop::Refusal, ..Reply::say("No.") }] {
+        let busy = ModelError::new(ModelErrorKind::Transient, "Busy.");
+        let model = SharedModel::new(ScriptedModel::from_results([Err(busy), Ok(reply)]));
+        let mut viewer = Viewer::default();
+        let failure = model.summarise(&hello(), 1, Duration::MAX, &mut viewer).await.unwrap_err();
+        assert!(failure.message.contains("summar"), "{failure}");
+        assert_eq!(viewer.retries.len(), 1);
+    }
+}

@@ -1,0 +1,74 @@
+//! The three wire formats, against recorded streams and servers on loopback.
+
+mod attachments;
+mod calls;
+mod captures;
+mod errors;
+mod framing;
+mod local_model;
+mod reasoning;
+mod requests;
+mod server;
+mod transport;
+
+use oda_agents::model::ModelError;
+use oda_agents::provider::Api;
+use oda_chat::Reply;
+use serde_json::{Value, json};
+
+/// Reads `body`, and checks that the result is the same wherever the body is split.
+fn read(api: Api, body: &str) -> Result<Reply, ModelError> {
+    let body = body.as_bytes();
+    let whole = api.read_recording([body]);
+    assert_eq!(api.read_recording(body.chunks(1)), whole);
+    for at in 0..body.len() {
+        assert_eq!(api.read_recording([&body[..at], &body[at..]]), whole, "split at {at}");
+    }
+    whole
+}
+
+fn sse(events: &[Value]) -> String {
+    events.iter().map(|event| format!("data: {event}\n\n")).collect()
+}
+
+fn chunk(delta: Value) -> Value {
+    json!({ "choices": [{ "delta": delta }] })
+}
+
+fn finish(reason: &str) -> Value {
+    json!({ "choices": [{ "finish_reason": reason }] })
+}
+
+/// A stream that has brought `text` and goes no further.
+fn begins(api: Api, text: &str) -> String {
+    sse(&[match api {
+        Api::OpenAi => chunk(json!({ "content": text })),
+        Api::Anthropic => {
+            json!({ "type": "content_block_delta", "delta": { "type": "text_delta", "text": text } })
+        }
+        _ => json!({ "type": "response.output_text.delta", "delta": text }),
+    }])
+}
+
+/// A whole stream that says `text`.
+fn says(api: Api, text: &str) -> String {
+    let end = match api {
+        Api::OpenAi => "data: [DONE]\n\n".to_owned(),
+        Api::Anthropic => sse(&[json!({ "type": "message_stop" })]),
+        _ => sse(&[json!({ "type": "response.completed" })]),
+    };
+    begins(api, text) + &end
+}
+
+/// Each call as `id name arguments`.
+fn calls_of(reply: &Reply) -> Vec<String> {
+    let calls = reply.calls.iter();
+    calls
+        .map(|c| format!("{} {} {}", c.provider_id.as_deref().unwrap_or("-"), c.name, c.arguments))
+        .collect()
+}
+
+/// The messages or items of a request's body.
+fn messages(body: &Value) -> &[Value] {
+    body.get("messages").unwrap_or(&body["input"]).as_array().unwrap()
+}

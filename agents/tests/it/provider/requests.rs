@@ -1,0 +1,210 @@
+//! What is sent.
+
+use std::convert::identity;
+use std::sync::Arc;
+
+use oda_agents::model::{Model, ModelRequest, Setup};
+use oda_agents::provider::{Api, Provider};
+use oda_chat::{Author, CallId, CallOutcome, Entry, Reply, ToolResult};
+use serde_json::{Value, json};
+
+use super::server::{Answer, Server, body_sent};
+use super::{chunk, finish, messages, says, sse};
+use crate::model::{hello, request, result, tool, user};
+
+fn call(id: u64, name: &str, arguments: &str) -> Entry {
+    let mut reply = Reply::call(name, arguments);
+    reply.calls[0].id = CallId(id);
+    reply.calls[0].provider_id = Some("another provider's id".into());
+    Entry::Reply(reply.into())
+}
+
+fn conversation() -> Vec<Entry> {
+    let denied = ToolResult { outcome: CallOutcome::Denied, ..ToolResult::default() };
+    vec![
+        Entry::user(Author::Runtime, "Plan."),
+        user("Go \"on\"."),
+        call(7, "lookup", r#"{"q":"a"}"#),
+        Entry::Result(denied.into()),
+        user("Wait."),
+        Entry::Reply(Reply::say(" ").into()),
+        user("Well?"),
+        Entry::Reply(Reply::say("Done.").into()),
+        user("Thanks."),
+    ]
+}
+
+#[tokio::test]
+async fn chat_completions_get_one_system_message_merged_users_and_a_bridge_after_results() {
+    let function = json!({ "name": "lookup", "arguments": r#"{"q":"a"}"# });
+    let expected = json!({
+        "model": "test", "stream": true, "stream_options": { "include_usage": true },
+        "tools": [{ "type": "function", "function": tool("lookup") }],
+        "messages": [
+            { "role": "system", "content": "Be brief." },
+            { "role": "user", "content": "Plan.\n\nGo \"on\"." },
+            { "role": "assistant", "content": null,
+              "tool_calls": [{ "id": "c00000007", "type": "function", "function": function }] },
+            { "role": "tool", "tool_call_id": "c00000007", "content": "(no output)" },
+            { "role": "assistant", "content": "I have the results." },
+            { "role": "user", "content": "Wait.\n\nWell?" },
+            { "role": "assistant", "content": "Done." },
+            { "role": "user", "content": "Thanks." },
+        ],
+    });
+    assert_eq!(body_sent(Api::OpenAi, identity, &request(&conversation())).await, expected);
+}
+
+#[tokio::test]
+async fn anthropic_gets_alternating_roles_no_empty_text_and_cache_markers() {
+    let text = |text: &str| json!({ "type": "text", "text": text });
+    let marked = |text: &str| json!({ "type": "text", "text": text, "cache_control": { "type": "ephemeral" } });
+    let expected = json!({
+        "model": "test", "stream": true, "max_tokens": 16384, "system": [marked("Be brief.")],
+        "tools": [{ "name": "lookup", "description": "A tool.", "input_schema": tool("").parameters }],
+        "messages": [
+            { "role": "user", "content": [text("Plan."), text("Go \"on\".")] },
+            { "role": "assistant", "content": [
+                { "type": "tool_use", "id": "c00000007", "name": "lookup", "input": { "q": "a" } }] },
+            { "role": "user", "content": [
+                { "type": "tool_result", "tool_use_id": "c00000007", "content": "(no output)", "is_error": true },
+                text("Wait."), marked("Well?")] },
+            { "role": "assistant", "content": [text("Done.")] },
+            { "role": "user", "content": [marked("Thanks.")] },
+        ],
+    });
+    assert_eq!(body_sent(Api::Anthropic, identity, &request(&conversation())).await, expected);
+}
+
+#[tokio::test]
+async fn responses_are_asked_for_with_nothing_stored() {
+    let expected = json!({
+        "model": "test", "stream": true, "store": false, "instructions": "Be brief.",
+        "include": ["reasoning.encrypted_content"],
+        "tools": [{ "type": "function", "name": "lookup", "description": "A tool.",
+                    "parameters": tool("").parameters, "strict": false }],
+        "input": [
+            { "role": "user", "content": "Plan.\n\nGo \"on\"." },
+            { "type": "function_call", "call_id": "c00000007", "name": "lookup", "arguments": r#"{"q":"a"}"# },
+            { "type": "function_call_output", "call_id": "c00000007", "output": "(no output)" },
+            { "role": "user", "content": "Wait.\n\nWell?" },
+            { "type": "message", "role": "assistant", "status": "completed",
+              "content": [{ "type": "output_text", "annotations": [], "text": "Done." }] },
+            { "role": "user", "content": "Thanks." },
+        ],
+    });
+    let body = body_sent(Api::OpenAiResponses, identity, &request(&conversation())).await;
+    assert_eq!(body, expected);
+}
+
+#[tokio::test]
+async fn each_body_extends_the_one_before_it_byte_for_byte() {
+    let history = conversation();
+    for api in Api::ALL {
+        let server = Server::start([Answer::stream(&says(api, "Hi."))]).await;
+        for end in [1, 2, 4, 5, 7, 9] {
+            // A new provider each time stands for a restart.
+            server.provider(api).reply(&request(&history[..end]), &mut ()).await.unwrap();
+        }
+        let unmarked = |text: &str| text.replace(r#","cache_control":{"type":"ephemeral"}"#, "");
+        for pair in server.seen().windows(2) {
+            let (before, after) = (unmarked(&pair[0].text), unmarked(&pair[1].text));
+            assert!(
+                after.starts_with(before.trim_end_matches([']', '}', '"'])),
+                "{before}\n{after}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_provider_gets_its_own_ids_back_and_no_id_twice() {
+    let calls = ["same", "", "same"].map(|id| json!({ "id": id, "function": { "name": "f" } }));
+    let answers = calls.map(|call| sse(&[chunk(json!({ "tool_calls": [call] })), finish("stop")]));
+    let server = Server::start(answers.map(|body| Answer::stream(&body))).await;
+    let mut history = vec![user("Go.")];
+    for _ in 0..4 {
+        let reply = server.provider(Api::OpenAi).reply(&request(&history), &mut ()).await.unwrap();
+        history.extend([Entry::Reply(reply.into()), result("Done.")]);
+    }
+    let body = server.last_body();
+    let ids = |at| Vec::from_iter(messages(&body).iter().filter_map(|m| m.pointer(at)?.as_str()));
+    assert_eq!(ids("/tool_calls/0/id"), ["same", "c00000001", "c00000002"]);
+    assert_eq!(ids("/tool_call_id"), ids("/tool_calls/0/id"));
+}
+
+#[tokio::test]
+async fn a_broken_call_is_replayed_as_valid_json_under_a_valid_name() {
+    for arguments in [r#"{"q": "cut"#, "[1]", "", r#"{"q":"\ud83d"}"#] {
+        let request = request(&[user("Go."), call(1, "multi tool.use", arguments), result("No.")]);
+        for (api, at, empty) in [
+            (Api::OpenAi, "/messages/2/tool_calls/0/function", json!("{}")),
+            (Api::OpenAiResponses, "/input/1", json!("{}")),
+            (Api::Anthropic, "/messages/1/content/0", json!({})),
+        ] {
+            let body = body_sent(api, identity, &request).await;
+            let call = body.pointer(at).unwrap();
+            assert_eq!(call.get("arguments").or(call.get("input")), Some(&empty));
+            assert_eq!(call["name"], "multi_tool_use");
+        }
+    }
+}
+
+#[tokio::test]
+async fn settings_are_sent_in_each_formats_words_and_nothing_empty_is() {
+    let bare = ModelRequest::new(Arc::new(Setup::new("", Vec::new())), vec![user("Hi.")].into());
+    let set = |provider: Provider| {
+        let provider = provider.max_output_tokens(9).temperature(0.5).reasoning_effort("low");
+        provider
+            .body_field("stream_options", Value::Null)
+            .body_field("reasoning", json!({ "x": 1 }))
+    };
+    let expected = [
+        json!({ "max_tokens": 9, "reasoning_effort": "low", "reasoning": { "x": 1 } }),
+        json!({ "max_output_tokens": 9, "reasoning": { "effort": "low", "x": 1 }, "store": false,
+                "include": ["reasoning.encrypted_content"] }),
+        json!({ "max_tokens": 9, "thinking": { "type": "adaptive" },
+                "output_config": { "effort": "low" }, "reasoning": { "x": 1 } }),
+    ];
+    for (api, expected) in Api::ALL.into_iter().zip(expected) {
+        let mut body = body_sent(api, set, &bare).await;
+        assert_eq!((messages(&body).len(), &body["temperature"]), (1, &json!(0.5)));
+        let common = ["model", "stream", "temperature", "messages", "input"];
+        body.as_object_mut().unwrap().retain(|name, _| !common.contains(&&**name));
+        assert_eq!(body, expected);
+    }
+}
+
+#[tokio::test]
+async fn the_key_headers_and_query_go_where_each_format_wants_them() {
+    let expected = [
+        ["/v1/chat/completions?v=1 ", "authorization: Bearer sk-1\r"],
+        ["/v1/responses?v=1 ", "authorization: Bearer sk-1\r"],
+        ["/v1/messages?v=1 ", "anthropic-version: 2023-06-01\r\nx-api-key: sk-1\r"],
+    ];
+    for (api, expected) in Api::ALL.into_iter().zip(expected) {
+        let server = Server::start([Answer::stream(&says(api, "Hi."))]).await;
+        let provider = server.provider(api).base_url(format!("http://{}/v1/?v=1", server.address));
+        provider.api_key("sk-1").header("X-Title", "Oda").reply(&hello(), &mut ()).await.unwrap();
+        let head = &server.seen()[0].head;
+        assert!(expected.iter().chain(&["x-title: Oda"]).all(|part| head.contains(part)), "{head}");
+    }
+}
+
+#[tokio::test]
+async fn a_field_that_a_strict_server_refuses_is_dropped_or_renamed_for_good() {
+    let refuse = |message: &str| Answer::status(400, "", message);
+    let answers = [
+        refuse(r#"{"detail":[{"type":"extra_forbidden","loc":["body","stream_options"]}]}"#),
+        refuse("Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."),
+        Answer::stream(&says(Api::OpenAi, "Hi.")),
+        refuse("stream_options, still"),
+    ];
+    let server = Server::start(answers).await;
+    let provider = server.provider(Api::OpenAi).max_output_tokens(9);
+    provider.reply(&hello(), &mut ()).await.unwrap();
+    provider.reply(&hello(), &mut ()).await.unwrap_err();
+    let body = server.last_body();
+    assert_eq!((server.seen().len(), &body["max_completion_tokens"]), (4, &json!(9)));
+    assert_eq!((body.get("stream_options"), body.get("max_tokens")), (None, None));
+}
