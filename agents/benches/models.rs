@@ -96,7 +96,7 @@ fn setup() -> Arc<Setup> {
 }
 
 fn padded(start: &str, bytes: usize) -> String {
-    format!("{start}{}", "lorem ipsum.".repeat(bytes / 12))[..bytes].to_owned()
+    format!("{start}{}", "lorem ipsum.".repeat(bytes / 12 + 1))[..bytes].to_owned()
 }
 
 fn cpu_time() -> Duration {

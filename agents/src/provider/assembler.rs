@@ -133,7 +133,8 @@ impl<'a> Assembler<'a> {
     /// Adds `fragment` to the call that it seems to belong to.
     pub(super) fn fragment(&mut self, fragment: &Fragment) {
         let Fragment { id, name, arguments, replay, .. } = fragment;
-        if id.is_empty() && name.is_empty() && arguments.is_empty() && replay.is_none() {
+        let is_empty = id.is_empty() && name.is_empty() && arguments.is_empty() && replay.is_none();
+        if is_empty || self.calls.len() > MAX_CALLS {
             return;
         }
         let at = match calls::place(&mut self.calls, fragment, self.tools) {

@@ -157,7 +157,7 @@ impl Client {
                 None => response.next().await?,
                 // The reply is complete, so a stream that now stalls or breaks loses nothing.
                 Some(deadline) => match timeout_at(deadline, response.next()).await {
-                    Ok(Ok(piece)) if piece.is_none() || Instant::now() < deadline => piece,
+                    Ok(Ok(piece)) => piece,
                     _ => break false,
                 },
             };
@@ -165,8 +165,9 @@ impl Client {
             let before = stream.phase();
             stream.feed(&piece)?;
             match stream.phase() {
-                phase if phase == before => {}
                 Phase::Writing => {}
+                phase if phase == before && deadline < Some(Instant::now()) => break false,
+                phase if phase == before => {}
                 Phase::Stopped { .. } => deadline = Some(Instant::now() + USAGE_GRACE),
                 Phase::Ended => deadline = Some(Instant::now() + CLOSE_GRACE),
             }

@@ -5,6 +5,9 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 
 use super::{Api, InvalidProvider, Settings};
 
+/// A shorter key is a stand-in such as `x`, and hiding it would garble every message.
+const MIN_KEY_BYTES: usize = 4;
+
 pub(super) struct Endpoint {
     pub(super) uri: Uri,
     pub(super) headers: HeaderMap,
@@ -33,7 +36,7 @@ impl Endpoint {
                 Api::OpenAi | Api::OpenAiResponses => ("authorization", format!("Bearer {key}")),
             };
             endpoint.headers.insert(name, header_value(&value, "The API key")?);
-            endpoint.secrets.push(key);
+            endpoint.secrets.extend((key.len() >= MIN_KEY_BYTES).then_some(key));
         }
         for (name, value) in &settings.headers {
             endpoint.add_header(name, value.trim())?;

@@ -103,8 +103,14 @@ pub(super) fn in_stream(body: &str) -> ModelError {
 /// Whether the server refused a request for an image or a document in it.
 pub(super) fn blames_media(error: &ModelError) -> bool {
     const MEDIA: &[&str] = &["image", "pdf", "document", "multimodal", "file_data", "input_file"];
-    matches!(error.kind, ModelErrorKind::Fatal | ModelErrorKind::Transient)
-        && mentions(&error.message.to_lowercase(), MEDIA)
+    let message = error.message.to_lowercase().replace("documentation", "");
+    let is_refusal = match error.kind {
+        ModelErrorKind::Fatal => true,
+        // llama.cpp answers 500 to what it does not support.
+        ModelErrorKind::Transient => message.contains("not support"),
+        ModelErrorKind::RateLimited | ModelErrorKind::Overflow => false,
+    };
+    is_refusal && mentions(&message, MEDIA)
 }
 
 /// Makes a predicate into one bounded line about `subject`, with no secret in it.

@@ -8,6 +8,9 @@ use super::sse::{self, Line, Lines};
 use super::{Api, anthropic, chat, failure, responses};
 use crate::model::{ModelError, ModelErrorKind, Progress};
 
+/// The most objects and arrays in an event. Each takes far more memory once it is read.
+const MAX_EVENT_VALUES: usize = 200_000;
+
 /// How far a reply has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -160,6 +163,12 @@ impl Events<'_> {
     }
 
     fn data(&mut self, data: &str, bare: bool) -> Result<(), Fault> {
+        if data.len() > MAX_EVENT_VALUES
+            && memchr::memchr2_iter(b'{', b'[', data.as_bytes()).count() > MAX_EVENT_VALUES
+        {
+            let message = "sent an event with too many parts";
+            return Err(Fault::Server(ModelError::new(ModelErrorKind::Fatal, message)));
+        }
         let is_object = data.starts_with('{');
         if data == "[DONE]" {
             self.reply.end();

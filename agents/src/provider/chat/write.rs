@@ -9,7 +9,7 @@ use crate::provider::turns::{Assistant, Part, Turn, joined_text};
 use crate::provider::{ReasoningField, Settings};
 
 /// Some templates refuse a user's message straight after a tool's result.
-const BRIDGE: &str = r#"{"role":"assistant","content":"I have the results."}"#;
+const BRIDGE: &str = r#"{"role":"assistant","content":"I have the results.""#;
 /// Gemini refuses a call with no signature. Google gives this one for calls made by other models.
 const FOREIGN_SIGNATURE: &str =
     r#"{"google":{"thought_signature":"skip_thought_signature_validator"}}"#;
@@ -41,6 +41,13 @@ pub(in crate::provider) fn write(
     // A tool's message holds only text, so its images and PDFs follow in the user's role.
     let mut carried = Vec::new();
     let mut after_result = false;
+    let user = |out: &mut Vec<u8>, parts: &[Part], after_result: bool| {
+        if after_result && !parts.is_empty() {
+            let is_needed = settings.reasoning_field == ReasoningField::ReasoningContent;
+            out.item(BRIDGE).optional("reasoning_content", is_needed.then_some("")).raw("}");
+        }
+        user(out, parts);
+    };
     for turn in turns {
         match turn {
             Turn::User(parts) if carried.is_empty() => user(out, parts, after_result),
@@ -69,12 +76,9 @@ pub(in crate::provider) fn write(
     user(out, &carried, true);
 }
 
-fn user(out: &mut Vec<u8>, parts: &[Part], after_result: bool) {
+fn user(out: &mut Vec<u8>, parts: &[Part]) {
     if parts.is_empty() {
         return;
-    }
-    if after_result {
-        out.item(BRIDGE);
     }
     out.item(r#"{"role":"user","content":"#);
     if parts.iter().all(|part| part.text().is_some()) {
@@ -130,10 +134,8 @@ fn reasoning(out: &mut Vec<u8>, turn: &Assistant, setting: ReasoningField) {
         ReasoningField::Auto if came_as == Some(Field::Reasoning) => &mut *out,
         ReasoningField::Auto => out.optional("reasoning_content", text),
         ReasoningField::Reasoning => out.optional("reasoning", text),
-        // A server that needs the field needs it beside every call, another model's too.
-        ReasoningField::ReasoningContent => {
-            out.optional("reasoning_content", text.or((!turn.calls.is_empty()).then_some("")))
-        }
+        // A server that needs the field needs it in every reply, another model's too.
+        ReasoningField::ReasoningContent => out.optional("reasoning_content", text.or(Some(""))),
     };
     if let Some(own) = turn.own.as_ref().filter(|own| !own.details.is_empty()) {
         out.raw(r#","reasoning_details":"#).raw(&json!(own.details).to_string());

@@ -122,6 +122,16 @@ async fn an_image_that_the_server_refuses_does_not_spoil_the_chat() {
     assert_eq!(server.seen().len(), 4);
 }
 
+#[tokio::test]
+async fn a_passing_fault_or_a_pointer_to_documentation_costs_no_image() {
+    for (status, message) in [(503, "The image service is down."), (401, "See the documentation.")]
+    {
+        let server = Server::start([Answer::status(status, "", message)]).await;
+        sighted(server.provider(Api::OpenAi)).reply(&from_person(), &mut ()).await.unwrap_err();
+        assert_eq!(server.seen().len(), 1);
+    }
+}
+
 #[test]
 fn only_a_vendors_own_server_takes_images_by_default_and_within_its_limit() {
     let small = File::new("a.png", "image/png", png(1, 1));

@@ -123,6 +123,8 @@ fn an_endless_line_reply_or_list_of_calls_is_cut_off_with_a_reason() {
     let filler = "x".repeat(1 << 20);
     refused(Api::OpenAi, &filler, "event of more than 16 MiB");
     refused(Api::OpenAi, &format!("data: {{\"{filler}\n"), "event of more than 16 MiB");
+    let parts = format!("data: {{\"choices\":[{}{{}}]}}\n", "{},".repeat(300_000));
+    refused(Api::OpenAi, &parts, "too many parts");
     let call = chunk(json!({ "tool_calls": [{ "function": { "name": "f" } }] }));
     refused(Api::OpenAi, &sse(&[call]), "more than 1024 calls");
     for api in Api::ALL {

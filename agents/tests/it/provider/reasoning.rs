@@ -57,7 +57,7 @@ async fn only_reasoning_content_goes_back_unless_a_setting_says_otherwise() {
         [("reasoning_content", Some("reasoning_content")), ("reasoning", None)]
     {
         let thoughts = ["Pri", "vate"].map(|text| chunk(json!({ came_as: text })));
-        let chat = Chat::start(Api::OpenAi, &[thoughts, chat_call(Value::Null)].concat()).await;
+        let mut chat = Chat::start(Api::OpenAi, &[thoughts, chat_call(Value::Null)].concat()).await;
         assert_eq!(&*chat.reply.reasoning, "Private");
         for (setting, expected) in [
             ("auto", by_default),
@@ -74,7 +74,9 @@ async fn only_reasoning_content_goes_back_unless_a_setting_says_otherwise() {
         chat.assert_others_never_see(Api::OpenAi, "Private").await;
         let strict = chat.server.model(Api::OpenAi, "other");
         let strict = strict.reasoning_field(ReasoningField::ReasoningContent);
-        assert_eq!(chat.next_request(strict).await[2]["reasoning_content"], "");
+        chat.history.push(user("Wait."));
+        let sent = chat.next_request(strict).await;
+        assert_eq!([&sent[2]["reasoning_content"], &sent[4]["reasoning_content"]], ["", ""]);
     }
 }
 

@@ -208,3 +208,15 @@ async fn a_field_that_a_strict_server_refuses_is_dropped_or_renamed_for_good() {
     assert_eq!((server.seen().len(), &body["max_completion_tokens"]), (4, &json!(9)));
     assert_eq!((body.get("stream_options"), body.get("max_tokens")), (None, None));
 }
+
+#[cfg(feature = "team-file")]
+#[test]
+fn the_set_ups_in_the_manual_are_a_valid_team_file() {
+    let page = include_str!("../../../../docs/providers.md");
+    let models = page.split("```toml").nth(1).unwrap().split("```").next().unwrap();
+    let file = format!("{models}\n[agents.main]\nmodel = \"llama\"\n");
+    assert_eq!(
+        oda_agents::team::Team::parse(&file, "providers.md").err().map(|e| e.to_string()),
+        None
+    );
+}
