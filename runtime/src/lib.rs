@@ -20,6 +20,8 @@
 //! # Ok(()) }
 //! ```
 
+#![cfg_attr(not(feature = "testing"), expect(unreachable_pub, reason = "exported for testing"))]
+
 mod actors;
 mod admission;
 mod builder;
