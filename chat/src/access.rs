@@ -9,6 +9,7 @@ use crate::Text;
 
 /// A chat's access mode, from the least to the most.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Access {
     /// Reads run; writes and commands are refused.
@@ -50,6 +51,7 @@ impl FromStr for Access {
 
 /// A tool as a model is told of it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ToolSpec {
     /// Matches `[A-Za-z0-9_-]{1,64}`.
     pub name: Text,
@@ -115,6 +117,7 @@ impl ToolTraits {
 
 /// What a person answered `always` to.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Grant {
     /// The tool.

@@ -7,6 +7,7 @@ use crate::{Digest, Text};
 
 /// A file as the log names it. Its content is stored apart, once.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Attachment {
     /// The name that it was given.

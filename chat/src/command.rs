@@ -4,6 +4,7 @@ use serde::Serialize;
 
 /// A command as a menu shows it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct CommandInfo {
     /// Without the slash.

@@ -9,6 +9,7 @@ use crate::{Attachment, CallId, Text, is_default};
 
 /// A chat's messages, oldest first. A clone shares them.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(transparent)]
 pub struct History(Arc<Vec<Entry>>);
 
@@ -34,6 +35,7 @@ impl From<Vec<Entry>> for History {
 
 /// One message of a [`History`]. A reply with calls is followed by one result for each, in order.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
     /// Goes to the model in the user's role.
@@ -96,6 +98,7 @@ impl Entry {
 
 /// Who put words in the user's role.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Author {
@@ -114,6 +117,7 @@ pub enum Author {
 
 /// A model's whole answer to one request.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Reply {
     /// What it says to the person.
@@ -156,6 +160,7 @@ impl Reply {
 
 /// Why a model stopped writing.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Stop {
@@ -172,6 +177,7 @@ pub enum Stop {
 
 /// A model's wish to run a tool.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct ToolCall {
     /// Set by the runtime.
@@ -193,6 +199,7 @@ pub struct ToolCall {
 
 /// The one result that a call gets.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct ToolResult {
     /// The call.
@@ -218,6 +225,7 @@ impl ToolResult {
 
 /// How a call ended.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum CallOutcome {
@@ -236,6 +244,7 @@ pub enum CallOutcome {
 
 /// Tokens and their cost.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Usage {
     /// Tokens read, cached ones included.

@@ -6,6 +6,7 @@ use crate::{ChatId, Refusal, RefusalKind, RequestId, Text};
 
 /// A review, an approval or a question.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Request {
     /// Stays the same across restarts.
@@ -27,6 +28,7 @@ pub struct Request {
 
 /// What a [`Request`] asks.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum RequestKind {
@@ -98,6 +100,7 @@ pub(crate) enum Form {
 
 /// A button of a request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Choice {
@@ -115,6 +118,7 @@ pub enum Choice {
 
 /// A person's answer to a request.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Decision {
     /// The button that they pressed.

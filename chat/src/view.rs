@@ -11,6 +11,7 @@ use crate::{
 
 /// What a chat is doing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     /// No turn runs, though background helpers may.
@@ -24,6 +25,7 @@ pub enum Status {
 
 /// A chat's status and modes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Standing {
     /// What it is doing.
@@ -36,6 +38,7 @@ pub struct Standing {
 
 /// A chat as a list shows it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct ChatSummary {
     /// Its id.
@@ -69,6 +72,7 @@ impl ChatSummary {
 
 /// A chat in full. It has the fields of its [`ChatSummary`] too.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct ChatView {
     /// What a list shows.
@@ -104,6 +108,7 @@ impl Deref for ChatView {
 
 /// A helper as its caller knows it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Helper {
     /// Its id, which opens its view and its transcript.

@@ -1,0 +1,128 @@
+//! Putting the router together.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::Router;
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::any;
+use futures_util::FutureExt;
+use oda::Runtime;
+use tokio::net::TcpListener;
+use tower_http::cors::{AllowHeaders, CorsLayer};
+
+use crate::limits::Quotas;
+use crate::metrics::Responses;
+use crate::{Host, HttpLimits, Problem, listen, routes};
+
+/// The HTTP API of a runtime.
+#[must_use]
+pub struct Api {
+    runtime: Runtime,
+    host: Box<dyn Host>,
+    limits: HttpLimits,
+    origins: Vec<HeaderValue>,
+}
+
+/// What every request shares.
+pub(crate) struct App {
+    pub(crate) runtime: Runtime,
+    pub(crate) host: Box<dyn Host>,
+    pub(crate) limits: HttpLimits,
+    pub(crate) origins: Vec<HeaderValue>,
+    pub(crate) quotas: Quotas,
+    pub(crate) responses: Responses,
+}
+
+impl Api {
+    /// Serves `runtime` to the callers that `host` recognises.
+    pub fn new(runtime: Runtime, host: impl Host) -> Self {
+        Self { runtime, host: Box::new(host), limits: HttpLimits::default(), origins: Vec::new() }
+    }
+
+    /// Replaces the default limits.
+    pub fn limits(mut self, limits: HttpLimits) -> Self {
+        self.limits = limits;
+        self
+    }
+
+    /// Lets the pages of these origins, such as `https://app.example.com`, call the API, with
+    /// cookies too. By default no other origin can.
+    ///
+    /// # Panics
+    /// If one is `*`: origins are named.
+    pub fn allow_origins(mut self, origins: impl IntoIterator<Item = HeaderValue>) -> Self {
+        self.origins.extend(origins);
+        assert!(!self.origins.iter().any(|origin| origin == "*"), "origins must be named");
+        self
+    }
+
+    /// The routes, to nest under any prefix. Their streams end when the runtime shuts down.
+    pub fn router<S: Clone + Send + Sync + 'static>(self) -> Router<S> {
+        self.finish(routes::all().route("/v1/{*unknown}", any(no_such_route)))
+    }
+
+    /// Serves the routes alone, over HTTP/1.1. Once `stop` resolves it accepts no more, shuts the
+    /// runtime down, and returns when the requests under way have been answered.
+    pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) {
+        let (runtime, limits) = (self.runtime.clone(), self.limits.clone());
+        let router = self.finish(routes::all().fallback(no_such_route));
+        listen::serve(listener, router, &limits, stop, runtime.shutdown()).await;
+    }
+
+    fn finish<S: Clone + Send + Sync + 'static>(self, routes: Router<Arc<App>>) -> Router<S> {
+        let Self { runtime, host, limits, origins } = self;
+        let mut routes = routes.method_not_allowed_fallback(async || {
+            let detail = "This route does not take that method.";
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)
+        });
+        if !origins.is_empty() {
+            routes = routes.layer(
+                CorsLayer::new()
+                    .allow_origin(origins.clone())
+                    .allow_methods([Method::GET, Method::POST, Method::DELETE])
+                    .allow_headers(AllowHeaders::mirror_request())
+                    .expose_headers([header::RETRY_AFTER])
+                    .allow_credentials(true),
+            );
+        }
+        let (quotas, responses) = Default::default();
+        let app = Arc::new(App { runtime, host, limits, origins, quotas, responses });
+        routes.layer(middleware::from_fn_with_state(app.clone(), observe)).with_state(app)
+    }
+}
+
+async fn no_such_route() -> Problem {
+    Problem::not_found("There is no such route.")
+}
+
+/// Counts and logs each response. The log has the route's pattern, never what the client wrote.
+async fn observe(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+    const DEFAULT_HEADERS: [(HeaderName, &str); 2] =
+        [(header::CACHE_CONTROL, "no-store"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+
+    let (started, method) = (Instant::now(), request.method().clone());
+    let route = request.extensions().get::<MatchedPath>().cloned();
+    let handled = AssertUnwindSafe(next.run(request)).catch_unwind().await;
+    let mut response = handled.unwrap_or_else(|_| {
+        let detail = "The server failed while it handled the request.";
+        Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", detail).into_response()
+    });
+    for (name, value) in DEFAULT_HEADERS {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    app.responses.count(response.status());
+    tracing::info!(
+        target: "oda_server::request",
+        %method,
+        route = route.as_ref().map(MatchedPath::as_str),
+        status = response.status().as_u16(),
+        micros = started.elapsed().as_micros() as u64,
+        "answered",
+    );
+    response
+}

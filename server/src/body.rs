@@ -1,0 +1,105 @@
+//! Reading a request's JSON, within limits of size, time and memory.
+
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use http_body_util::BodyExt;
+use oda::{ErrorKind, Limits};
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, timeout_at};
+
+use crate::Problem;
+use crate::session::Session;
+
+/// Room for a body that carries no text of a person's.
+pub(crate) const SMALL_BYTES: usize = 64 << 10;
+const SLOWEST_BYTES_PER_SECOND: usize = 16 << 10;
+const DETAIL_BYTES: usize = 400;
+
+/// Room for the longest text, even if JSON writes each of its bytes as six.
+pub(crate) fn text_bytes(limits: &Limits) -> usize {
+    limits.message_bytes.saturating_mul(6).saturating_add(SMALL_BYTES)
+}
+
+/// Room for the longest text and the most attachments, in base64 with line breaks.
+pub(crate) fn message_bytes(limits: &Limits) -> usize {
+    (limits.all_attachments_bytes / 2).saturating_mul(3).saturating_add(text_bytes(limits))
+}
+
+impl Session {
+    /// Reads a JSON object of at most `limit` bytes. An empty body counts as `{}`.
+    pub(crate) async fn read<T: DeserializeOwned + Send + 'static>(
+        &mut self,
+        body: Body,
+        limit: usize,
+    ) -> Result<T, Problem> {
+        let json = self.collect(body, limit).await?;
+        if json.len() <= SMALL_BYTES {
+            return parse(&json);
+        }
+        let parsed = tokio::task::spawn_blocking(move || parse(&json)).await;
+        parsed.expect("parsing does not panic")
+    }
+
+    async fn collect(&mut self, mut body: Body, limit: usize) -> Result<Vec<u8>, Problem> {
+        let too_large = || {
+            let detail = format!("The body is past this route's limit of {limit} bytes.");
+            Problem::of(ErrorKind::TooLarge, detail)
+        };
+        if body.size_hint().lower() > limit as u64 {
+            return Err(too_large());
+        }
+        let (started, patience) = (Instant::now(), self.app().limits.body_timeout);
+        let mut bytes = Vec::new();
+        loop {
+            let earned = Duration::from_secs((bytes.len() / SLOWEST_BYTES_PER_SECOND) as u64);
+            let deadline = Instant::now().min(started + earned) + patience;
+            let frame = match timeout_at(deadline, body.frame()).await {
+                Err(_) => return Err(Problem::timeout("The body came too slowly (body_timeout).")),
+                Ok(Some(Err(_))) => return Err(Problem::malformed("The body broke off.")),
+                Ok(Some(Ok(frame))) => frame,
+                Ok(None) => return Ok(bytes),
+            };
+            let Some(data) = frame.data_ref() else { continue };
+            if bytes.len() + data.len() > limit {
+                return Err(too_large());
+            }
+            self.permit.hold(bytes.len() + data.len())?;
+            bytes.extend_from_slice(data);
+        }
+    }
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
+    let json = match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii() {
+        b"" => b"{}",
+        json @ [b'{', ..] => json,
+        _ => return Err(Problem::malformed("The body must be a JSON object.")),
+    };
+    serde_json::from_slice(json).map_err(|error| {
+        if !error.is_data() {
+            return Problem::malformed(format!("The body is not valid JSON: {error}."));
+        }
+        // Keeping track of the path is slow, so it is done only once something is wrong.
+        let mut again = serde_json::Deserializer::from_slice(json);
+        let placed = serde_path_to_error::deserialize::<_, T>(&mut again).err();
+        let cause = placed.map_or_else(|| error.to_string(), |error| error.to_string());
+        let cause = cause.strip_prefix(".: ").unwrap_or(&cause);
+        let cause = &cause[..cause.floor_char_boundary(DETAIL_BYTES)];
+        Problem::invalid(format!("The body does not fit this route: {cause}."))
+    })
+}
+
+/// Decodes base64, with or without padding and line breaks.
+pub(crate) fn decode_base64(text: &str) -> Result<Vec<u8>, &'static str> {
+    use base64::engine::{DecodePaddingMode, Engine, GeneralPurpose, GeneralPurposeConfig};
+    const LENIENT: GeneralPurpose = GeneralPurpose::new(
+        &base64::alphabet::STANDARD,
+        GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+    );
+    let unbroken = || text.split_ascii_whitespace().collect::<String>();
+    LENIENT
+        .decode(text)
+        .or_else(|_| LENIENT.decode(unbroken()))
+        .map_err(|_| "the data is not base64")
+}

@@ -1,0 +1,124 @@
+//! Who calls, and what the host lets them have.
+
+use std::sync::Arc;
+
+use oda::{COMMANDS, CommandInfo, ErrorKind, Runtime, Text};
+
+use crate::Problem;
+
+/// A user of the API.
+///
+/// By default they get every public agent and every command, and see all of their own chats but
+/// [`Detail::Context`] and [`Detail::Setup`].
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Caller {
+    pub(crate) user: Text,
+    agents: Option<Arc<[Text]>>,
+    commands: Option<Arc<[Text]>>,
+    hidden: u8,
+    pub(crate) reads_metrics: bool,
+}
+
+/// A kind of thing in a chat that can be kept from a caller, on every route.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Detail {
+    /// The model's reasoning.
+    Reasoning,
+    /// Tool calls and their results. An approval still shows its call to its decider.
+    Tools,
+    /// Helpers, their transcripts and their reports. A helper's task and report are a call and its
+    /// result, so this hides [`Detail::Tools`] too.
+    Helpers,
+    /// Tokens and their cost.
+    Usage,
+    /// The words of a model's errors.
+    Errors,
+    /// What the host told the model with [`Chat::add_context`](oda::Chat::add_context).
+    Context,
+    /// The chat's metadata, the path of its workspace, and the agent's instructions and guidance.
+    Setup,
+}
+
+impl Detail {
+    const fn bit(self) -> u8 {
+        1 << self as u8
+    }
+}
+
+impl Caller {
+    /// The user of this name, which owns their chats.
+    pub fn new(user: impl Into<Text>) -> Self {
+        let hidden = Detail::Context.bit() | Detail::Setup.bit();
+        Self { user: user.into(), agents: None, commands: None, hidden, reads_metrics: false }
+    }
+
+    /// Their name.
+    pub fn user(&self) -> &str {
+        &self.user
+    }
+
+    /// Lets them open chats with these of the public agents only. The first is their default.
+    pub fn agents(mut self, names: impl IntoIterator<Item = impl Into<Text>>) -> Self {
+        self.agents = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Lets them use these commands only, named without the slash.
+    pub fn commands(mut self, names: impl IntoIterator<Item = impl Into<Text>>) -> Self {
+        self.commands = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Keeps these from them.
+    pub fn hide(mut self, details: impl IntoIterator<Item = Detail>) -> Self {
+        details.into_iter().for_each(|detail| self.hidden |= detail.bit());
+        self
+    }
+
+    /// Shows them these.
+    pub fn show(mut self, details: impl IntoIterator<Item = Detail>) -> Self {
+        details.into_iter().for_each(|detail| self.hidden &= !detail.bit());
+        self
+    }
+
+    /// Lets them read `/metrics`, which counts every user's work.
+    pub fn reads_metrics(mut self) -> Self {
+        self.reads_metrics = true;
+        self
+    }
+
+    pub(crate) fn sees(&self, detail: Detail) -> bool {
+        self.hidden & detail.bit() == 0 && (detail != Detail::Tools || self.sees(Detail::Helpers))
+    }
+
+    /// By name and description, their default first.
+    pub(crate) fn open_agents(&self, runtime: &Runtime) -> Vec<(Text, Text)> {
+        let public = runtime.public_agents();
+        let Some(chosen) = &self.agents else { return public };
+        chosen.iter().filter_map(|name| public.iter().find(|(n, _)| n == name).cloned()).collect()
+    }
+
+    pub(crate) fn usable_commands(&self) -> impl Iterator<Item = &'static CommandInfo> {
+        COMMANDS.iter().filter(|command| {
+            self.commands.as_ref().is_none_or(|names| names.iter().any(|n| &**n == command.name))
+        })
+    }
+
+    /// Refuses a command that is not theirs, as if it did not exist.
+    pub(crate) fn check_command(&self, text: &str) -> Result<(), Problem> {
+        let Some(name) = self.commands.as_ref().and_then(|_| oda::command_name(text)) else {
+            return Ok(());
+        };
+        if self.usable_commands().any(|command| command.name == name) {
+            return Ok(());
+        }
+        let known: Vec<_> = self.usable_commands().map(|c| format!("/{}", c.name)).collect();
+        let detail = match known.is_empty() {
+            true => "There are no commands here.".to_owned(),
+            false => format!("There is no such command. The commands are {}.", known.join(", ")),
+        };
+        Err(Problem::of(ErrorKind::CommandRefused, detail))
+    }
+}

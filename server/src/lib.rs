@@ -1,0 +1,36 @@
+//! Oda's HTTP API: JSON, server-sent events and AG-UI.
+//!
+//! An [`Api`] is a router to mount in an axum application, or a server of its own. The [`Host`]
+//! says who each request comes from, and the [`Caller`] that it gives says what they get.
+//!
+//! ```
+//! use oda::{Agent, Runtime, model::DemoModel};
+//! use oda_server::{Api, Caller, Tokens};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let oda = Runtime::builder().agent(Agent::new("main", DemoModel)).data(&folder).start().await?;
+//! let tokens = Tokens::new([("a long random token", Caller::new("customer-7"))]);
+//! let app: axum::Router = axum::Router::new().nest("/assistant", Api::new(oda, tokens).router());
+//! # Ok(()) }
+//! ```
+
+mod api;
+mod body;
+mod caller;
+mod host;
+mod limits;
+mod listen;
+mod metrics;
+mod openapi;
+mod problem;
+mod redact;
+mod routes;
+mod session;
+mod sse;
+
+pub use api::Api;
+pub use caller::{Caller, Detail};
+pub use host::{Host, Tokens};
+pub use limits::HttpLimits;
+pub use problem::Problem;

@@ -1,0 +1,133 @@
+//! A chat's events: a page of them, or a stream.
+
+use std::sync::Arc;
+
+use axum::http::{HeaderMap, Method};
+use axum::response::Response;
+use futures_util::stream;
+use oda::{ErrorKind, Standing, Subscription, Update};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::openapi::Routes;
+use crate::redact::Shown;
+use crate::session::{Ids, Params, Session};
+use crate::sse::{self, Frames};
+use crate::{Caller, Detail, Problem};
+
+pub(super) fn add(routes: &mut Routes) {
+    routes
+        .add(Method::GET, "/v1/chats/{id}/events", page)
+        .named("listEvents", "Read the events of a chat or a helper")
+        .query::<Range>()
+        .json::<Events>(200);
+    let last = json!({ "description": "Overrides `after`.", "type": "integer", "minimum": 0 });
+    routes
+        .add(Method::GET, "/v1/chats/{id}/stream", follow)
+        .named("streamEvents", "Follow a chat or a helper: what is stored, then live")
+        .query::<Start>()
+        .header("Last-Event-ID", last)
+        .mentions::<LiveEvent>()
+        .answer::<String>(
+            200,
+            sse::MEDIA_TYPE,
+            "Server-sent events. One with an id is a ShownEvent, and one without is a LiveEvent.",
+        );
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Range {
+    /// The `seq` of the last event that you have.
+    after: Option<u64>,
+    /// The most events to give. It is 1,000 unless set, and never more.
+    limit: Option<usize>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Start {
+    /// The `seq` of the last event that you have.
+    after: Option<u64>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Events {
+    /// Empty only at the end of the log.
+    events: Vec<Shown>,
+}
+
+/// What a stream says besides the stored events. None of it is durable.
+#[derive(Serialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum LiveEvent {
+    /// More of the reply that is being written.
+    TextDelta { text: String },
+    /// More of the model's reasoning.
+    ReasoningDelta { text: String },
+    /// The deltas since the last reply are void.
+    Withdrawn,
+    /// The chat's status and modes: once the stored events have been sent, and at each change.
+    Standing(Standing),
+    /// The chat was deleted, and the stream ends.
+    Deleted,
+}
+
+async fn page(
+    session: Session,
+    ids: Ids,
+    Params(Range { after, limit }): Params<Range>,
+) -> Result<Response, Problem> {
+    let chat = session.chat(ids.id())?;
+    let records = chat.events(after.unwrap_or(0), limit.unwrap_or(usize::MAX)).await?;
+    let events = records.into_iter().map(|record| session.caller.shown(record)).collect();
+    session.json(&Events { events })
+}
+
+async fn follow(
+    mut session: Session,
+    ids: Ids,
+    Params(Start { after }): Params<Start>,
+    headers: HeaderMap,
+) -> Result<Response, Problem> {
+    let last = headers.get("last-event-id").filter(|id| !id.is_empty()).map(|id| {
+        let seq = id.to_str().ok().and_then(|id| id.parse().ok());
+        seq.ok_or(Problem::malformed("Last-Event-ID must be the id of an event."))
+    });
+    let after = last.transpose()?.or(after).unwrap_or(0);
+    session.permit.become_stream()?;
+    let subscription = session.chat(ids.id())?.subscribe(after).await?;
+    let keep_alive = session.app().limits.keep_alive;
+    let events = stream::unfold(Some(Box::new((session, subscription))), async |following| {
+        let mut following = following?;
+        let (session, subscription) = &mut *following;
+        match next_frames(subscription, &session.caller).await {
+            Ok(frames) => Some((frames, Some(following))),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let mut frames = Frames::default();
+                frames.push(None, &LiveEvent::Deleted);
+                Some((frames, None))
+            }
+            Err(_) => None,
+        }
+    });
+    Ok(sse::respond(events, keep_alive))
+}
+
+async fn next_frames(updates: &mut Subscription, caller: &Caller) -> Result<Frames, oda::Error> {
+    let mut frames = Frames::default();
+    while frames.is_empty() {
+        match updates.next().await? {
+            Update::Event(record) => {
+                frames.push(Some(record.seq), &caller.shown(Arc::unwrap_or_clone(record)));
+            }
+            Update::Text(text) => frames.push(None, &LiveEvent::TextDelta { text }),
+            Update::Reasoning(text) if caller.sees(Detail::Reasoning) => {
+                frames.push(None, &LiveEvent::ReasoningDelta { text });
+            }
+            Update::Withdrawn => frames.push(None, &LiveEvent::Withdrawn),
+            Update::Standing(standing) => frames.push(None, &LiveEvent::Standing(standing)),
+            _ => {}
+        }
+    }
+    Ok(frames)
+}

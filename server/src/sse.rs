@@ -1,0 +1,57 @@
+//! Server-sent events.
+
+use std::convert::Infallible;
+use std::io::Write;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::{HeaderName, HeaderValue, header};
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, stream};
+use serde::Serialize;
+
+pub(crate) const MEDIA_TYPE: &str = "text/event-stream";
+const COMMENT: Bytes = Bytes::from_static(b":\n\n");
+
+/// Events that are sent together.
+#[derive(Default)]
+pub(crate) struct Frames(Vec<u8>);
+
+impl Frames {
+    /// Adds an event. JSON escapes every line break, so its data is one line.
+    pub(crate) fn push(&mut self, id: Option<u64>, data: &impl Serialize) {
+        self.0.reserve(256);
+        if let Some(id) = id {
+            writeln!(self.0, "id: {id}").expect("writing to memory succeeds");
+        }
+        self.0.extend_from_slice(b"data: ");
+        serde_json::to_writer(&mut self.0, data).expect("events have string keys only");
+        self.0.extend_from_slice(b"\n\n");
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// Sends `events`, with a comment whenever they are silent for `keep_alive`. They are made only as
+/// fast as the client reads.
+pub(crate) fn respond(
+    events: impl Stream<Item = Frames> + Send + 'static,
+    keep_alive: Duration,
+) -> Response {
+    let chunks = stream::unfold(Box::pin(events), move |mut events| async move {
+        let chunk = match tokio::time::timeout(keep_alive, events.next()).await {
+            Ok(frames) => frames?.0.into(),
+            Err(_) => COMMENT,
+        };
+        Some((Ok::<_, Infallible>(chunk), events))
+    });
+    let headers = [
+        (header::CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE)),
+        // Without it, nginx holds events back.
+        (HeaderName::from_static("x-accel-buffering"), HeaderValue::from_static("no")),
+    ];
+    (headers, Body::from_stream(chunks)).into_response()
+}
