@@ -48,6 +48,7 @@ pub struct Ledger<A> {
     epoch: Epoch,
     face: Option<Face>,
     face_changed: bool,
+    trusted: bool,
     staged: Option<Append>,
     behind_staged: Vec<Release<A>>,
     /// What waits for the append in flight, if there is one.
@@ -69,6 +70,7 @@ impl<A> Ledger<A> {
             epoch,
             face,
             face_changed: false,
+            trusted: true,
             staged: None,
             behind_staged: Vec::new(),
             behind_flight: None,
@@ -98,11 +100,6 @@ impl<A> Ledger<A> {
     /// Whether there is an append to take now.
     pub fn wants_commit(&self) -> bool {
         self.staged.is_some() && self.behind_flight.is_none()
-    }
-
-    /// Whether an append is in flight.
-    pub fn is_committing(&self) -> bool {
-        self.behind_flight.is_some()
     }
 
     /// Whether the store has all of it.
@@ -154,7 +151,8 @@ impl<A> Ledger<A> {
         let mut append = self.staged.take_if(|_| self.behind_flight.is_none())?;
         if std::mem::take(&mut self.face_changed) {
             let summary = encode(&self.tree.root().summary());
-            append.head = Some(Head { resume_at_ms: self.tree.resume_at_ms(), summary });
+            let resume_at_ms = if self.trusted { self.tree.resume_at_ms() } else { Some(0) };
+            append.head = Some(Head { resume_at_ms, summary });
         }
         for log in &mut append.logs {
             log.snapshot = self.snapshot_if_due(ChatId::from_parts(append.tree.0, log.node));
@@ -170,16 +168,20 @@ impl<A> Ledger<A> {
         self.behind_flight.take().unwrap_or_default()
     }
 
-    /// Drops what is staged, and gives the answers that waited for it.
-    pub fn discard_staged(&mut self) -> impl Iterator<Item = A> + use<A> {
+    /// The append in flight failed. Drops what is staged, and gives every answer that waited.
+    pub fn failed(&mut self) -> impl Iterator<Item = A> + use<A> {
         self.staged = None;
-        std::mem::take(&mut self.behind_staged).into_iter().filter_map(Release::into_answer)
+        let waited = self.committed().into_iter().chain(std::mem::take(&mut self.behind_staged));
+        waited.filter_map(|release| match release {
+            Release::Answer(answer) => Some(answer),
+            _ => None,
+        })
     }
 
-    /// The append in flight failed. Gives every answer that can no longer be given.
-    pub fn failed(&mut self) -> impl Iterator<Item = A> + use<A> {
-        let in_flight = self.behind_flight.take().unwrap_or_default();
-        in_flight.into_iter().filter_map(Release::into_answer).chain(self.discard_staged())
+    /// The rules panicked and may have left the tree half changed. What they staged before still
+    /// holds, but the tree is not snapshotted, and its head asks for it to be loaded afresh.
+    pub fn distrust_tree(&mut self) {
+        self.trusted = false;
     }
 
     fn append(&mut self) -> &mut Append {
@@ -222,7 +224,7 @@ impl<A> Ledger<A> {
 
     /// A snapshot costs as much as its history, so at least as many events come between two.
     fn snapshot_if_due(&mut self, chat: ChatId) -> Option<Vec<u8>> {
-        let state = self.tree.state(chat)?;
+        let state = self.tree.state(chat).filter(|_| self.trusted)?;
         let last = self.snapshots.iter().find(|(log, _)| *log == chat).map_or(0, |(_, seq)| *seq);
         let gap = SNAPSHOT_EVERY.max(state.history().len() as u64);
         if state.seq().checked_sub(last).is_some_and(|since| since < gap) {
@@ -231,14 +233,5 @@ impl<A> Ledger<A> {
         let (seq, snapshot) = (state.seq(), encode(state));
         self.snapshotted(chat, seq);
         Some(snapshot)
-    }
-}
-
-impl<A> Release<A> {
-    fn into_answer(self) -> Option<A> {
-        match self {
-            Self::Answer(answer) => Some(answer),
-            _ => None,
-        }
     }
 }

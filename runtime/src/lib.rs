@@ -77,3 +77,8 @@ pub mod testing {
     pub use crate::recovery::{Fork, fold, load};
     pub use crate::stored::{log_id, tree_id};
 }
+
+/// Compiles the manual's Rust.
+#[cfg(all(doctest, feature = "providers"))]
+#[doc = include_str!("../../docs/library.md")]
+struct Manual;

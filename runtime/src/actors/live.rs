@@ -41,7 +41,7 @@ pub(super) struct Inner {
     waiters: Vec<Responder>,
     /// Once set, the tree takes no input.
     closed: bool,
-    /// Kept until the append in flight has ended.
+    /// Kept until its last commit has ended.
     fate: Option<Fate>,
     in_commit_queue: bool,
     counted_running: bool,
@@ -138,6 +138,7 @@ impl Live {
         }));
         let Ok(answer) = answer else {
             responder.into_iter().for_each(|to| respond(to, Err(restarting())));
+            self.cell.borrow_mut().ledger.distrust_tree();
             return self.close(Fate::Panicked(chat));
         };
 
@@ -163,6 +164,12 @@ impl Live {
 
     /// Tells the shard and the door what has changed for them.
     fn take_stock(self: &Rc<Self>, inner: &mut Inner) {
+        if inner.ledger.wants_commit() && !std::mem::replace(&mut inner.in_commit_queue, true) {
+            self.shard.queue_commit(self.clone());
+        }
+        if inner.closed {
+            return self.leave(inner);
+        }
         let tree = &inner.ledger.tree;
         self.count_running(&mut inner.counted_running, tree.is_working());
         let deadline_ms = tree.next_deadline_ms();
@@ -170,9 +177,7 @@ impl Live {
             self.shard.move_deadline(self.root, inner.deadline_ms, deadline_ms);
             inner.deadline_ms = deadline_ms;
         }
-        if inner.ledger.wants_commit() && !std::mem::replace(&mut inner.in_commit_queue, true) {
-            self.shard.queue_commit(self.clone());
-        } else if inner.ledger.is_clean() && tree.is_resting() {
+        if inner.ledger.is_clean() && tree.is_resting() {
             self.shard.note_resting(self, inner.stirs);
         }
     }
@@ -204,7 +209,7 @@ impl Live {
         let durable = self.cell.borrow_mut().ledger.committed();
         self.release(durable);
         let mut inner = self.cell.borrow_mut();
-        if inner.closed { self.leave(&mut inner) } else { self.take_stock(&mut inner) }
+        self.take_stock(&mut inner);
     }
 
     fn release(self: &Rc<Self>, releases: impl IntoIterator<Item = Release<Response>>) {
@@ -241,19 +246,10 @@ impl Live {
         }
     }
 
-    /// Stops the tree's actors and drops what it has staged. The first fate given is the one it has.
+    /// Stops the tree's actors. What it has staged is still committed. The first fate given holds.
     pub(super) fn close(&self, fate: Fate) {
         let inner = &mut *self.cell.borrow_mut();
         if !std::mem::replace(&mut inner.closed, true) {
-            let error = match fate {
-                Fate::Deleted(_) => Error::no_such_chat(),
-                Fate::Unloaded => Error::shutting_down(),
-                Fate::Panicked(_) | Fate::Failed => restarting(),
-            };
-            inner
-                .ledger
-                .discard_staged()
-                .for_each(|response| respond(response.0, Err(error.clone())));
             inner.actors.drain(..).for_each(|(_, actor)| actor.do_send(Carry(Effect::Retire)));
             for waiter in inner.waiters.drain(..) {
                 let call = Call { chat: self.root, user: None, op: Op::Paused };
@@ -266,9 +262,9 @@ impl Live {
         self.leave(inner);
     }
 
-    /// Hands a closed tree back to its supervisor, once nothing of it is in flight.
+    /// Hands a closed tree back to its supervisor, once it has nothing left to commit.
     fn leave(&self, inner: &mut Inner) {
-        if let Some(fate) = inner.fate.take_if(|_| !inner.ledger.is_committing()) {
+        if let Some(fate) = inner.fate.take_if(|_| inner.ledger.is_clean()) {
             self.shard.supervisor.do_send(Closed {
                 root: self.root,
                 epoch: inner.ledger.epoch(),

@@ -1,0 +1,156 @@
+//! Running the host's tools: bad arguments, cancellation, time-outs and long output.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, mpsc};
+
+use oda::{
+    Agent, CallOutcome, Draft, File, Outcome, Runtime, ToolContext, tool, tool_with_context,
+};
+use serde_json::json;
+
+use crate::support::*;
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Order {
+    number: u32,
+}
+
+#[tokio::test]
+async fn wrong_arguments_and_unknown_tools_give_errors_that_name_the_cause_and_ask_nobody() {
+    let refund = tool("refund", "", async |order: Order| order.number.to_string());
+    let chat = start(agent().tool(refund)).await.open_chat().await.unwrap();
+    let said =
+        answer(&chat, "refund {\"number\": \"one\"}\nrefnud {}\nrefund {\"number\": 1").await;
+    let said: Vec<_> = said.split('|').collect();
+    assert!(said[0].contains("number: invalid type"), "{}", said[0]);
+    assert!(
+        said[1].contains("no tool named \"refnud\"") && said[1].contains("refund"),
+        "{}",
+        said[1]
+    );
+    assert!(said[2].contains("cut off"), "{}", said[2]);
+}
+
+#[tokio::test]
+async fn reads_run_side_by_side() {
+    let gate = Gate::new();
+    let chat =
+        chat_with(&start(agent().tool(gate.tool().read_only())).await, "gate {}\ngate {}\ngate {}")
+            .await;
+    gate.reached(3).await;
+    gate.open();
+    assert_eq!(&*ended(&chat).await.answer, "passed|passed|passed");
+}
+
+#[tokio::test]
+async fn a_cancel_fires_the_calls_token_and_gives_the_call_its_result() {
+    let (started, noticed) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
+    let flags = (started.clone(), noticed.clone());
+    let work = tool_with_context("work", "", move |_: Nothing, context: ToolContext| {
+        let (started, noticed) = flags.clone();
+        tokio::spawn(async move {
+            started.store(true, SeqCst);
+            context.cancellation.cancelled().await;
+            noticed.store(true, SeqCst);
+        });
+        std::future::pending::<()>()
+    });
+    let chat = chat_with(&start(agent().tool(work.never_asks())).await, "work {}").await;
+    eventually(async || started.load(SeqCst)).await;
+    chat.cancel().await.unwrap();
+    eventually(async || noticed.load(SeqCst)).await;
+    assert_eq!(ended(&chat).await.outcome, Outcome::Cancelled);
+    assert_eq!(results(&chat).await[0].outcome, CallOutcome::Cancelled);
+}
+
+/// A tool that blocks its thread until the sender is dropped.
+fn blocking() -> (Agent, mpsc::Sender<()>) {
+    let (release, held) = mpsc::channel();
+    let held = Arc::new(Mutex::new(held));
+    let block = tool("block", "", move |_: Nothing| {
+        let _ = held.lock().unwrap().recv();
+        async { "released" }
+    });
+    (
+        agent()
+            .tool(block.read_only())
+            .tool(tool("quick", "", async |_: Nothing| "done").read_only()),
+        release,
+    )
+}
+
+#[tokio::test]
+async fn tools_that_block_their_threads_hold_up_no_other_chat() {
+    let (agent, release) = blocking();
+    let oda = start(agent).await;
+    let stuck = chat_with(&oda, &"block {}\n".repeat(40)).await;
+    eventually(async || events_of(&stuck, "call_started").await.len() == 40).await;
+    assert_eq!(answer(&oda.open_chat().await.unwrap(), "quick {}").await, "done");
+    drop(release);
+    assert!(ended(&stuck).await.answer.starts_with("released|"));
+}
+
+#[tokio::test]
+async fn even_a_tool_that_blocks_its_thread_times_out() {
+    let (agent, _release) = blocking();
+    let oda = Place::new()
+        .start(Runtime::builder().agent(agent).limits(limits(|l| l.tool_call_seconds = 1)))
+        .await;
+    assert!(
+        answer(&oda.open_chat().await.unwrap(), "block {}").await.contains("tool_call_seconds")
+    );
+}
+
+#[tokio::test]
+async fn a_long_output_is_cut_and_can_be_paged_whole_by_its_own_chat_only() {
+    let whole: String = (0..30_000).map(|n| format!("é{n} ")).collect();
+    let text = whole.clone();
+    let oda = start(
+        agent()
+            .tool(tool("dump", "", move |_: Nothing| std::future::ready(text.clone())).read_only()),
+    )
+    .await;
+    let chat = oda.open_chat().await.unwrap();
+    let shown = answer(&chat, "dump {}").await;
+    assert!(shown.len() <= 50_000 && shown.starts_with("é0 ") && shown.ends_with("é29999 "));
+
+    let id = results(&chat).await[0].whole.unwrap();
+    let page = |offset: usize| format!("read_output {}", json!({ "id": id, "offset": offset }));
+    let mut paged = String::new();
+    while paged.len() < whole.len() {
+        paged += answer(&chat, &page(paged.len())).await.rsplit_once('\n').unwrap().0;
+    }
+    assert_eq!(paged, whole);
+    assert!(
+        answer(&oda.open_chat().await.unwrap(), &page(0)).await.starts_with("No stored output")
+    );
+}
+
+#[tokio::test]
+async fn a_model_can_read_an_attachment_in_the_very_first_request() {
+    struct Reader;
+    #[oda::async_trait]
+    impl oda::Model for Reader {
+        fn name(&self) -> &str {
+            "reader"
+        }
+        async fn reply(
+            &self,
+            request: &oda::model::ModelRequest,
+            _: &mut dyn oda::model::Progress,
+        ) -> Result<oda::Reply, oda::model::ModelError> {
+            let content = request
+                .blobs
+                .read(request.chat.id, request.history[0].attachments()[0].digest)
+                .await;
+            Ok(oda::Reply::say(str::from_utf8(&content.unwrap()).unwrap()))
+        }
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let oda =
+        Runtime::builder().agent(Agent::new("main", Reader)).data(&folder).start().await.unwrap();
+    let chat = oda.open_chat().await.unwrap();
+    chat.send(Draft::new("").attach(File::new("a.txt", "text/plain", "inside"))).await.unwrap();
+    assert_eq!(&*ended(&chat).await.answer, "inside");
+}
