@@ -14,6 +14,7 @@ mod requests;
 mod settings;
 mod step;
 
+use crate::state::remember;
 use crate::{
     Action, ChatId, Effect, Env, Event, IdempotencyKey, Input, Job, Limits, Output, Profile,
     Record, Refusal, RefusalKind, State, Text, Tree,
@@ -68,10 +69,7 @@ impl<'a> Rules<'a> {
         }?;
         match key {
             Some(key) if switches => {
-                let most = self.limits().waiting_messages;
-                let keys = &mut self.state_mut(ROOT).live.pending_keys;
-                keys.drain(..(keys.len() + 1).saturating_sub(most.max(1)));
-                keys.push((key, reply.clone()));
+                remember(&mut self.state_mut(ROOT).live.pending_keys, (key, reply.clone()));
             }
             Some(key) => self.record_key(key, reply.clone()),
             None => {}

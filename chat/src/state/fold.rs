@@ -16,7 +16,7 @@ const REMEMBERED: usize = 1_000;
 /// How many helpers a chat keeps track of before it forgets the oldest that has ended.
 const HELPERS_KEPT: usize = 256;
 
-fn remember<T>(newest: &mut VecDeque<T>, item: T) {
+pub(crate) fn remember<T>(newest: &mut VecDeque<T>, item: T) {
     if newest.len() == REMEMBERED {
         newest.pop_front();
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use compaction::trimmed_tokens;
+pub(crate) use fold::remember;
 
 use crate::request::Form;
 use crate::{
@@ -69,7 +70,7 @@ pub(crate) struct Live {
     /// Never the mode that the chat would have anyway.
     pub(crate) pending_mode: Option<Mode>,
     /// The newest keys of the commands behind `pending_mode`, with their replies.
-    pub(crate) pending_keys: Vec<(IdempotencyKey, Option<Text>)>,
+    pub(crate) pending_keys: VecDeque<(IdempotencyKey, Option<Text>)>,
     /// The model request in flight, and how many entries it summarises if it does.
     pub(crate) asking: Option<(Attempt, Option<usize>)>,
     /// The provider's words, if the last request did not fit.

@@ -77,13 +77,10 @@ fn the_key_of_a_switch_that_settled_or_was_cancelled_is_kept() {
 #[test]
 fn the_keys_of_waiting_switches_are_bounded() {
     let mut chat = Chat::busy();
-    chat.roster.limits.waiting_messages = 2;
-    let mut enter = |key| chat.keyed(key, Action::Send("/plan".into())).map_err(|no| no.kind);
-    assert!(enter("a").is_ok() && enter("b").is_ok() && enter("c").is_ok());
-    assert!(enter("c").is_ok());
-    assert_eq!(chat.events("command").len(), 3);
-    chat.say("done");
-    assert_eq!(chat.events("key_used").len(), 2);
+    for key in (0..=1_000).chain([1_000, 1, 0]) {
+        chat.keyed(&key.to_string(), Action::Send("/plan".into())).unwrap();
+    }
+    assert_eq!(chat.events("command").len(), 1_002, "only the oldest was forgotten");
 }
 
 #[test]
