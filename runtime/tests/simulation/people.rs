@@ -1,0 +1,84 @@
+//! What people ask of their chats.
+
+use fastrand::Rng;
+use oda_chat::*;
+
+use crate::agents::output_of;
+use crate::seen::{Order, Wish};
+
+pub(crate) fn any_order(chat: ChatId, random: &mut Rng) -> Order {
+    let words = format!("words {:016x}", random.u64(..));
+    let settings = [
+        "/access read_only",
+        "/access ask",
+        "/access workspace",
+        "/access full",
+        "/always revoke all",
+        "/model model",
+    ];
+    let wish = match random.u8(..32) {
+        0..4 => Wish::Command("/plan"),
+        4..7 => Wish::Command("/plan off"),
+        7..9 => Wish::Command("/compact"),
+        9..12 => Wish::Command(random.choice(settings).unwrap()),
+        12 => Wish::AddContext(words),
+        13 => Wish::DeclareTools,
+        14 => return Order { chat, wish: Wish::Cancel, key: None },
+        _ => Wish::Send {
+            words,
+            planned: random.u8(..3) == 0,
+            delivery: match random.u8(..12) {
+                0 => Delivery::Interrupt,
+                1..5 => Delivery::Queue,
+                _ => Delivery::Steer,
+            },
+            // Few sizes, so that chats share files. The store keeps the largest apart.
+            file_bytes: (random.u8(..8) == 0).then(|| random.choice([10, 200, 70_000]).unwrap()),
+        },
+    };
+    Order { chat, wish, key: random.bool().then(|| random.u64(..).to_string()) }
+}
+
+pub(crate) fn decision(request: &Request, random: &mut Rng) -> Order {
+    let choices = match request.kind {
+        RequestKind::Review { .. } => [
+            Decision::approve(),
+            Decision::approve(),
+            Decision::keep_planning("no"),
+            Decision::close(),
+        ],
+        RequestKind::Approval { .. } => {
+            [Decision::approve(), Decision::approve(), Decision::always(), Decision::deny("no")]
+        }
+        _ => {
+            [Decision::answer("a"), Decision::answer("b"), Decision::answer("c"), Decision::close()]
+        }
+    };
+    let wish = Wish::Decide(request.id, random.choice(choices).unwrap());
+    Order { chat: request.id.0.chat, wish, key: None }
+}
+
+impl Order {
+    pub(crate) fn action(&self) -> Action {
+        match self.wish.clone() {
+            Wish::Create => Action::Create("".into()),
+            Wish::Send { words, planned, delivery, file_bytes } => {
+                let draft = Draft::new(if planned { format!("/plan {words}") } else { words });
+                let file = file_bytes.map(|bytes| File::new("a", "image/png", vec![7; bytes]));
+                Action::Send(file.into_iter().fold(draft.delivery(delivery), Draft::attach))
+            }
+            Wish::Command(command) => Action::Send(command.into()),
+            Wish::AddContext(words) => Action::AddContext(words.into()),
+            Wish::Cancel => Action::Cancel,
+            Wish::Decide(request, decision) => Action::Decide { request, decision, by: None },
+            Wish::FinishCall(call) => {
+                let output = output_of(CallRef { chat: self.chat, call });
+                Action::FinishCall(call, Ok((output.into(), Vec::new())))
+            }
+            Wish::DeclareTools => {
+                let (name, description) = ("clients".into(), "".into());
+                Action::DeclareTools(vec![ToolSpec { name, description, parameters: ().into() }])
+            }
+        }
+    }
+}
