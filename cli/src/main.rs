@@ -3,6 +3,8 @@
 mod check;
 mod options;
 mod safe;
+mod serve;
+mod telemetry;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -26,6 +28,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Serve the HTTP API and the web page
+    Serve(serve::Serve),
     /// Check the team file, without starting anything
     Check,
     /// Print the script that completes oda's commands in a shell
@@ -37,6 +41,7 @@ enum Command {
 
 async fn dispatch(Cli { command, options }: Cli) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Serve(serve) => serve::run(serve, &options).await,
         Command::Check => check::run(&options),
         Command::Completions { shell } => completions(shell),
     }

@@ -64,13 +64,11 @@ impl Options {
     }
 
     /// The store of `oda serve`.
-    #[allow(dead_code)]
     pub(crate) fn server_data(&self) -> Result<PathBuf> {
         self.data.clone().map_or_else(|| Ok(home()?.join("server")), Ok)
     }
 
     /// Starts `team`, and describes a runtime for it that lacks only its store.
-    #[allow(dead_code)]
     pub(crate) async fn builder(&self, team: &Team) -> Result<Builder> {
         let started = team.start().await?;
         started.warnings.iter().for_each(crate::complain);
