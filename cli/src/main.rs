@@ -1,6 +1,7 @@
 //! The `oda` command.
 
 mod check;
+mod load;
 mod options;
 mod safe;
 mod serve;
@@ -30,6 +31,8 @@ struct Cli {
 enum Command {
     /// Serve the HTTP API and the web page
     Serve(serve::Serve),
+    /// Put a runtime or a server under load, and check that nothing is lost
+    Load(Box<load::Arguments>),
     /// Check the team file, without starting anything
     Check,
     /// Print the script that completes oda's commands in a shell
@@ -42,6 +45,7 @@ enum Command {
 async fn dispatch(Cli { command, options }: Cli) -> anyhow::Result<ExitCode> {
     match command {
         Command::Serve(serve) => serve::run(serve, &options).await,
+        Command::Load(arguments) => load::run(&options, *arguments).await,
         Command::Check => check::run(&options),
         Command::Completions { shell } => completions(shell),
     }

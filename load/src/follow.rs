@@ -1,0 +1,169 @@
+//! Watching a chat as its person would: timing what arrives, and seeing when they are needed.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use oda::{Event, Outcome, Record, Request, RequestId, RequestKind, Text};
+use tokio::time::{Instant, timeout};
+
+use crate::Measure;
+use crate::error::Fault;
+use crate::meter::Meter;
+use crate::target::Stream;
+
+/// One item of a chat's stream.
+pub(crate) enum Sight {
+    Event(Arc<Record>),
+    Token,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Asked {
+    Review,
+    Approval,
+    Question,
+}
+
+/// What a chat needs of its person.
+pub(crate) enum Need {
+    Decision(RequestId, Asked),
+    /// Its turn completed with this answer.
+    Message(Text),
+    /// Its review was closed.
+    Nothing,
+}
+
+impl Need {
+    pub(crate) fn decision(request: &Request) -> Self {
+        let asked = match request.kind {
+            RequestKind::Review { .. } => Asked::Review,
+            RequestKind::Question { .. } => Asked::Question,
+            _ => Asked::Approval,
+        };
+        Self::Decision(request.id, asked)
+    }
+
+    pub(crate) fn ended(
+        outcome: Outcome,
+        answer: Text,
+        error: Option<&str>,
+    ) -> Result<Self, Fault> {
+        let kind = match outcome {
+            Outcome::Completed => return Ok(Self::Message(answer)),
+            Outcome::ReviewClosed => return Ok(Self::Nothing),
+            Outcome::Cancelled => "turn_cancelled",
+            Outcome::Limit => "turn_limit",
+            _ => "turn_failed",
+        };
+        Err(Fault::new(kind, error.unwrap_or("The turn did not complete.")))
+    }
+}
+
+pub(crate) fn timed_out(patience: Duration) -> Fault {
+    let patience = humantime::format_duration(patience);
+    Fault::new("timeout", format!("The chat did not move for {patience}."))
+}
+
+pub(crate) struct Follower<S> {
+    stream: S,
+    pub(crate) cursor: u64,
+    /// What the next output of the model is timed as, and from when.
+    awaited: Option<(Measure, Instant)>,
+    step_began: Instant,
+    requests: VecDeque<Arc<Request>>,
+    /// How the last turn ended, unless another runs or is sure to.
+    end: Option<(Outcome, Option<Text>)>,
+    answer: Text,
+    helpers: u32,
+    waiting_messages: u32,
+    report_due: bool,
+}
+
+impl<S: Stream> Follower<S> {
+    pub(crate) fn new(stream: S, cursor: u64) -> Self {
+        Self {
+            stream,
+            cursor,
+            awaited: None,
+            step_began: Instant::now(),
+            requests: VecDeque::new(),
+            end: None,
+            answer: Text::default(),
+            helpers: 0,
+            waiting_messages: 0,
+            report_due: false,
+        }
+    }
+
+    /// The person has acted, as they meant to at `intended`, so the chat will move.
+    pub(crate) fn acted(&mut self, measure: Measure, intended: Instant) {
+        (self.awaited, self.step_began, self.end) = (Some((measure, intended)), intended, None);
+    }
+
+    pub(crate) async fn need(&mut self, meter: &Meter, patience: Duration) -> Result<Need, Fault> {
+        loop {
+            if let Some(request) = self.requests.pop_front() {
+                return Ok(Need::decision(&request));
+            }
+            let is_quiet = self.helpers == 0 && self.waiting_messages == 0 && !self.report_due;
+            if let Some((outcome, error)) = self.end.take_if(|_| is_quiet) {
+                return Need::ended(outcome, self.answer.clone(), error.as_deref());
+            }
+            match timeout(patience, self.stream.next()).await.map_err(|_| timed_out(patience))?? {
+                Sight::Token => self.output(meter),
+                Sight::Event(record) if record.seq == self.cursor + 1 => self.see(&record, meter),
+                Sight::Event(record) => {
+                    let detail = format!("Event {} came after event {}.", record.seq, self.cursor);
+                    return Err(Fault::new("stream_out_of_order", detail));
+                }
+            }
+        }
+    }
+
+    fn output(&mut self, meter: &Meter) {
+        if let Some((measure, intended)) = self.awaited.take() {
+            meter.time(measure, intended);
+        }
+    }
+
+    fn see(&mut self, record: &Record, meter: &Meter) {
+        self.cursor = record.seq;
+        match &record.event {
+            Event::Reply(reply) => {
+                self.output(meter);
+                self.step_began = meter.time(Measure::Step, self.step_began);
+                self.answer = reply.text.clone();
+                meter.tally().steps += 1;
+            }
+            Event::RequestOpened { request, .. } => self.requests.push_back(request.clone()),
+            Event::RequestClosed { request, .. } => {
+                self.requests.retain(|open| open.id != *request)
+            }
+            Event::HelperStarted { .. } => self.helpers += 1,
+            Event::HelperEnded { spent, .. } => {
+                (self.helpers, self.report_due) = (self.helpers.saturating_sub(1), true);
+                self.step_began = Instant::now();
+                meter.tally().steps += spent.steps;
+            }
+            Event::CallFinished(_) => self.report_due = false,
+            Event::Message(message) => {
+                self.report_due = false;
+                match message.waiting {
+                    Some(_) => self.waiting_messages += 1,
+                    None if message.from == oda::Author::Host => {}
+                    None => self.end = None,
+                }
+            }
+            Event::MessageJoined { .. } => {
+                (self.waiting_messages, self.end) = (self.waiting_messages.saturating_sub(1), None);
+            }
+            Event::MessageReturned { .. } => {
+                self.waiting_messages = self.waiting_messages.saturating_sub(1);
+            }
+            Event::TurnStarted => self.end = None,
+            Event::TurnEnded { outcome, error, .. } => self.end = Some((*outcome, error.clone())),
+            _ => {}
+        }
+    }
+}

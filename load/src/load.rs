@@ -1,0 +1,235 @@
+//! How much load to make, and on what.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use oda::{Builder, Runtime};
+use tokio_util::sync::CancellationToken;
+
+use crate::pace::Rate;
+use crate::process::{self, SPARE_FILES};
+use crate::run::{Run, Terms};
+use crate::target::Local;
+use crate::{Error, Report, Scenario};
+
+const DEFAULT_CHATS: u32 = 100;
+const PARKING_AT_ONCE: u32 = 100;
+const ARRIVALS_AT_ONCE: u32 = 100_000;
+/// About how many chats of a built-in scenario are watched in process.
+const WATCHED_CHATS: u64 = 200;
+
+/// What a run is doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Phase {
+    /// Playing chats.
+    Running,
+    /// Reading them back.
+    Verifying,
+    /// Deleting them from a server.
+    Deleting,
+}
+
+/// How far a run has got.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Progress {
+    /// What it is doing.
+    pub phase: Phase,
+    /// Work done in this phase.
+    pub done: u64,
+    /// All its work, in the same unit.
+    pub total: u64,
+    /// Steps so far.
+    pub steps: u64,
+    /// Chats that have failed so far.
+    pub failed: u64,
+}
+
+/// A load test. By default it plays 100 chats at once, once each.
+#[derive(Clone)]
+#[must_use]
+pub struct Load {
+    pub(crate) scenario: Scenario,
+    pub(crate) chats: Option<u32>,
+    pub(crate) cycles: u32,
+    pub(crate) rate: Option<Rate>,
+    pub(crate) duration: Option<Duration>,
+    pub(crate) timeout: Duration,
+    pub(crate) leave_parked: bool,
+    pub(crate) watch_one_in: Option<u32>,
+    pub(crate) sockets_per_chat: u32,
+    pub(crate) interrupt: CancellationToken,
+    pub(crate) on_progress: Arc<dyn Fn(Progress) + Send + Sync>,
+}
+
+impl Load {
+    /// A test that plays `scenario`.
+    pub fn new(scenario: Scenario) -> Self {
+        Self {
+            scenario,
+            chats: None,
+            cycles: 1,
+            rate: None,
+            duration: None,
+            timeout: Duration::from_secs(600),
+            leave_parked: false,
+            watch_one_in: None,
+            sockets_per_chat: 0,
+            interrupt: CancellationToken::new(),
+            on_progress: Arc::new(drop),
+        }
+    }
+
+    /// Sets how many chats run at once. In `park` it is how many are parked, 100 at a time. With a
+    /// [rate](Load::rate) it is the most at once, and an arrival that must wait is timed as waiting.
+    pub fn chats(mut self, chats: u32) -> Self {
+        self.chats = Some(chats);
+        self
+    }
+
+    /// Plays this many new chats, one after another, in the place of each.
+    pub fn cycles(mut self, cycles: u32) -> Self {
+        self.cycles = cycles;
+        self
+    }
+
+    /// Starts chats for this long, whatever the cycles, and then lets them finish.
+    pub fn duration(mut self, duration: Duration) -> Self {
+        self.duration = Some(duration);
+        self
+    }
+
+    /// Starts chats on a timetable, however the target keeps up: a rate that rises from nothing to
+    /// `per_second` over `ramp`. It needs a [duration](Load::duration), which includes the ramp.
+    pub fn rate(mut self, per_second: f64, ramp: Duration) -> Self {
+        self.rate = Some(Rate { per_second, ramp });
+        self
+    }
+
+    /// Sets how long a person waits for their chat before it counts as failed: 10 minutes at first.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Takes each chat to its review and leaves it waiting there.
+    pub fn leave_parked(mut self) -> Self {
+        (self.leave_parked, self.scenario.parks) = (true, true);
+        self
+    }
+
+    /// Follows the stream of one chat in `chats`, in process. Only a stream shows first tokens,
+    /// steps and resumption. All are followed, but of a built-in scenario only about 200.
+    pub fn watch_one_in(mut self, chats: u32) -> Self {
+        self.watch_one_in = Some(chats.max(1));
+        self
+    }
+
+    /// Says that the runtime's model is behind HTTP, so that each chat needs an open file.
+    pub fn model_over_http(mut self) -> Self {
+        self.sockets_per_chat = 1;
+        self
+    }
+
+    /// Ends the run early once `token` is cancelled. It still cleans up and gives a report.
+    pub fn until(mut self, token: CancellationToken) -> Self {
+        self.interrupt = token;
+        self
+    }
+
+    /// Tells `listener` how far the run has got, a few times a second.
+    pub fn on_progress(mut self, listener: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        self.on_progress = Arc::new(listener);
+        self
+    }
+
+    /// Runs it on a runtime that does nothing else meanwhile. Every approval is given, so the
+    /// runtime's tools really run. The chats stay in its store.
+    pub async fn run(self, runtime: &Runtime) -> Result<Report, Error> {
+        self.in_process(runtime, None).await
+    }
+
+    /// Starts a runtime on the store in `data`, or else on a temporary one, [runs](Load::run) on
+    /// it and shuts it down. The report then has the disk space too.
+    pub async fn start_and_run(self, team: Builder, data: Option<&Path>) -> Result<Report, Error> {
+        let mut temporary = None;
+        let folder = match data {
+            Some(folder) => folder,
+            None => {
+                let made = tempfile::Builder::new().prefix("oda-load-").tempdir();
+                let unmade =
+                    |error| Error::Machine(format!("No temporary store was made: {error}"));
+                temporary.insert(made.map_err(unmade)?).path()
+            }
+        };
+        let before = process::disk_bytes(folder);
+        let runtime = team.data(folder).start().await?;
+        let report = self.in_process(&runtime, Some(folder.to_owned())).await;
+        runtime.shutdown().await;
+        let (mut report, grown) = (report?, process::disk_bytes(folder).saturating_sub(before));
+        report.disk_bytes = Some(grown);
+        report.disk_bytes_per_chat = Some(grown / report.chats.max(1));
+        Ok(report)
+    }
+
+    async fn in_process(self, runtime: &Runtime, folder: Option<PathBuf>) -> Result<Report, Error> {
+        let at_once = self.at_once(self.sockets_per_chat)?;
+        let sampled = match (self.scenario.is_built_in, self.total()) {
+            (false, _) => 1,
+            (true, Some(total)) => total.div_ceil(WATCHED_CHATS) as u32,
+            (true, None) => at_once.div_ceil(WATCHED_CHATS as u32 / 10),
+        };
+        let terms = Terms {
+            name: "in process".into(),
+            at_once,
+            watch_one_in: self.watch_one_in.unwrap_or(sampled),
+            approves_calls: true,
+            deletes: false,
+            folder,
+        };
+        Run::perform(self, Local(runtime.clone()), terms, Arc::default()).await
+    }
+
+    /// How many chats it plays, unless only the clock ends it.
+    pub(crate) fn total(&self) -> Option<u64> {
+        match (self.rate, self.duration) {
+            (Some(rate), Some(duration)) => Some(rate.chats_before(duration)),
+            (None, Some(_)) => None,
+            _ => Some(u64::from(self.chats.unwrap_or(DEFAULT_CHATS)) * u64::from(self.cycles)),
+        }
+    }
+
+    /// Checks the settings, and gives the most chats to run at once if each needs `files` open.
+    pub(crate) fn at_once(&self, files: u32) -> Result<u32, Error> {
+        let invalid = |problem: &str| Err(Error::Invalid(problem.into()));
+        self.scenario.behaviour.check().map_err(Error::Invalid)?;
+        if self.rate.is_some_and(|rate| !(1e-6..=1e9).contains(&rate.per_second)) {
+            return invalid("The rate must be a number of chats a second above 0.");
+        } else if self.rate.is_some() && self.duration.is_none() {
+            return invalid("A rate needs a duration.");
+        } else if self.total() == Some(0) || self.chats == Some(0) {
+            return invalid("There are no chats to run.");
+        } else if self.total() > Some(u32::MAX.into()) {
+            return invalid("One run takes at most 4,294,967,295 chats.");
+        }
+        let limit = if files == 0 { u64::MAX } else { process::raise_file_limit() };
+        let room = limit.saturating_sub(SPARE_FILES) / u64::from(files.max(1));
+        let at_once = match (self.rate, self.chats) {
+            (Some(_), None) => room.clamp(1, ARRIVALS_AT_ONCE.into()) as u32,
+            (None, chats) if self.scenario.parks => {
+                chats.unwrap_or(DEFAULT_CHATS).min(PARKING_AT_ONCE)
+            }
+            (_, chats) => chats.unwrap_or(DEFAULT_CHATS),
+        };
+        if room < at_once.into() {
+            let needed = u64::from(at_once) * u64::from(files) + SPARE_FILES;
+            return Err(Error::Machine(format!(
+                "{at_once} chats at once need {needed} open files, and the limit is {limit}. \
+                 Raise it with `ulimit -n {needed}`, or run fewer chats."
+            )));
+        }
+        Ok(at_once)
+    }
+}

@@ -1,0 +1,191 @@
+//! The scripted model: its speed, its faults, and the model that a runtime calls in process.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use oda::model::{ModelError, ModelErrorKind, ModelRequest, Progress};
+use oda::{Author, CallOutcome, Entry, Model, Reply, async_trait};
+use serde::Deserialize;
+use tokio::time::{Instant, sleep_until};
+
+use crate::script::{Heard, Script, Seen};
+use crate::{Scenario, Span};
+
+const BYTES_PER_TOKEN: usize = 4;
+const PIECE_BYTES: usize = 20;
+pub(crate) const SUMMARY: &str = "The conversation so far has followed its script.";
+pub(crate) const RATE_LIMITED: &str = "The scripted model was told to refuse this request (429).";
+pub(crate) const BROKEN: &str = "The scripted model was told to fail this request.";
+const CUT: &str = "The scripted model was told to cut this reply short.";
+
+/// How fast the scripted model is, and how often it fails. By default it answers at once.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Behaviour {
+    /// The wait before the first token.
+    pub latency: Span,
+    /// The speed after it, at four bytes a token. With 0, the reply comes whole.
+    pub tokens_per_second: u32,
+    /// The share of requests, from 0 to 1, that get a 429.
+    pub rate_limits: f64,
+    /// The share that get a 500.
+    pub errors: f64,
+    /// The share whose stream ends halfway.
+    pub cut_streams: f64,
+}
+
+impl Behaviour {
+    /// Says what is wrong with it, if anything is.
+    pub fn check(&self) -> Result<(), String> {
+        let shares = [self.rate_limits, self.errors, self.cut_streams];
+        match shares.iter().all(|share| *share >= 0.0) && shares.iter().sum::<f64>() <= 1.0 {
+            true => Ok(()),
+            false => Err("the shares of 429s, errors and cut streams must each be from 0 to 1, \
+                and add up to at most 1"
+                .into()),
+        }
+    }
+
+    /// How long `bytes` take to write.
+    pub(crate) fn writing(&self, bytes: usize) -> Duration {
+        match self.tokens_per_second {
+            0 => Duration::ZERO,
+            speed => Duration::from_secs_f64(bytes as f64 / BYTES_PER_TOKEN as f64) / speed,
+        }
+    }
+}
+
+/// What is to become of one request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fate {
+    Whole,
+    RateLimited,
+    Broken,
+    Cut,
+}
+
+pub(crate) struct Performer {
+    pub(crate) script: Arc<Script>,
+    pub(crate) behaviour: Behaviour,
+    draws: AtomicU64,
+}
+
+/// `text` in the pieces in which it is streamed.
+pub(crate) fn pieces(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let (piece, rest) = text.split_at(text.floor_char_boundary(PIECE_BYTES));
+        text = rest;
+        (!piece.is_empty()).then_some(piece)
+    })
+}
+
+/// The generator for the thing numbered `nth` under `seed`.
+pub(crate) fn generator(seed: u64, nth: u64) -> fastrand::Rng {
+    let mixed = |number| fastrand::Rng::with_seed(number).u64(..);
+    fastrand::Rng::with_seed(mixed(mixed(seed) ^ nth))
+}
+
+impl Performer {
+    pub(crate) fn new(scenario: &Scenario) -> Self {
+        let draws = AtomicU64::new(generator(scenario.seed, u64::MAX).u64(..));
+        Self { script: scenario.script.clone(), behaviour: scenario.behaviour, draws }
+    }
+
+    /// The next request's fate, and when its first token is due.
+    pub(crate) fn draw(&self) -> (Fate, Instant) {
+        let Behaviour { latency, rate_limits, errors, cut_streams, .. } = self.behaviour;
+        let mut random = generator(0, self.draws.fetch_add(1, Relaxed));
+        let fate = match random.f64() {
+            draw if draw < rate_limits => Fate::RateLimited,
+            draw if draw < rate_limits + errors => Fate::Broken,
+            draw if draw < rate_limits + errors + cut_streams => Fate::Cut,
+            _ => Fate::Whole,
+        };
+        (fate, Instant::now() + latency.draw(&mut random))
+    }
+
+    async fn perform(&self, reply: &Reply, progress: &mut dyn Progress) -> Result<(), ModelError> {
+        let (fate, start) = self.draw();
+        if fate == Fate::RateLimited {
+            return Err(ModelError::new(ModelErrorKind::RateLimited, RATE_LIMITED));
+        }
+        reach(start).await;
+        if fate == Fate::Broken {
+            return Err(ModelError::new(ModelErrorKind::Transient, BROKEN));
+        }
+        let text = pieces(&reply.text).map(|piece| (piece, true));
+        let calls = reply.calls.iter().flat_map(|call| pieces(&call.arguments));
+        let all: Vec<_> = text.chain(calls.map(|piece| (piece, false))).collect();
+        let mut written = 0;
+        for &(piece, is_text) in &all[..if fate == Fate::Cut { all.len() / 2 } else { all.len() }] {
+            if is_text {
+                progress.text(piece)
+            } else {
+                progress.alive()
+            }
+            written += piece.len();
+            reach(start + self.behaviour.writing(written)).await;
+        }
+        match fate {
+            Fate::Cut => Err(ModelError::new(ModelErrorKind::Transient, CUT)),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Waits until `time`. One that has passed costs no tick of the timer.
+pub(crate) async fn reach(time: Instant) {
+    if time > Instant::now() {
+        sleep_until(time).await;
+    }
+}
+
+fn seen(entry: &Entry) -> Seen<'_> {
+    match entry {
+        Entry::User { from, text, .. } => Seen::User { text, is_task: *from == Author::Caller },
+        Entry::Reply(reply) => match reply.calls.first() {
+            Some(call) => Seen::Called(call.provider_id.as_deref().unwrap_or_default()),
+            None => Seen::Said,
+        },
+        Entry::Result(result) => {
+            let heard = match result.outcome {
+                CallOutcome::Done => Heard::Done,
+                CallOutcome::Denied | CallOutcome::Cancelled => Heard::NotRun,
+                CallOutcome::Unknown => Heard::Unknown,
+                _ => Heard::Failed,
+            };
+            Seen::Result(heard, &result.text)
+        }
+    }
+}
+
+#[async_trait]
+impl Model for Performer {
+    fn name(&self) -> &str {
+        "scripted"
+    }
+
+    async fn reply(
+        &self,
+        request: &ModelRequest,
+        progress: &mut dyn Progress,
+    ) -> Result<Reply, ModelError> {
+        let ModelRequest { chat, history, .. } = request;
+        let reply = match request.is_summary() {
+            true => Ok(Reply::say(SUMMARY)),
+            false => {
+                self.script.reply(Some(&chat.agent), history.len(), history.iter().rev().map(seen))
+            }
+        };
+        let reply = reply.map_err(|strayed| ModelError::new(ModelErrorKind::Fatal, strayed))?;
+        if self.behaviour != Behaviour::default() {
+            // Boxed, so that an instant reply does not carry the size of a timer.
+            Box::pin(self.perform(&reply, progress)).await?;
+        } else if !reply.text.is_empty() {
+            progress.text(&reply.text);
+        }
+        Ok(reply)
+    }
+}

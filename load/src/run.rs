@@ -1,0 +1,255 @@
+//! One run: the warm-up, the timed part, and the checks after it.
+
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::error::Fault;
+use crate::ledger::{Ledger, Trail};
+use crate::meter::{Meter, Tally};
+use crate::model::reach;
+use crate::pace::Rate;
+use crate::person::words;
+use crate::report::Timeline;
+use crate::target::Target;
+use crate::{Error, Load, Phase, Progress, Report, Scenario, process};
+
+const TICK: Duration = Duration::from_millis(100);
+/// How many chats are read back or deleted at once.
+const SWEEPERS: u32 = 16;
+const WARM_UP_INDEX: u32 = u32::MAX;
+
+/// How a load applies to its target.
+pub(crate) struct Terms {
+    pub(crate) name: String,
+    pub(crate) at_once: u32,
+    pub(crate) watch_one_in: u32,
+    pub(crate) approves_calls: bool,
+    pub(crate) deletes: bool,
+    pub(crate) folder: Option<PathBuf>,
+}
+
+pub(crate) struct Run<T> {
+    pub(crate) load: Load,
+    pub(crate) target: Arc<T>,
+    pub(crate) meter: Arc<Meter>,
+    pub(crate) stop: CancellationToken,
+    pub(crate) watch_one_in: u32,
+    pub(crate) approves_calls: bool,
+    /// For each message, whether the agent answers it.
+    pub(crate) starts_turn: Vec<bool>,
+    pub(crate) parked: Ledger,
+    pub(crate) finished: Ledger,
+    /// Set if this machine, and not the target, failed a chat.
+    machine_fault: OnceLock<String>,
+}
+
+impl<T: Target> Run<T> {
+    fn new(load: Load, target: Arc<T>, terms: &Terms, meter: Arc<Meter>) -> Arc<Self> {
+        Arc::new(Self {
+            stop: load.interrupt.child_token(),
+            starts_turn: load.scenario.messages.iter().map(|text| words(text).is_some()).collect(),
+            load,
+            target,
+            meter,
+            watch_one_in: terms.watch_one_in,
+            approves_calls: terms.approves_calls,
+            parked: Ledger::default(),
+            finished: Ledger::default(),
+            machine_fault: OnceLock::new(),
+        })
+    }
+
+    pub(crate) async fn perform(
+        load: Load,
+        target: T,
+        terms: Terms,
+        meter: Arc<Meter>,
+    ) -> Result<Report, Error> {
+        let run = Self::new(load, Arc::new(target), &terms, meter);
+        if run.load.scenario.is_built_in {
+            run.warm_up(&terms).await?;
+        }
+        let mut report = run.measure(&terms).await;
+        while let Some(trail) = run.parked.pop() {
+            run.finished.push(trail);
+        }
+        if run.machine_fault.get().is_none() {
+            run.sweep(Phase::Verifying, &report).await;
+        }
+        report.interrupted |= run.load.interrupt.is_cancelled();
+        report.add_checks(run.meter.drain());
+        if terms.deletes {
+            run.sweep(Phase::Deleting, &report).await;
+            report.undeleted = run.finished.len();
+            report.add_checks(run.meter.drain());
+        }
+        match run.machine_fault.get() {
+            Some(fault) => Err(Error::Machine(fault.clone())),
+            None => Ok(report),
+        }
+    }
+
+    pub(crate) fn fail(&self, fault: &Fault) {
+        self.meter.tally().failed += 1;
+        self.meter.error(fault);
+        if fault.detail.contains("Too many open files") {
+            let limit = process::raise_file_limit();
+            let advice = "Raise it with `ulimit -n`, or run fewer chats.";
+            let _ = self
+                .machine_fault
+                .set(format!("The limit of {limit} open files is too low. {advice}"));
+            self.stop.cancel();
+        }
+    }
+
+    /// Plays one plan cycle, untimed.
+    async fn warm_up(&self, terms: &Terms) -> Result<(), Error> {
+        let load = Load { scenario: Scenario::cycle(), leave_parked: false, ..self.load.clone() };
+        let run = Self::new(load, self.target.clone(), terms, self.meter.clone());
+        run.play(WARM_UP_INDEX, Instant::now()).await;
+        let Tally { failed, errors, .. } = self.meter.drain();
+        if let Some(trail) = run.finished.pop().filter(|_| terms.deletes) {
+            self.target.delete(&trail).await.map_err(|fault| Error::Target(fault.detail))?;
+        }
+        match errors.into_values().next_back().filter(|_| failed > 0) {
+            Some(errors) => Err(Error::Target(format!("The warm-up failed: {}", errors.example))),
+            None => Ok(()),
+        }
+    }
+
+    async fn measure(self: &Arc<Self>, terms: &Terms) -> Report {
+        let steps_before = self.target.steps().await;
+        let steps = async || Some(self.target.steps().await? - steps_before?);
+        let (start, cpu_before) = (Instant::now(), process::cpu_seconds());
+        let mut timeline = Timeline::new(start, terms.folder.clone());
+        let mut work = pin!(async {
+            match self.load.rate {
+                Some(rate) => self.play_arrivals(rate, terms.at_once, start).await,
+                None => self.play_lanes(terms.at_once, start).await,
+            }
+            self.resume_parked(terms.at_once).await;
+            (start.elapsed(), process::cpu_seconds() - cpu_before)
+        });
+        let (wall, cpu_s) = loop {
+            tokio::select! {
+                used = &mut work => break used,
+                () = sleep(TICK) => timeline.add(self.meter.drain(), steps().await, false),
+            }
+            (self.load.on_progress)(self.progress(&timeline.total, start));
+        };
+        timeline.add(self.meter.drain(), steps().await, true);
+        Report::new(&self.load, terms, timeline, wall, cpu_s)
+    }
+
+    fn progress(&self, tally: &Tally, start: Instant) -> Progress {
+        let ended = tally.endings.total() + tally.failed;
+        let (done, total) = match (self.load.total(), self.load.duration) {
+            (Some(total), _) if self.load.scenario.parks && !self.load.leave_parked => {
+                (2 * ended + self.parked.len(), 2 * total)
+            }
+            (Some(total), _) => (ended, total),
+            (None, all) => (start.elapsed().as_secs(), all.unwrap_or_default().as_secs()),
+        };
+        let (steps, failed) = (tally.steps, tally.failed);
+        Progress { phase: Phase::Running, done: done.min(total), total, steps, failed }
+    }
+
+    async fn in_lanes<F>(self: &Arc<Self>, lanes: u32, lane: impl Fn(Arc<Self>, u32) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        JoinSet::from_iter((0..lanes).map(|nth| lane(self.clone(), nth))).join_all().await;
+    }
+
+    /// Keeps `lanes` chats going: each starts as the one before it ends.
+    async fn play_lanes(self: &Arc<Self>, lanes: u32, start: Instant) {
+        let total = self.load.total().unwrap_or(WARM_UP_INDEX.into()) as u32;
+        self.in_lanes(lanes, |run, lane| async move {
+            let mut intended = start;
+            for index in (lane..total).step_by(lanes as usize) {
+                let is_over = run.load.duration.is_some_and(|all| intended - start >= all);
+                if is_over || run.stop.is_cancelled() {
+                    break;
+                }
+                run.play(index, intended).await;
+                // A target that refuses at once would otherwise never let this task yield.
+                tokio::task::coop::consume_budget().await;
+                intended = Instant::now();
+            }
+        })
+        .await;
+    }
+
+    async fn play_arrivals(self: &Arc<Self>, rate: Rate, at_once: u32, start: Instant) {
+        let mut chats = JoinSet::new();
+        for index in 0..self.load.total().unwrap_or_default() as u32 {
+            let (run, intended) = (self.clone(), start + rate.start_of(index));
+            self.stop.run_until_cancelled(reach(intended)).await;
+            while chats.try_join_next().is_some() {}
+            if chats.len() >= at_once as usize {
+                let detail = format!("{at_once} chats were running, so a new one had to wait.");
+                self.meter.error(&Fault::new("late_start", detail));
+                chats.join_next().await;
+            }
+            if self.stop.is_cancelled() {
+                break;
+            }
+            chats.spawn(async move { run.play(index, intended).await });
+        }
+        chats.join_all().await;
+    }
+
+    async fn resume_parked(self: &Arc<Self>, lanes: u32) {
+        let lanes = self.parked.len().min(lanes.into()) as u32;
+        self.in_lanes(lanes, |run, _| async move {
+            while !run.stop.is_cancelled()
+                && let Some(trail) = run.parked.pop()
+            {
+                run.go_on(trail, Instant::now()).await;
+            }
+        })
+        .await;
+    }
+
+    /// Verifies or deletes every chat. One that was not deleted stays in the ledger.
+    async fn sweep(self: &Arc<Self>, phase: Phase, report: &Report) {
+        let due = Arc::new(self.finished.take());
+        let total = due.len();
+        let mut work = pin!(self.in_lanes(SWEEPERS, |run, _| {
+            let due = due.clone();
+            async move {
+                while let Some(trail) = due.pop() {
+                    run.visit(phase, trail).await;
+                }
+            }
+        }));
+        while tokio::time::timeout(TICK, &mut work).await.is_err() {
+            let (done, steps, failed) = (total - due.len(), report.steps, report.failed);
+            (self.load.on_progress)(Progress { phase, done, total, steps, failed });
+        }
+    }
+
+    async fn visit(&self, phase: Phase, trail: Trail) {
+        if phase == Phase::Deleting {
+            match self.target.delete(&trail).await {
+                Ok(()) => return,
+                Err(fault) => self.meter.error(&Fault::new("not_deleted", fault.detail)),
+            }
+        } else if !self.load.interrupt.is_cancelled() {
+            match self.verify(&trail).await {
+                Ok(()) => self.meter.tally().verified += 1,
+                Err(fault) => {
+                    self.meter.tally().failed += u64::from(!trail.has_failed);
+                    self.meter.error(&fault.in_chat(trail.chat()));
+                }
+            }
+        }
+        self.finished.push(trail);
+    }
+}

@@ -1,0 +1,55 @@
+//! A length of time that may vary.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// A fixed time such as `200ms`, or an even draw from a range such as `1s..3s`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Span {
+    least: Duration,
+    most: Duration,
+}
+
+impl Span {
+    pub(crate) fn is_zero(self) -> bool {
+        self.most.is_zero()
+    }
+
+    pub(crate) fn draw(self, random: &mut fastrand::Rng) -> Duration {
+        match self.most - self.least {
+            Duration::ZERO => self.least,
+            width => self.least + width.mul_f64(random.f64()),
+        }
+    }
+}
+
+impl From<Duration> for Span {
+    fn from(time: Duration) -> Self {
+        Self { least: time, most: time }
+    }
+}
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (least, most) = text.split_once("..").unwrap_or((text, text));
+        match [least, most].map(|time| humantime::parse_duration(time.trim())) {
+            [Ok(least), Ok(most)] if least <= most && most <= LONGEST => Ok(Self { least, most }),
+            _ => Err(format!("{text:?} is not a time such as 200ms, or a range such as 1s..3s")),
+        }
+    }
+}
+
+impl TryFrom<String> for Span {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
