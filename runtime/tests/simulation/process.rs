@@ -175,13 +175,30 @@ impl Process {
         });
     }
 
-    /// Deletes a chat, unless a commit of it is in flight.
+    /// Commits all that a tree has staged, before it leaves memory.
+    fn flush(&mut self, root: ChatId) {
+        while self.loaded.get(&root).is_some_and(|ledger| !ledger.is_clean()) {
+            self.commit();
+        }
+    }
+
+    /// Restarts a tree from its logs, as its supervisor does after a panic.
+    pub(crate) fn restart(&mut self, root: ChatId) {
+        let Some(ledger) = self.loaded.get_mut(&root) else { return };
+        ledger.distrust_tree();
+        self.flush(root);
+        self.seen.push(Seen::Dropped(root, self.now_ms));
+        self.unload(root);
+        self.load(root);
+    }
+
     pub(crate) fn delete(&mut self, root: ChatId) {
         if !self.takes_writes() {
             return;
         }
         self.load(root);
-        let Some(ledger) = self.loaded.get(&root).filter(|it| !it.is_committing()) else { return };
+        self.flush(root);
+        let Some(ledger) = self.loaded.get(&root) else { return };
         let deleted = now(self.store.delete(tree_id(root), ledger.epoch()));
         self.seen.extend([Seen::DeleteSent(root), Seen::Dropped(root, self.now_ms)]);
         self.seen.extend(deleted.is_ok().then_some(Seen::Deleted(root)));

@@ -46,7 +46,7 @@ pub(crate) enum Seen {
     },
     /// The host was told of the event with this `seq`.
     HostTold(ChatId, u64),
-    /// A crash, a shutdown or a failed commit took the chat out of memory at this time.
+    /// A crash, a panic, a shutdown or a failed commit took the chat out of memory at this time.
     Dropped(ChatId, u64),
     DeleteSent(ChatId),
     Deleted(ChatId),

@@ -134,7 +134,8 @@ impl World {
             (48..110, _) => process.do_chores(random.u8(..3) == 0),
             (110..200, None) | (110..120, _) => self.create(process, chat),
             (120..122, Some(chat)) => process.delete(chat),
-            (122..126, _) => match (random.choice(&self.helpers), random.bool()) {
+            (122, Some(chat)) => process.restart(chat),
+            (123..126, _) => match (random.choice(&self.helpers), random.bool()) {
                 (Some(&helper), true) => process.abandon(helper),
                 (Some(&chat), false) => {
                     process.order(Order { chat, wish: Wish::Cancel, key: None })
