@@ -1,6 +1,5 @@
 //! Times the library's features on a real store. Arguments pick benchmarks by name.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
@@ -98,7 +97,7 @@ async fn helper(oda: &Runtime) {
     println!(
         "an ordinary step: {step:.1} µs; a step that starts a helper, with the helper's own step and its report: {delegation:.1} µs"
     );
-    println!("  so the start and report cost {:.2} steps", delegation / step - 2.0);
+    println!("  so a helper, its one step included, costs {:.2} steps", delegation / step - 1.0);
 }
 
 async fn isolation(oda: &Runtime) {
@@ -167,17 +166,12 @@ async fn breadth(oda: &Runtime) {
         timed(&format!("100 steps to {readers} readers"), turn).await.0.unwrap();
     }
     for mib in [2, 20] {
-        let content: Arc<[u8]> = (0..mib << 20)
+        let content: Vec<u8> = (0..mib << 20)
             .map(|n: u32| b'a' + (n.wrapping_mul(2_654_435_761) >> 28) as u8)
             .collect();
         let chat = oda.open_chat().await.unwrap();
         let send = async {
-            chat.send(Draft::new("Keep.").attach(File::new(
-                "big.pdf",
-                "application/pdf",
-                [b"%PDF-1.7\n", &content[9..]].concat(),
-            )))
-            .await
+            chat.send(Draft::new("Keep.").attach(File::new("big.txt", "text/plain", content))).await
         };
         timed(&format!("attaching {mib} MiB"), send).await.unwrap();
     }
