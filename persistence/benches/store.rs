@@ -12,6 +12,9 @@ use oda_persistence::{
     Store, Totals, TreeId,
 };
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const STEPS_PER_CYCLE: f64 = 7.0;
 const OWNERS: u128 = 16;
 
@@ -99,7 +102,7 @@ async fn drive(store: &dyn Store, name: &str, load: Load) {
     let (started, cpu_before, mut polled) = (Instant::now(), cpu("self"), Instant::now());
     loop {
         // Starts are spread out, so that a batch holds trees at every stage.
-        let room = (at_once - running.len()).min(batch.div_ceil(stages - 1));
+        let room = (at_once - running.len()).min(at_once.div_ceil(stages - 1));
         running.extend(unstarted.by_ref().take(room).map(|id| (id, 0)));
         let taken: Vec<_> = running.drain(..batch.min(running.len())).collect();
         if taken.is_empty() {
@@ -165,9 +168,16 @@ async fn time_listing(store: &dyn Store, stored: u128) {
     println!("a page of 50 among {stored}: {:.0?}", started.elapsed() / 200);
 }
 
-fn disk_bytes(dir: &Path) -> u128 {
-    let files = std::fs::read_dir(dir).unwrap();
-    files.map(|file| u128::from(file.unwrap().metadata().unwrap().len())).sum()
+/// The file grows by doubling, and the part that has not been written takes no room.
+fn print_size(name: &str, dir: &Path) {
+    let file = std::fs::metadata(dir.join("trees.redb")).unwrap();
+    let each = |bytes| u128::from(bytes) / CYCLES.trees;
+    #[cfg(unix)]
+    print!(
+        "{name}: {} bytes on disk a cycle, ",
+        each(std::os::unix::fs::MetadataExt::blocks(&file) * 512)
+    );
+    println!("{} of file length, peak {} MiB", each(file.len()), peak_mib());
 }
 
 async fn run(name: &str, dir: &Path) {
@@ -175,20 +185,16 @@ async fn run(name: &str, dir: &Path) {
     match name {
         "cycle" => {
             drive(&open(), name, CYCLES).await;
-            println!("{} bytes of file a cycle", disk_bytes(dir) / CYCLES.trees);
+            print_size("stored", dir);
             RedbStore::compact(dir).unwrap();
-            println!("{} once compacted", disk_bytes(dir) / CYCLES.trees);
+            print_size("compacted", dir);
         }
         "lone" => drive(&open(), name, Load { trees: 500, at_once: 1, batch: 1, ..CYCLES }).await,
         "park" => drive(&open(), name, PARKED).await,
         "active" => {
             let store = open();
-            drive(
-                &store,
-                name,
-                Load { trees: 200_000, at_once: 100_000, batch: 100_000, ..CYCLES },
-            )
-            .await;
+            drive(&store, name, Load { trees: 200_000, at_once: 100_000, batch: 2000, ..CYCLES })
+                .await;
         }
         "million" => {
             // The child ends without closing its store, as if killed.
@@ -218,6 +224,9 @@ async fn run(name: &str, dir: &Path) {
                 let children = server.sql("SELECT pid FROM pg_stat_activity");
                 children.lines().map(cpu).sum::<f64>() + cpu(&parent.to_string())
             };
+            // The statements are planned while the statistics say that the tables are tiny.
+            drive(&store, "warming up", Load { trees: 2, ..PARKED }).await;
+            server.sql("ANALYZE");
             let before = server_cpu();
             drive(&store, name, load).await;
             let each = (server_cpu() - before) * 1e6 / (load.trees as f64 * STEPS_PER_CYCLE);

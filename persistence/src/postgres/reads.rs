@@ -21,7 +21,8 @@ macro_rules! trees {
             "SELECT t.id, r.call, r.decider, r.body, t.owner, t.key, t.resume_at_ms, t.summary
              FROM (SELECT * FROM oda_trees WHERE ",
             $clause,
-            ") t LEFT JOIN oda_requests r ON r.tree = t.id ORDER BY t.id DESC, r.call"
+            ") t LEFT JOIN LATERAL (SELECT * FROM oda_requests WHERE tree = t.id OFFSET 0) r ON true
+             ORDER BY t.id DESC, r.call"
         )
     };
 }

@@ -1,5 +1,9 @@
 -- Text is stored as bytes, so that NUL and any encoding survive, and is indexed by its hash, so
 -- that any length does. An unsigned 64-bit number is stored as the bigint with the same bits.
+--
+-- A plan may be made while a table is nearly empty and used until it is next analysed. So no
+-- statement leaves the planner a join order to choose, and an index that is declared partial on
+-- its first column being present is one that only queries on that column can use.
 
 CREATE TABLE oda_nodes (
     id bigint PRIMARY KEY,
@@ -20,7 +24,7 @@ CREATE TABLE oda_trees (
     key bytea,
     summary bytea NOT NULL
 ) WITH (fillfactor = 70);
-CREATE INDEX oda_trees_by_owner ON oda_trees (owner_hash, id);
+CREATE INDEX oda_trees_by_owner ON oda_trees (owner_hash, id) WHERE owner_hash IS NOT NULL;
 CREATE UNIQUE INDEX oda_trees_by_key ON oda_trees (key_hash) WHERE key_hash IS NOT NULL;
 CREATE INDEX oda_trees_by_holder ON oda_trees (holder) WHERE holder IS NOT NULL;
 CREATE INDEX oda_trees_due ON oda_trees (due_at_ms) WHERE due_at_ms >= 0;
@@ -56,7 +60,8 @@ CREATE TABLE oda_requests (
     body bytea NOT NULL,
     PRIMARY KEY (tree, call)
 );
-CREATE INDEX oda_requests_by_decider ON oda_requests (decider_hash, tree, call);
+CREATE INDEX oda_requests_by_decider ON oda_requests (decider_hash, tree, call)
+    WHERE decider_hash IS NOT NULL;
 
 CREATE TABLE oda_blobs (
     digest bytea PRIMARY KEY,
@@ -125,6 +130,7 @@ DECLARE
     answers integer[] := array_fill(1, ARRAY[cardinality(trees)]);
     is_new boolean[] := array_fill(false, ARRAY[cardinality(trees)]);
     n integer;
+    changed record;
 BEGIN
     PERFORM oda_check_lease(me);
     FOREACH n IN ARRAY new_of LOOP
@@ -134,11 +140,14 @@ BEGIN
 
     -- The fence. The rows stay locked, so the later statements see all earlier appends to them.
     FOR n IN
-        SELECT a.i
-        FROM unnest(trees, epochs) WITH ORDINALITY a (tree, epoch, i)
-        JOIN oda_trees t ON t.id = a.tree
-        WHERE NOT is_new[a.i] AND t.epoch = a.epoch AND t.holder IS NOT DISTINCT FROM me
-        ORDER BY a.tree FOR NO KEY UPDATE OF t
+        SELECT a.i FROM (
+            SELECT * FROM unnest(trees, epochs) WITH ORDINALITY a (tree, epoch, i)
+            WHERE NOT is_new[a.i] ORDER BY tree
+        ) a CROSS JOIN LATERAL (
+            SELECT FROM oda_trees t
+            WHERE t.id = a.tree AND t.epoch = a.epoch AND t.holder IS NOT DISTINCT FROM me
+            FOR NO KEY UPDATE
+        ) fenced
     LOOP
         answers[n] := 0;
     END LOOP;
@@ -156,7 +165,7 @@ BEGIN
         PERFORM pg_advisory_xact_lock_shared('oda_blobs'::regclass::integer, 0);
         FOR n IN
             SELECT b.i FROM unnest(blob_of, digests, contents) b (i, digest, content)
-            WHERE b.content IS NULL AND NOT EXISTS (SELECT FROM oda_blobs WHERE digest = b.digest)
+            WHERE b.content IS NULL AND (SELECT 1 FROM oda_blobs WHERE digest = b.digest) IS NULL
         LOOP
             answers[n] := 1;
         END LOOP;
@@ -183,9 +192,13 @@ BEGIN
         END LOOP;
     END IF;
 
-    UPDATE oda_trees t SET resume_at_ms = h.resume, summary = h.summary
-    FROM unnest(trees, resumes, summaries) WITH ORDINALITY h (tree, resume, summary, i)
-    WHERE t.id = h.tree AND h.summary IS NOT NULL AND answers[h.i] = 0 AND NOT is_new[h.i];
+    FOR changed IN
+        SELECT * FROM unnest(trees, resumes, summaries) WITH ORDINALITY h (tree, resume, summary, i)
+        WHERE h.summary IS NOT NULL AND answers[h.i] = 0 AND NOT is_new[h.i]
+    LOOP
+        UPDATE oda_trees SET resume_at_ms = changed.resume, summary = changed.summary
+        WHERE id = changed.tree;
+    END LOOP;
 
     INSERT INTO oda_segments (tree, node, after_seq, last_seq, length, block)
     SELECT trees[i], node, after_seq, last_seq, length, block
@@ -204,8 +217,12 @@ BEGIN
     END IF;
 
     IF cardinality(request_of) > 0 THEN
-        DELETE FROM oda_requests r USING unnest(request_of, calls) c (i, call)
-        WHERE r.tree = trees[c.i] AND r.call = c.call AND answers[c.i] = 0;
+        FOR changed IN
+            SELECT trees[i] AS tree, call FROM unnest(request_of, calls) c (i, call)
+            WHERE answers[i] = 0
+        LOOP
+            DELETE FROM oda_requests WHERE tree = changed.tree AND call = changed.call;
+        END LOOP;
         INSERT INTO oda_requests (tree, call, decider, decider_hash, body)
         SELECT trees[i], call, decider, decider_hash, body
         FROM unnest(request_of, calls, deciders, decider_hashes, bodies)
@@ -228,7 +245,8 @@ BEGIN
         SELECT t.owner_hash, pg_backend_pid() % 16, t.owner, sum(oda_unsigned(s.input)),
             sum(oda_unsigned(s.cached)), sum(oda_unsigned(s.output)), sum(oda_unsigned(s.cost))
         FROM unnest(spent_of, inputs, cacheds, outputs, costs) s (i, input, cached, output, cost)
-        JOIN oda_trees t ON t.id = trees[s.i]
+        CROSS JOIN LATERAL (
+            SELECT owner_hash, owner FROM oda_trees WHERE id = trees[s.i] LIMIT 1) t
         WHERE answers[s.i] = 0
         GROUP BY t.owner_hash, t.owner ORDER BY t.owner_hash
         ON CONFLICT (owner_hash, slot) DO UPDATE SET
@@ -267,9 +285,10 @@ END $$;
 CREATE FUNCTION oda_release(me bigint, trees uuid[], epochs bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE oda_trees t SET holder = NULL, due_at_ms = resume_at_ms
-    FROM unnest(trees, epochs) r (tree, epoch)
-    WHERE t.id = r.tree AND t.epoch = r.epoch AND t.holder IS NOT DISTINCT FROM me;
+    FOR n IN 1 .. cardinality(trees) LOOP
+        UPDATE oda_trees SET holder = NULL, due_at_ms = resume_at_ms
+        WHERE id = trees[n] AND epoch = epochs[n] AND holder IS NOT DISTINCT FROM me;
+    END LOOP;
 END $$;
 
 -- Ends the given leases and all that have run out, and frees their trees.
@@ -305,7 +324,7 @@ BEGIN
         PERFORM pg_advisory_xact_lock('oda_blobs'::regclass::integer, 0);
         DELETE FROM oda_tree_blobs WHERE tree = doomed;
         DELETE FROM oda_blobs b WHERE digest = ANY (freed) AND NOT shared
-            AND NOT EXISTS (SELECT FROM oda_tree_blobs r WHERE r.digest = b.digest);
+            AND (SELECT 1 FROM oda_tree_blobs r WHERE r.digest = b.digest LIMIT 1) IS NULL;
     END IF;
     DELETE FROM oda_segments WHERE tree = doomed;
     DELETE FROM oda_snapshots WHERE tree = doomed;

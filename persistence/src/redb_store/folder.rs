@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use redb::backends::FileBackend;
-use redb::{Builder, ConcurrencyMode, Database, StorageBackend};
+use redb::{Builder, CompactionMode, ConcurrencyMode, Database, StorageBackend};
 
 use super::disk::{Disk, Part};
 use super::fault::fault;
@@ -17,8 +17,9 @@ use crate::StoreError;
 const FORMAT: u32 = 1;
 const FORMAT_PREFIX: &str = "oda store format ";
 
-/// Names the format. The writing process holds its lock.
 const FORMAT_FILE: &str = "format";
+/// Empty. The writing process holds its lock.
+const LOCK_FILE: &str = "lock";
 /// Empty. A reading process holds its lock while it copies the journal.
 pub(super) const GATE_FILE: &str = "gate";
 pub(super) const TREES_FILE: &str = "trees.redb";
@@ -34,7 +35,7 @@ const GATE_PATIENCE: Duration = Duration::from_millis(250);
 /// A folder that this process alone writes.
 pub(super) struct Folder {
     dir: PathBuf,
-    format: File,
+    _lock: File,
     gate: File,
     /// Whether the reader at the gate has outstayed [`GATE_PATIENCE`].
     overstayed: AtomicBool,
@@ -88,13 +89,13 @@ impl Folder {
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
         builder.recursive(true).create(dir).map_err(at(dir))?;
-        let lock = private_file(&dir.join(FORMAT_FILE))?;
+        let lock = private_file(&dir.join(LOCK_FILE))?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => StoreError::Locked(dir.display().to_string()),
             TryLockError::Error(error) => at(dir)(error),
         })?;
         let gate = private_file(&dir.join(GATE_FILE))?;
-        Ok(Self { dir: dir.into(), format: lock, gate, overstayed: AtomicBool::new(false) })
+        Ok(Self { dir: dir.into(), _lock: lock, gate, overstayed: AtomicBool::new(false) })
     }
 
     fn replace_trees(
@@ -105,13 +106,15 @@ impl Folder {
         let draft = self.dir.join(draft);
         let file = private_file(&draft)?;
         file.set_len(0).map_err(at(&draft))?;
-        let database = Builder::new()
+        let mut database = Builder::new()
             .set_cache_size(super::shared::CACHE_BYTES)
             .create_with_backend(FileBackend::new(file))
             .map_err(fault)?;
         fill(&database)?;
+        // The file grows by doubling, and this cuts off what was not used.
+        database.compact(CompactionMode::Balanced).map_err(fault)?;
         database.close().map_err(fault)?;
-        let mut format = &self.format;
+        let mut format = private_file(&self.dir.join(FORMAT_FILE))?;
         writeln!(format, "{FORMAT_PREFIX}{FORMAT}")
             .and_then(|()| format.sync_all())
             .and_then(|()| sync_folder(&self.dir))

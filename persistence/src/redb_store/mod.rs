@@ -67,10 +67,8 @@ impl RedbStore {
     ///
     /// A store that is locked, of a newer format or too damaged to open is left untouched.
     pub fn open(dir: impl AsRef<Path>) -> Result<Self, StoreError> {
-        let writer =
-            Writer::open(Box::new(Folder::open(dir.as_ref())?), GenerationSize::default())?;
-        let shared = writer.shared.clone();
-        Ok(Self::new(shared, Engine::Threads(Arc::new(Threads::start(writer)?))))
+        let folder = Box::new(Folder::open(dir.as_ref())?);
+        Self::with_threads(Writer::open(folder, GenerationSize::default())?)
     }
 
     /// Opens the store in `dir` for reading, even while another process writes it. It blocks.
@@ -91,12 +89,17 @@ impl RedbStore {
     /// Writes the store as it is at one moment into `dir`, a new or empty folder. Writes go on.
     pub async fn backup(&self, dir: impl AsRef<Path>) -> Result<(), StoreError> {
         let dir = dir.as_ref().to_owned();
-        self.look(move |view| upkeep::backup(view, &dir)).await
+        self.offload(move |shared| upkeep::backup(&shared.view, &dir)).await
     }
 
     /// Reads everything, checking each row's checksum, each log for gaps, and the indexes.
     pub async fn verify(&self) -> Result<Verification, StoreError> {
         self.look(upkeep::verify).await
+    }
+
+    fn with_threads(writer: Writer) -> Result<Self, StoreError> {
+        let shared = writer.shared.clone();
+        Ok(Self::new(shared, Engine::Threads(Arc::new(Threads::start(writer)?))))
     }
 
     fn new(shared: Arc<Shared>, engine: Engine) -> Self {
@@ -118,14 +121,16 @@ impl RedbStore {
             let _permit = permit;
             contain(|| work(&shared))
         });
-        task.await.map_err(|_| StoreError::closed())?
+        task.await.map_err(|_| StoreError::closed())?.inspect_err(|_| {
+            let _ = self.send(Command::Wake);
+        })
     }
 
     async fn look<T: Send + 'static>(
         &self,
         read: impl FnOnce(&View) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        self.offload(|shared| read(&shared.view)).await
+        self.offload(|shared| shared.noting(read(&shared.view))).await
     }
 
     fn send(&self, command: Command) -> Result<(), StoreError> {
@@ -154,13 +159,7 @@ impl RedbStore {
             if let Engine::ReadOnly(_) = self.engine {
                 return Err(read_only());
             }
-            match self.offload(move |shared| shared.stage(&large)).await {
-                Ok(staged) => pins = staged,
-                Err(error) => {
-                    self.send(Command::Wake)?;
-                    return Err(error);
-                }
-            }
+            pins = self.offload(move |shared| shared.stage(&large)).await?;
         }
         self.ask(|reply| Command::Write(Write { change, pins, reply })).await
     }

@@ -74,6 +74,21 @@ impl Shared {
         }
     }
 
+    /// Passes on a read's outcome. After a failed read redb refuses everything until it is reopened,
+    /// so that is a failure of the store.
+    pub(super) fn noting<T>(&self, read: Result<T, StoreError>) -> Result<T, StoreError> {
+        if let Err(error @ StoreError::Unavailable(_)) = &read
+            && self.health().is_ok()
+        {
+            let mut slot = self.database.lock();
+            if slot.is_some() {
+                self.fail(error);
+                self.shut(&mut slot, error.clone());
+            }
+        }
+        read
+    }
+
     /// Takes writes again, unless another thread has met a failure meanwhile.
     pub(super) fn resume(&self) {
         let database = self.database.lock();

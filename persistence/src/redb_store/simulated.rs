@@ -71,11 +71,15 @@ impl SimulatedDisk {
     /// failure each write, claim or health check tries to recover. Its overlay is tiny, so that a
     /// short run goes through every path.
     pub fn open(&self) -> Result<RedbStore, StoreError> {
-        let bytes = 1 << self.0.lock().random.u32(11..17);
-        let size = GenerationSize { least_bytes: bytes, bytes_per_claim: 0, most_bytes: bytes };
-        let writer = Writer::open(Box::new(self.mount()), size)?;
+        let writer = self.writer()?;
         let shared = writer.shared.clone();
         Ok(RedbStore::new(shared, Engine::Inline(Mutex::new(Some(Box::new(writer))))))
+    }
+
+    /// Opens the store with the threads and timers that it has on a real disk, so a seed no longer
+    /// fixes the run.
+    pub fn open_with_threads(&self) -> Result<RedbStore, StoreError> {
+        RedbStore::with_threads(self.writer()?)
     }
 
     /// Cuts the power: each write since its file's last sync is kept, lost or torn, and every
@@ -115,6 +119,12 @@ impl SimulatedDisk {
     /// How many times the power has been cut.
     pub fn crashes(&self) -> u64 {
         self.0.lock().boot
+    }
+
+    fn writer(&self) -> Result<Writer, StoreError> {
+        let bytes = 1 << self.0.lock().random.u32(11..17);
+        let size = GenerationSize { least_bytes: bytes, bytes_per_claim: 0, most_bytes: bytes };
+        Writer::open(Box::new(self.mount()), size)
     }
 
     fn mount(&self) -> Mount {
@@ -238,8 +248,19 @@ impl StorageBackend for Handle {
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        self.enter(true)?.files[self.1 as usize].flush(|| true);
-        Ok(())
+        let failure = match self.enter(true) {
+            Ok(mut state) => {
+                state.files[self.1 as usize].flush(|| true);
+                return Ok(());
+            }
+            Err(failure) => failure,
+        };
+        // As on Linux, what a failed sync did not write stays readable, and is never written.
+        let State { random, files, boot, .. } = &mut *self.0.disk.0.lock();
+        if *boot == self.0.boot {
+            files[self.1 as usize].flush(|| random.bool());
+        }
+        Err(failure.into())
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {

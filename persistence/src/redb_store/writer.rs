@@ -120,14 +120,15 @@ impl Writer {
             match command {
                 Command::Write(write) => writes.push(write),
                 Command::Claim(tree, reply) => {
-                    if let Err(Ok(Claim::Held(epoch))) = reply.send(self.claims.claim(view, tree)) {
+                    let claim = self.shared.noting(self.claims.claim(view, tree));
+                    if let Err(Ok(Claim::Held(epoch))) = reply.send(claim) {
                         self.claims.release(view, tree, epoch);
                     }
                 }
                 Command::Wake => {}
                 Command::Release(tree, epoch) => self.claims.release(view, tree, epoch),
                 Command::Due { now_ms, limit, reply } => {
-                    let _ = reply.send(self.claims.due(view, now_ms, limit));
+                    let _ = reply.send(self.shared.noting(self.claims.due(view, now_ms, limit)));
                 }
             }
         }
@@ -161,6 +162,7 @@ impl Writer {
             Err(_) => self.claims.abandoned(&self.shared.view, &round),
         }
         for (reply, outcomes) in answers {
+            let outcomes = outcomes.into_iter().map(|it| self.shared.noting(it)).collect();
             let _ = reply.send(committed.clone().map(|()| outcomes));
         }
     }

@@ -32,6 +32,13 @@ macro_rules! contract {
             })*
         }
 
+        mod with_a_tiny_overlay {
+            $(#[tokio::test]
+            async fn $name() {
+                super::$name(&super::SimulatedDisk::new(2).open_with_threads().unwrap()).await;
+            })*
+        }
+
         mod on_a_simulated_disk {
             $(#[tokio::test]
             async fn $name() {

@@ -2,10 +2,10 @@
 
 use fastrand::Rng;
 use oda_persistence::testing::SimulatedDisk;
-use oda_persistence::{Epoch, RedbStore, Store, StoreError};
+use oda_persistence::{Epoch, RedbStore, Store, StoreError, TreeId};
 
-use crate::model::Model;
-use crate::support::{create, log, texts, to};
+use crate::model::{Change, Model};
+use crate::support::{blob, create, eventually, log, noise, texts, to};
 
 /// `ODA_STORE_SEEDS=N` tries more seeds.
 #[tokio::test]
@@ -39,13 +39,16 @@ async fn simulate(seed: u64) -> u64 {
         let change = model.propose(&mut random);
         let mut changed = model.clone();
         let expected = changed.apply(&change);
-        let outcomes = change.send(&store).await;
+        let outcomes = change.clone().send(&store).await;
         let failed = |outcome: &Result<(), _>| matches!(outcome, Err(StoreError::Unavailable(_)));
         if outcomes.iter().all(failed) {
-            doubtful.get_or_insert(changed);
+            doubtful = Some(changed);
         } else if outcomes.iter().any(failed) {
-            // A read failed for some of the batch, so the model cannot say what the rest did.
-            return disk.crashes();
+            // A read failed for part of the batch, and the rest was committed.
+            let Change::Append(batch) = change else { unreachable!() };
+            let taken = batch.into_iter().zip(outcomes).filter(|(_, outcome)| outcome.is_ok());
+            let taken = Change::Append(taken.map(|(append, _)| append).collect());
+            assert!(!model.apply(&taken).contains(&false));
         } else {
             assert_eq!(Vec::from_iter(outcomes.iter().map(Result::is_ok)), expected);
             model = changed;
@@ -107,6 +110,30 @@ async fn a_full_disk_refuses_writes_until_there_is_room() {
     to(1, Epoch::FIRST).records(0, 1, ["later"]).commit(&store).await;
     disk.crash();
     assert_eq!(texts(&disk.open().unwrap(), log(1, 0), 0, 9).await, ["kept", "later"]);
+}
+
+#[tokio::test]
+async fn a_store_recovers_by_itself_from_a_failed_write_or_read() {
+    let disk = SimulatedDisk::new(1);
+    let larger_than_the_cache = 10 << 20;
+    let attachment = blob(noise(1, larger_than_the_cache));
+    let store = disk.open_with_threads().unwrap();
+    disk.set_full(true);
+    for draft in [create(1, "ann").blob(&attachment), create(1, "ann")] {
+        assert!(matches!(draft.attempt(&store).await, Err(StoreError::Unavailable(_))));
+    }
+    assert!(store.health().is_err());
+    disk.heal();
+    eventually(async || store.health().is_ok()).await;
+    create(1, "ann").blob(&attachment).commit(&store).await;
+    drop(store);
+
+    let store = disk.open_with_threads().unwrap();
+    let read = async || store.blob(TreeId(1), attachment.digest).await;
+    disk.set_failure_rate(1.0);
+    assert!(matches!(read().await, Err(StoreError::Unavailable(_))));
+    disk.heal();
+    eventually(async || read().await == Ok(attachment.bytes.clone())).await;
 }
 
 #[tokio::test]

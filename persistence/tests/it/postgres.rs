@@ -9,9 +9,7 @@ use oda_persistence::{
     Store, StoreError, TreeId,
 };
 
-use crate::support::{claim, create, log, texts, to};
-
-const PATIENCE: Duration = Duration::from_secs(60);
+use crate::support::{PATIENCE, claim, create, eventually, log, texts, to};
 
 /// With a lease that no busy machine outlasts.
 pub(crate) async fn connect(server: &TestPostgres) -> PostgresStore {
@@ -20,15 +18,6 @@ pub(crate) async fn connect(server: &TestPostgres) -> PostgresStore {
 
 fn id(store: &PostgresStore) -> NodeId {
     store.peers().unwrap().id()
-}
-
-async fn eventually(holds: impl AsyncFn() -> bool) {
-    let waiting = async {
-        while !holds().await {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-    };
-    tokio::time::timeout(PATIENCE, waiting).await.expect("it never came true");
 }
 
 async fn next(peers: &dyn Peers) -> PeerEvent {

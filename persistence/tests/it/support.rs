@@ -1,11 +1,23 @@
 //! Short ways to write to a store and read it back.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
 
 use oda_persistence::{
     Append, Blob, Claim, Epoch, Head, LogId, LogWrite, NewTree, Records, RequestChange, RequestKey,
     Store, StoreError, TreeId,
 };
+
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(crate) async fn eventually(holds: impl AsyncFn() -> bool) {
+    let waiting = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, waiting).await.expect("it never came true");
+}
 
 pub(crate) fn log(tree: u128, node: u64) -> LogId {
     LogId { tree: TreeId(tree), node }
