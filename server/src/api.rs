@@ -17,7 +17,7 @@ use tower_http::cors::{AllowHeaders, CorsLayer};
 
 use crate::limits::Quotas;
 use crate::metrics::Responses;
-use crate::{Host, HttpLimits, Problem, listen, routes};
+use crate::{Host, HttpLimits, Problem, listen, page, routes};
 
 /// The HTTP API of a runtime.
 #[must_use]
@@ -76,7 +76,7 @@ impl Api {
 
     fn finish<S: Clone + Send + Sync + 'static>(self, routes: Router<Arc<App>>) -> Router<S> {
         let Self { runtime, host, limits, origins } = self;
-        let mut routes = routes.method_not_allowed_fallback(async || {
+        let mut routes = routes.merge(page::routes()).method_not_allowed_fallback(async || {
             let detail = "This route does not take that method.";
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)
         });

@@ -23,6 +23,7 @@ mod limits;
 mod listen;
 mod metrics;
 mod openapi;
+mod page;
 mod problem;
 mod redact;
 mod routes;

@@ -1,0 +1,176 @@
+// What the person is writing to a chat, and what is on its way there. Nothing typed is dropped.
+
+/** @import { Delivery, Message } from "./wire.js" */
+
+import { chatPath, content, isPassing, newKey, post, ROOT } from "./api.js";
+import { describe, update } from "./state.js";
+import { announceChange } from "./tabs.js";
+
+/** @typedef {{ key: string, text: string, files: File[], delivery: Delivery }} Outgoing */
+
+const REMEMBERED = 256;
+
+/** @type {Map<string, Draft>} */
+const drafts = new Map();
+
+/** @param {string} chat A chat's id, or "" for one that is not open yet. */
+export function draftFor(chat) {
+  const draft = drafts.get(chat) ?? new Draft(chat);
+  drafts.set(chat, draft);
+  return draft;
+}
+
+// Text survives a reload, but files do not.
+addEventListener("beforeunload", (event) => {
+  const unsent = [...drafts.values()].flatMap((draft) => [draft, ...draft.outbox]);
+  if (unsent.some(({ files }) => files.length > 0)) event.preventDefault();
+});
+
+export class Draft {
+  text = "";
+  /** @type {File[]} */
+  files = [];
+  /** @type {Delivery} */
+  delivery = "steer";
+  /** Why the last message came back. */
+  refusal = "";
+  /** @type {Outgoing[]} Sent one at a time, in order. */
+  outbox = [];
+
+  /** @type {Outgoing | undefined} Taken back with no answer, so a resend must reuse its key. */
+  #unsure;
+  /** @type {string[]} What this tab has sent. */
+  #sent = [];
+  /** @type {AbortController | undefined} */
+  #sending;
+  #chat;
+  #storageKey;
+
+  /** @param {string} chat */
+  constructor(chat) {
+    this.#chat = chat;
+    this.#storageKey = `oda:${ROOT.pathname}:draft:${chat}`;
+    const saved = JSON.parse(sessionStorage.getItem(this.#storageKey) ?? "{}");
+    this.text = saved.text ?? "";
+    this.outbox = saved.outbox ?? [];
+    void this.#drain();
+  }
+
+  get isEmpty() {
+    return this.text.trim() === "" && this.files.length === 0;
+  }
+
+  /**
+   * @param {string} text
+   * @param {File[]} files
+   */
+  set(text, files = this.files) {
+    [this.text, this.files, this.refusal] = [text, files, ""];
+    this.#save();
+  }
+
+  /**
+   * Puts words and files in front of whatever has been typed since.
+   * @param {string} text
+   * @param {File[]} files
+   */
+  putBack(text, files = []) {
+    this.set([text, this.text].filter(Boolean).join("\n\n"), [...files, ...this.files]);
+  }
+
+  /** @param {Message} message One that the chat handed back. */
+  async restore({ text, attachments = [], planned }) {
+    const files = attachments.map(
+      async ({ name, media_type, digest }) =>
+        new File([await content(this.#chat, digest)], name, { type: media_type }),
+    );
+    this.putBack(planned ? `/plan ${text}` : text, await Promise.all(files));
+  }
+
+  /** @param {Message} message */
+  cameFromHere({ text }) {
+    return this.#sent.some((sent) => sent.trim().endsWith(text.trim()));
+  }
+
+  /** @param {Delivery} delivery */
+  send(delivery) {
+    const { text, files } = this;
+    const unsure = this.#unsure;
+    const isRepeat =
+      unsure?.text === text &&
+      unsure.files.length === files.length &&
+      unsure.files.every((file, at) => file === files[at]);
+    this.outbox.push(isRepeat ? unsure : { key: newKey(), text, files, delivery });
+    this.#sent = [...this.#sent.slice(-REMEMBERED), text];
+    this.#unsure = undefined;
+    this.delivery = "steer";
+    this.set("", []);
+    void this.#drain();
+  }
+
+  /** Stops trying to send. */
+  takeBack() {
+    this.#sending?.abort();
+  }
+
+  async #drain() {
+    if (this.#sending) return;
+    for (let next; (next = this.outbox[0]);) {
+      this.#sending = new AbortController();
+      try {
+        const attachments = await Promise.all(next.files.map(encode));
+        const body = { text: next.text, attachments, delivery: next.delivery };
+        await post(`${chatPath(this.#chat)}/messages`, body, next.key, this.#sending.signal);
+        this.outbox.shift();
+        this.#save();
+        announceChange();
+      } catch (error) {
+        // Later messages may count on this one, as a task counts on `/plan`.
+        for (const { text, files } of this.outbox.splice(0).reverse()) this.putBack(text, files);
+        this.refusal = describe(error);
+        if (isPassing(error)) this.#unsure = next;
+      }
+    }
+    this.#sending = undefined;
+  }
+
+  #save() {
+    const outbox = this.outbox.filter(({ files }) => files.length === 0);
+    const withFiles = this.outbox.filter(({ files }) => files.length > 0);
+    const text = [...withFiles, this]
+      .map(({ text }) => text)
+      .filter(Boolean)
+      .join("\n\n");
+    sessionStorage.removeItem(this.#storageKey);
+    try {
+      if (text || outbox.length > 0)
+        sessionStorage.setItem(this.#storageKey, JSON.stringify({ text, outbox }));
+    } catch {
+      // Past the browser's quota, the draft lives only as long as the page.
+    }
+    update();
+  }
+}
+
+/** @param {File} file */
+async function encode(file) {
+  /** @type {string} */
+  const url = await new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(String(reader.result));
+    reader.onerror = () => reject(new Error(`${file.name} cannot be read.`));
+    reader.readAsDataURL(file);
+  });
+  const data = file.size > 0 ? url.slice(url.lastIndexOf(",") + 1) : "";
+  return { name: file.name, media_type: await mediaType(file), data };
+}
+
+/**
+ * Browsers guess from the name: source files get no type, or a wrong one such as video for `.ts`.
+ * @param {File} file
+ */
+async function mediaType(file) {
+  if (/^(text\/|image\/(?!svg)|application\/(pdf|json)$)/.test(file.type)) return file.type;
+  const start = new Uint8Array(await file.slice(0, 8192).arrayBuffer());
+  return start.includes(0) ? file.type || "application/octet-stream" : "text/plain";
+}
