@@ -285,6 +285,10 @@ impl Process {
             Work::Reply(_) => {
                 let (seq, at_ms) = (state.seq(), state.summary().updated_at_ms);
                 let history = state.history().clone();
+                for file in history.iter().flat_map(Entry::attachments) {
+                    let content = now(self.store.blob(tree_id(chat), file.digest.0));
+                    assert_ne!(content, Ok(None), "a model request comes before its files");
+                }
                 self.seen.push(Seen::ModelAsked { chat, seq, at_ms, history });
             }
             Work::Notify(seq, _) => self.seen.push(Seen::HostTold(chat, *seq)),
