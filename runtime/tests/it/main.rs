@@ -4,6 +4,7 @@ mod chats;
 mod embedding;
 mod faults;
 mod helpers;
+mod old_stores;
 mod restarts;
 mod spans;
 mod streams;
