@@ -1,13 +1,23 @@
 //! The `oda` command.
 
+mod chat;
+mod chats;
 mod check;
+mod input;
 mod load;
+mod open;
 mod options;
+mod run;
 mod safe;
 mod serve;
+mod show;
+mod signals;
+mod stores;
 mod telemetry;
+mod upkeep;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -29,10 +39,26 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Chat in the terminal, or with lines from a pipe
+    Chat(open::Which),
+    /// Do one task unattended, and print the answer
+    Run(run::Run),
     /// Serve the HTTP API and the web page
     Serve(serve::Serve),
     /// Put a runtime or a server under load, and check that nothing is lost
     Load(Box<load::Arguments>),
+    /// List, read, export and delete stored chats
+    #[command(subcommand)]
+    Chats(chats::Chats),
+    /// Write a copy of all that is stored, which --data DIR opens
+    Backup {
+        /// A new or empty folder
+        #[arg(value_hint = clap::ValueHint::DirPath)]
+        dir: PathBuf,
+    },
+    /// Look after the store
+    #[command(subcommand)]
+    Store(upkeep::StoreCommand),
     /// Check the team file, without starting anything
     Check,
     /// Print the script that completes oda's commands in a shell
@@ -44,8 +70,13 @@ enum Command {
 
 async fn dispatch(Cli { command, options }: Cli) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Chat(which) => chat::run(&options, &which).await,
+        Command::Run(arguments) => run::run(&options, arguments).await,
         Command::Serve(serve) => serve::run(serve, &options).await,
         Command::Load(arguments) => load::run(&options, *arguments).await,
+        Command::Chats(command) => chats::run(&options, command).await,
+        Command::Backup { dir } => upkeep::backup(&options, &dir).await,
+        Command::Store(command) => upkeep::run(&options, command).await,
         Command::Check => check::run(&options),
         Command::Completions { shell } => completions(shell),
     }
@@ -64,7 +95,15 @@ fn complain(error: impl std::fmt::Display) {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // The error quotes the arguments, which may be names of files.
+        Err(error) if error.use_stderr() => {
+            let _ = write!(io::stderr(), "{}", safe::text(&error.render().to_string()));
+            return ExitCode::from(2);
+        }
+        Err(help) => help.exit(),
+    };
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|tokio| {
         let outcome = tokio.block_on(dispatch(cli));
         // A read of standard input may never return.

@@ -1,9 +1,8 @@
 //! The flags that every subcommand takes, and the team and runtime that they describe.
 
-use std::fs::DirBuilder;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueHint};
 use oda::team::{BuiltIn, ModelSpec, Team};
 use oda::{Access, Builder, Runtime};
@@ -20,7 +19,7 @@ pub(crate) struct Options {
     /// The model's server, with its /v1
     #[arg(long, global = true, value_name = "URL", value_hint = ValueHint::Url)]
     pub(crate) base_url: Option<String>,
-    /// The folder of the store [default: under oda in your data folder]
+    /// The folder of the store [default: oda in your data folder]
     #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub(crate) data: Option<PathBuf>,
     /// The folder that the agents work in [default: the current one; for serve, none]
@@ -63,9 +62,20 @@ impl Options {
         })
     }
 
-    /// The store of `oda serve`.
+    /// The data folder, which is the store of `oda serve`.
     pub(crate) fn server_data(&self) -> Result<PathBuf> {
-        self.data.clone().map_or_else(|| Ok(home()?.join("server")), Ok)
+        self.data.clone().map_or_else(home, Ok)
+    }
+
+    /// The workspace of a terminal chat, as a chat records it.
+    pub(crate) fn workspace_or_current(&self) -> Result<String> {
+        let folder = self.workspace.clone().unwrap_or_else(|| ".".into());
+        let resolve = || {
+            let folder = folder.canonicalize()?;
+            ensure!(folder.is_dir(), "it is not a folder");
+            folder.to_str().map(str::to_owned).context("its path is not UTF-8")
+        };
+        resolve().with_context(|| format!("The workspace {} cannot be used", folder.display()))
     }
 
     /// Starts `team`, and describes a runtime for it that lacks only its store.
@@ -80,11 +90,7 @@ impl Options {
             builder = builder.workspace(workspace);
         }
         if self.data.is_none() {
-            let (home, mut folders) = (home()?, DirBuilder::new());
-            #[cfg(unix)]
-            std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
-            let made = folders.recursive(true).create(&home);
-            made.with_context(|| format!("{} cannot be made", home.display()))?;
+            crate::stores::make_private(&home()?)?;
         }
         Ok(home().into_iter().filter(|home| home.exists()).fold(builder, Builder::hide))
     }

@@ -1,0 +1,120 @@
+//! A chat whose lines come from a pipe or a file.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use oda::{Event, Record, Status, Update};
+
+use super::commands::Then;
+use super::session::Session;
+use crate::open::Opened;
+use crate::show::{Audience, Paint, Transcript};
+use crate::signals::{Signals, Stop};
+use crate::{complain, input};
+
+struct Piped {
+    session: Session,
+    /// Whether a line was refused or a turn failed.
+    failed: bool,
+}
+
+pub(super) async fn run(opened: &Opened) -> Result<ExitCode> {
+    let mut signals = Signals::listen()?;
+    let transcript = Transcript::new(Audience::Script, Paint::PLAIN);
+    let session = Session::new(opened, opened.stored, transcript).await?;
+    let mut piped = Piped { session, failed: false };
+    let stop = tokio::select! {
+        done = piped.converse() => return done.map(|()| ExitCode::from(u8::from(piped.failed))),
+        stop = signals.next() => stop,
+    };
+    if stop == Stop::Interrupt {
+        piped.session.chat.cancel().await?;
+        piped.catch_up().await?;
+    }
+    Ok(stop.exit_code())
+}
+
+impl Piped {
+    async fn converse(&mut self) -> Result<()> {
+        let mut lines = input::lines(self.session.oda.limits().message_bytes);
+        loop {
+            self.settle().await?;
+            let Some(line) = self.print_until(lines.recv()).await? else { break };
+            // A background helper's report may have started a turn meanwhile.
+            self.settle().await?;
+            let shown = self.session.transcript.presented().map(|request| request.id);
+            match async { self.session.line(&line?, shown).await }.await {
+                Ok(Then::Quit) => return Ok(()),
+                Ok(_) => {}
+                Err(error) => self.fail(error),
+            }
+        }
+        let chat = self.session.chat.clone();
+        self.print_until(chat.paused()).await??;
+        if self.catch_up().await? == Status::Waiting {
+            complain(format!("The request stays open. To answer it, add --resume {}", chat.id()));
+        }
+        Ok(())
+    }
+
+    /// Prints until the chat is idle or waiting.
+    async fn settle(&mut self) -> Result<()> {
+        while self.catch_up().await? == Status::Running {
+            loop {
+                let update = self.session.updates.next().await?;
+                let is_pause = match &update {
+                    Update::Event(record) => matches!(
+                        record.event,
+                        Event::TurnEnded { .. } | Event::RequestOpened { .. }
+                    ),
+                    _ => false,
+                };
+                self.take(update)?;
+                if is_pause {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn print_until<T>(&mut self, end: impl Future<Output = T>) -> Result<T> {
+        let mut end = std::pin::pin!(end);
+        loop {
+            tokio::select! {
+                ended = &mut end => return Ok(ended),
+                update = self.session.updates.next() => self.take(update?)?,
+            }
+        }
+    }
+
+    async fn catch_up(&mut self) -> Result<Status> {
+        let (view, events) = self.session.catch_up().await?;
+        self.print(events.iter().map(|record| &**record))?;
+        Ok(view.status)
+    }
+
+    fn take(&mut self, update: Update) -> io::Result<()> {
+        let event = self.session.take(update);
+        self.print(event.as_deref())
+    }
+
+    fn print<'a>(&mut self, events: impl IntoIterator<Item = &'a Record>) -> io::Result<()> {
+        self.session.present();
+        let mut out = io::stdout();
+        out.write_all(self.session.transcript.take().as_bytes())?;
+        out.flush()?;
+        for record in events {
+            if let Event::TurnEnded { error: Some(error), .. } = &record.event {
+                self.fail(error);
+            }
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, error: impl std::fmt::Display) {
+        self.failed = true;
+        complain(error);
+    }
+}

@@ -1,0 +1,173 @@
+//! `oda chats`.
+
+mod markdown;
+
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::{Subcommand, ValueEnum};
+use oda::{Archive, ChatId, ChatSummary, Record};
+
+use crate::open::chat_id;
+use crate::options::Options;
+use crate::show::{self, Audience, Paint, Tone, Transcript, Tree};
+use crate::stores::Stores;
+use crate::{complain, safe};
+
+#[derive(Subcommand)]
+pub(crate) enum Chats {
+    /// List chats, newest first; with --workspace, only that one's
+    List {
+        /// How many to list
+        #[arg(short = 'n', long, value_name = "N", default_value_t = 50)]
+        limit: usize,
+        /// List them all
+        #[arg(long, conflicts_with = "limit")]
+        all: bool,
+        /// Print each as a line of JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the transcript of a chat or helper, and its helpers
+    Show {
+        /// The id of the chat or helper
+        id: String,
+    },
+    /// Print a chat or helper with nothing left out
+    Export {
+        /// The id of the chat or helper
+        id: String,
+        /// What to write
+        #[arg(short, long, value_enum, default_value_t = Format::Markdown)]
+        format: Format,
+    },
+    /// Remove chats for good, with their helpers and attachments
+    Delete {
+        /// The ids of the chats
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Format {
+    /// A document for people, with the helpers' transcripts
+    #[value(alias = "md")]
+    Markdown,
+    /// The log as JSON Lines, one event a line
+    #[value(alias = "json")]
+    Jsonl,
+}
+
+pub(crate) async fn run(options: &Options, command: Chats) -> Result<ExitCode> {
+    let (stores, mut out) = (Stores::of(options)?, BufWriter::new(io::stdout()));
+    let read = async |id: &str| {
+        let id = chat_id(id)?;
+        anyhow::Ok((stores.find(id).await?.read()?, id))
+    };
+    let mut errors = Vec::new();
+    match command {
+        Chats::List { limit, all, json } => {
+            let workspace =
+                options.workspace.as_ref().map(|_| options.workspace_or_current()).transpose()?;
+            let (chats, limit) = (&mut Vec::new(), if all { usize::MAX } else { limit });
+            (*chats, errors) = stores.chats(workspace.as_deref(), limit.saturating_add(1)).await?;
+            let is_cut = chats.len() > limit;
+            chats.truncate(limit);
+            list(chats, json, &mut out)?;
+            out.flush()?;
+            if is_cut {
+                complain("There are older chats; --all lists them.");
+            } else if chats.is_empty() && errors.is_empty() && !json {
+                complain("There are no chats.");
+            }
+        }
+        Chats::Show { id } => {
+            let (archive, id) = read(&id).await?;
+            show(&archive, id, &mut out).await?;
+        }
+        Chats::Export { id, format } => match (read(&id).await?, format) {
+            ((archive, id), Format::Markdown) => markdown::export(&archive, id, &mut out).await?,
+            ((archive, id), Format::Jsonl) => {
+                each_event(&archive, id, |record| writeln!(out, "{}", safe::json(record)?)).await?;
+            }
+        },
+        Chats::Delete { ids } => {
+            for id in ids {
+                match delete(&stores, &id).await {
+                    Ok(id) => writeln!(out, "Deleted {id}.")?,
+                    Err(error) => errors.push(error),
+                }
+            }
+        }
+    }
+    out.flush()?;
+    errors.iter().for_each(complain);
+    Ok(if errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn each_event(
+    archive: &Archive,
+    chat: ChatId,
+    mut visit: impl FnMut(&Record) -> io::Result<()>,
+) -> Result<()> {
+    let mut after = 0;
+    loop {
+        let page = archive.events(chat, after, usize::MAX).await?;
+        let Some(last) = page.last() else { return Ok(()) };
+        after = last.seq;
+        page.iter().try_for_each(&mut visit)?;
+    }
+}
+
+fn list(chats: &[ChatSummary], json: bool, out: &mut impl Write) -> io::Result<()> {
+    if json {
+        return chats.iter().try_for_each(|chat| writeln!(out, "{}", safe::json(chat)?));
+    }
+    let paint = Paint::of(&io::stdout());
+    if !chats.is_empty() {
+        let heading = format!("{:32}  {:16}  {:7}  {:7}  TITLE", "ID", "UPDATED", "STATUS", "MODE");
+        writeln!(out, "{}", paint.tone(Tone::Faint, &heading))?;
+    }
+    for chat in chats {
+        let (status, mode) = (show::status(chat.status), show::mode(chat.mode));
+        write!(
+            out,
+            "{}  {}  {status:7}  {mode:7}  {}",
+            chat.id,
+            show::time(chat.updated_at_ms),
+            safe::line(&chat.title)
+        )?;
+        let place = chat.workspace.as_ref().map(|folder| format!("  ({})", safe::line(folder)));
+        writeln!(out, "{}", paint.tone(Tone::Faint, &place.unwrap_or_default()))?;
+    }
+    Ok(())
+}
+
+async fn show(archive: &Archive, id: ChatId, out: &mut impl Write) -> Result<()> {
+    let (view, paint) = (archive.view(id).await?, Paint::of(&io::stdout()));
+    let mut transcript = Transcript::new(Audience::Reader, paint);
+    transcript.say(Tone::Strong, &show::heading(&view));
+    each_event(archive, id, |record| {
+        transcript.event(record);
+        out.write_all(transcript.take().as_bytes())
+    })
+    .await?;
+    transcript.list_open_requests();
+    let tree = Tree::read(&view, async |helper| archive.view(helper).await).await?;
+    if !tree.0.is_empty() {
+        transcript.gap();
+        transcript.say(Tone::Plain, &tree.outline(true));
+    }
+    transcript.gap();
+    transcript.say(Tone::Faint, &format!("Used {}.", show::usage(view.usage)));
+    Ok(out.write_all(transcript.take().as_bytes())?)
+}
+
+async fn delete(stores: &Stores, id: &str) -> Result<ChatId> {
+    let id = chat_id(id)?;
+    ensure!(!id.is_helper(), "A helper is deleted only with its chat, {}.", id.root());
+    stores.find(id).await?.delete(id).await?;
+    Ok(id)
+}

@@ -1,0 +1,93 @@
+//! Reading standard input and attachments, never past the limits.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use imagesize::ImageType;
+use oda::{File, Limits};
+use tokio::sync::mpsc;
+
+/// Drops a byte-order mark, and turns the UTF-16 that one announces into UTF-8.
+fn decoded(bytes: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+}
+
+fn message(bytes: Vec<u8>, limit: usize) -> Result<String> {
+    ensure!(
+        bytes.len() <= limit,
+        "The message is over the limit of {limit} bytes (message_bytes)."
+    );
+    String::from_utf8(bytes).map_err(|_| anyhow!("The message is not UTF-8 text."))
+}
+
+/// All of standard input, as one message.
+pub(crate) fn whole(limit: usize) -> Result<String> {
+    let mut bytes = Vec::new();
+    let read = decoded(io::stdin()).take((limit as u64).saturating_add(1)).read_to_end(&mut bytes);
+    read.context("Standard input cannot be read")?;
+    Ok(message(bytes, limit)?.replace("\r\n", "\n").trim_end().to_owned())
+}
+
+/// The lines of standard input. A line that cannot be a message is an error in its place.
+pub(crate) fn lines(limit: usize) -> mpsc::Receiver<Result<String>> {
+    let (sender, receiver) = mpsc::channel(1);
+    std::thread::spawn(move || {
+        let mut input = BufReader::new(decoded(io::stdin()));
+        loop {
+            let (line, more) = match next_line(&mut input, limit) {
+                Ok(None) => return,
+                Ok(Some(bytes)) => (message(bytes, limit), true),
+                Err(error) => (Err(error).context("Standard input cannot be read"), false),
+            };
+            if sender.blocking_send(line).is_err() || !more {
+                return;
+            }
+        }
+    });
+    receiver
+}
+
+fn next_line(input: &mut impl BufRead, limit: usize) -> io::Result<Option<Vec<u8>>> {
+    let (mut line, most) = (Vec::new(), limit.saturating_add("\r\n".len()));
+    if input.take(most as u64).read_until(b'\n', &mut line)? == 0 {
+        return Ok(None);
+    }
+    if line.pop_if(|last| *last == b'\n').is_none() && line.len() == most {
+        input.skip_until(b'\n')?;
+    }
+    line.pop_if(|last| *last == b'\r');
+    Ok(Some(line))
+}
+
+/// The file at `path`. Its content, not its name, gives its type.
+pub(crate) fn attachment(path: &Path, limits: &Limits) -> Result<File> {
+    let read = || {
+        let (about, limit) = (path.metadata()?, limits.attachment_bytes);
+        ensure!(about.is_file(), "it is not a file");
+        ensure!(
+            about.len() <= limit as u64,
+            "it is over the limit of {limit} bytes (attachment_bytes)"
+        );
+        let mut content = std::fs::read(path)?;
+        let media_type = match imagesize::image_type(&content) {
+            Ok(ImageType::Png) => "image/png",
+            Ok(ImageType::Jpeg) => "image/jpeg",
+            Ok(ImageType::Gif) => "image/gif",
+            Ok(ImageType::Webp) => "image/webp",
+            _ if content.starts_with(b"%PDF-") => "application/pdf",
+            _ => {
+                let mut text = String::new();
+                let is_text =
+                    decoded(&content[..]).read_to_string(&mut text).is_ok() && !text.contains('\0');
+                ensure!(is_text, "it is not UTF-8 text, a PDF, or a PNG, JPEG, GIF or WebP image");
+                content = text.into_bytes();
+                "text/plain"
+            }
+        };
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        Ok(File::new(&*name, media_type, content))
+    };
+    read().with_context(|| format!("{} cannot be attached", path.display()))
+}

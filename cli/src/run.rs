@@ -1,0 +1,109 @@
+//! `oda run`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use oda::{Draft, NewChat, Outcome, Pause, Update};
+
+use crate::open::{Opened, Which};
+use crate::options::Options;
+use crate::show::{Audience, Paint, Transcript};
+use crate::signals::{Signals, Stop};
+use crate::{input, safe};
+
+#[derive(Args)]
+pub(crate) struct Run {
+    /// What to do; `-` reads it from standard input. Without one, a reopened chat finishes its turn
+    #[arg(required_unless_present_any = ["newest", "resume"])]
+    task: Option<String>,
+    /// Send this file with the task: text, an image or a PDF. May be repeated
+    #[arg(short, long, value_name = "FILE", requires = "task")]
+    attach: Vec<PathBuf>,
+    /// Print the chat's events as JSON Lines, in place of the answer and the progress
+    #[arg(long)]
+    json: bool,
+    /// Print no progress
+    #[arg(short, long)]
+    quiet: bool,
+    #[command(flatten)]
+    which: Which,
+}
+
+pub(crate) async fn run(options: &Options, run: Run) -> Result<ExitCode> {
+    let draft = run.draft(options)?;
+    let opened = Opened::start(options, &run.which, NewChat::new().unattended()).await?;
+    let outcome = run.carry_out(&opened, draft).await;
+    opened.close().await?;
+    outcome
+}
+
+impl Run {
+    fn draft(&self, options: &Options) -> Result<Option<Draft>> {
+        let Some(task) = &self.task else { return Ok(None) };
+        let team = options.team(true)?;
+        let text =
+            if task == "-" { input::whole(team.limits().message_bytes)? } else { task.clone() };
+        let mut files = self.attach.iter().map(|path| input::attachment(path, team.limits()));
+        files.try_fold(Draft::new(text), |draft, file| Ok(draft.attach(file?))).map(Some)
+    }
+
+    async fn carry_out(&self, opened: &Opened, draft: Option<Draft>) -> Result<ExitCode> {
+        let (chat, mut signals) = (&opened.chat, Signals::listen()?);
+        let mut updates = chat.subscribe(opened.stored).await?;
+        let reply = match draft {
+            Some(draft) => chat.send(draft).await?,
+            None => None,
+        };
+        let mut transcript = Transcript::new(Audience::Progress, Paint::of(&io::stderr()));
+        let (mut paused, mut seen) = (std::pin::pin!(chat.paused()), opened.stored);
+        let (mut end, mut stopped, mut has_run) = (None, None, false);
+        let pause = loop {
+            if let Some((pause, _)) = end.take_if(|(_, seq)| *seq <= seen) {
+                break pause;
+            }
+            tokio::select! {
+                update = updates.next() => if let Update::Event(record) = update? {
+                    seen = record.seq;
+                    has_run |= matches!(record.event, oda::Event::TurnEnded { .. });
+                    if self.json {
+                        writeln!(io::stdout(), "{}", safe::json(&record)?)?;
+                    } else if !self.quiet {
+                        transcript.event(&record);
+                        let _ = io::stderr().write_all(transcript.take().as_bytes());
+                    }
+                },
+                pause = &mut paused, if end.is_none() => end = Some((pause?, chat.view().await?.seq)),
+                stop = signals.next() => match stop {
+                    Stop::Interrupt if stopped.replace(stop).is_none() => chat.cancel().await?,
+                    _ => return Ok(stop.exit_code()),
+                },
+            }
+        };
+        if let Some(stop) = stopped {
+            crate::complain("The turn was cancelled.");
+            return Ok(stop.exit_code());
+        }
+        let end = match (pause, reply) {
+            (Pause::Ended(_) | Pause::New, Some(reply)) if !has_run => {
+                bail!("No turn ran, as the task was only a command: {reply}")
+            }
+            (Pause::Ended(end), _) => end,
+            (Pause::New, _) => bail!("The chat has no turn to finish; give a task."),
+            _ => {
+                bail!("The chat waits for an answer; give it in `oda chat --resume {}`.", chat.id())
+            }
+        };
+        match (end.outcome, end.error) {
+            (Outcome::Completed, _) if self.json => {}
+            (Outcome::Completed, _) => {
+                writeln!(io::stdout(), "{}", safe::text(end.answer.trim_end()))?
+            }
+            (_, Some(error)) => bail!("{error}"),
+            (_, None) => bail!("The turn ended before it was complete."),
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

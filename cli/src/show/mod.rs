@@ -1,0 +1,99 @@
+//! Chats as text for a person.
+
+mod markdown;
+mod paint;
+pub(crate) mod request;
+mod stream;
+mod transcript;
+mod tree;
+
+use oda::{Attachment, Author, ChatView, Event, Mode, Outcome, Status, Usage};
+
+pub(crate) use paint::{Paint, Tone};
+pub(crate) use transcript::{Audience, Transcript};
+pub(crate) use tree::Tree;
+
+pub(crate) fn mode(mode: Mode) -> &'static str {
+    match mode {
+        Mode::Default => "default",
+        Mode::Plan => "plan",
+    }
+}
+
+pub(crate) fn status(status: Status) -> &'static str {
+    match status {
+        Status::Idle => "idle",
+        Status::Running => "running",
+        Status::Waiting => "waiting",
+    }
+}
+
+pub(crate) fn author(author: Author) -> &'static str {
+    match author {
+        Author::Person => "Person",
+        Author::Caller => "Caller",
+        Author::Helper => "Helper",
+        Author::Host => "Host",
+        _ => "Oda",
+    }
+}
+
+pub(crate) fn count(number: u64, thing: &str) -> String {
+    format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
+}
+
+pub(crate) fn size(bytes: u64) -> String {
+    match bytes {
+        ..1_024 => count(bytes, "byte"),
+        1_024..1_048_576 => format!("{:.1} KiB", bytes as f64 / 1_024.0),
+        _ => format!("{:.1} MiB", bytes as f64 / 1_048_576.0),
+    }
+}
+
+pub(crate) fn file(file: &Attachment) -> String {
+    format!("{} ({})", file.name, size(file.bytes))
+}
+
+/// In the local time zone, to the minute.
+pub(crate) fn time(unix_ms: u64) -> String {
+    let instant = jiff::Timestamp::from_millisecond(unix_ms as i64).unwrap_or_default();
+    instant.to_zoned(jiff::tz::TimeZone::system()).strftime("%F %R").to_string()
+}
+
+pub(crate) fn usage(usage: Usage) -> String {
+    let Usage { input_tokens, cached_tokens, output_tokens, cost_micros } = usage;
+    let cached =
+        if cached_tokens > 0 { format!(" ({cached_tokens} cached)") } else { String::new() };
+    let cost = if cost_micros > 0 {
+        format!(", costing {:.4}", cost_micros as f64 / 1e6)
+    } else {
+        String::new()
+    };
+    format!("{} in{cached} and {output_tokens} out{cost}", count(input_tokens, "token"))
+}
+
+pub(crate) fn heading(view: &ChatView) -> String {
+    let kind = if view.id.is_helper() { "Helper" } else { "Chat" };
+    let place = view.workspace.as_ref().map(|folder| format!(" in {folder}")).unwrap_or_default();
+    let (status, mode) = (status(view.status), mode(view.mode));
+    format!("{kind} {}{place} ({status}, {mode} mode, access {})", view.id, view.access)
+}
+
+/// The line for an event that needs no more than one, whatever came before it.
+pub(crate) fn remark(event: &Event) -> Option<(Tone, String)> {
+    Some(match event {
+        Event::Notice { text, .. } => (Tone::Notice, text.to_string()),
+        Event::Forked { from, .. } => (Tone::Faint, format!("Forked from chat {from}.")),
+        Event::Compacted { .. } => {
+            (Tone::Faint, "The conversation was summarised to make room.".into())
+        }
+        Event::Retrying { error, delay_ms, .. } => {
+            (Tone::Notice, format!("Trying again in {:.1} s: {error}", *delay_ms as f64 / 1e3))
+        }
+        Event::TurnEnded { error: Some(error), .. } => (Tone::Bad, error.to_string()),
+        Event::TurnEnded { outcome: Outcome::Cancelled, .. } => {
+            (Tone::Notice, "The turn was cancelled.".into())
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,240 @@
+//! Where chats are kept.
+//!
+//! A store serves one process, so without `--data` each terminal chat has a store of its own in the
+//! data folder's `chats`. The data folder is itself a store too: that of `oda serve`, or of every
+//! command that names it with `--data`.
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use oda::store::{RedbStore, Store, StoreError, TreeId};
+use oda::{Archive, ChatId, ChatSummary, Digest, ErrorKind};
+
+use crate::options::Options;
+
+const OWN_STORES: &str = "chats";
+const PAGE: usize = 1_000;
+
+/// A data folder, with all the stores in it.
+pub(crate) struct Stores {
+    root: PathBuf,
+    named: bool,
+}
+
+/// One store.
+#[derive(Clone)]
+pub(crate) struct Place {
+    pub(crate) folder: PathBuf,
+    /// Whether it holds one chat and no other.
+    pub(crate) own: bool,
+}
+
+/// Makes a folder that only this user can enter.
+pub(crate) fn make_private(folder: &Path) -> Result<()> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder
+        .recursive(true)
+        .create(folder)
+        .with_context(|| format!("{} cannot be made", folder.display()))
+}
+
+/// The names in a folder, without hidden ones. A folder that is not there has none.
+pub(crate) fn names(folder: &Path) -> Result<Vec<String>> {
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.with_context(|| format!("{} cannot be read", folder.display()))?,
+    };
+    let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+    Ok(names.filter(|name| !name.starts_with('.')).collect())
+}
+
+/// How the names of a workspace's stores end.
+fn ending(workspace: &str) -> String {
+    format!("-{:.16}", Digest::of(workspace.as_bytes()).to_string())
+}
+
+/// An empty file that says which chat a store of its own holds, so that none is opened to find it.
+fn label(chat: ChatId) -> String {
+    format!("chat-{}", chat.root())
+}
+
+impl Stores {
+    pub(crate) fn of(options: &Options) -> Result<Self> {
+        Ok(Self { root: options.server_data()?, named: options.data.is_some() })
+    }
+
+    pub(crate) fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The store that the data folder itself is, unless it has never been used as one.
+    fn shared(&self) -> Result<Option<Place>> {
+        let names = names(&self.root)?;
+        let unused = if names.is_empty() {
+            !self.named || self.root.is_dir()
+        } else {
+            names == [OWN_STORES]
+        };
+        Ok((!unused).then(|| Place { folder: self.root.clone(), own: false }))
+    }
+
+    /// The stores of single chats, newest first.
+    fn own(&self, workspace: Option<&str>) -> Result<Vec<Place>> {
+        let (parent, ending) =
+            (self.root.join(OWN_STORES), workspace.map(ending).unwrap_or_default());
+        let mut names = names(&parent)?;
+        names.retain(|name| name.ends_with(&ending));
+        names.sort_unstable_by(|a, b| b.cmp(a));
+        Ok(names.iter().map(|name| Place { folder: parent.join(name), own: true }).collect())
+    }
+
+    /// Every store that holds a chat or may, the shared one first.
+    pub(crate) fn all(&self) -> Result<Vec<Place>> {
+        let own = self.own(None)?.into_iter().filter(|place| place.chat().is_some());
+        Ok(self.shared()?.into_iter().chain(own).collect())
+    }
+
+    /// Where a new chat goes.
+    pub(crate) fn for_new_chat(&self, workspace: &str) -> Place {
+        if self.named {
+            return Place { folder: self.root.clone(), own: false };
+        }
+        let name = format!("{}{}", uuid::Uuid::now_v7().simple(), ending(workspace));
+        Place { folder: self.root.join(OWN_STORES).join(name), own: true }
+    }
+
+    /// The store of a chat or helper.
+    pub(crate) async fn find(&self, chat: ChatId) -> Result<Place> {
+        let label = label(chat);
+        let own = self.own(None)?.into_iter().find(|place| place.folder.join(&label).exists());
+        let missing = || anyhow!("There is no chat {chat} in {}.", self.root.display());
+        let place = match own {
+            Some(place) => place,
+            None => self.shared()?.ok_or_else(missing)?,
+        };
+        match place.read()?.events(chat, 0, 1).await {
+            Ok(events) if events.is_empty() => Err(missing()),
+            Err(error) if error.kind() != ErrorKind::Damaged => Err(error.into()),
+            _ => Ok(place),
+        }
+    }
+
+    /// The chat that `--continue` means. The chats of a server count only if `--data` names them.
+    pub(crate) async fn newest(&self, workspace: &str) -> Result<Option<(Place, ChatId)>> {
+        let mut own = self.own(Some(workspace))?.into_iter();
+        let mut found =
+            Vec::from_iter(own.find_map(|place| place.chat().map(|chat| (place, chat))));
+        if let Some(shared) = self.shared()?.filter(|_| self.named) {
+            let newest = shared.chats(Some(workspace), 1).await?.pop();
+            found.extend(newest.map(|chat| (shared, chat.id)));
+        }
+        Ok(found.into_iter().max_by_key(|(_, chat)| chat.parts()))
+    }
+
+    /// The newest chats of all stores, and why each store that was left out cannot be read.
+    pub(crate) async fn chats(
+        &self,
+        workspace: Option<&str>,
+        limit: usize,
+    ) -> Result<(Vec<ChatSummary>, Vec<anyhow::Error>)> {
+        let own = self.own(workspace)?.into_iter().filter(|place| place.chat().is_some());
+        let (mut chats, mut errors) = (Vec::new(), Vec::new());
+        for place in self.shared()?.into_iter().chain(own.take(limit)) {
+            match place.chats(workspace, limit).await {
+                Ok(found) => chats.extend(found),
+                Err(error) => errors.push(error),
+            }
+        }
+        chats.sort_by_key(|chat| std::cmp::Reverse(chat.id.parts()));
+        chats.truncate(limit);
+        Ok((chats, errors))
+    }
+}
+
+impl Place {
+    /// The chat of a store of its own, once that chat has been opened.
+    pub(crate) fn chat(&self) -> Option<ChatId> {
+        let names = names(&self.folder).ok().filter(|_| self.own)?;
+        names.iter().find_map(|name| name.strip_prefix("chat-")?.parse().ok())
+    }
+
+    /// Makes a new chat one that can be found again.
+    pub(crate) fn label(&self, chat: ChatId) -> Result<()> {
+        if self.own {
+            File::create(self.folder.join(label(chat)))?;
+            #[cfg(unix)]
+            File::open(&self.folder)?.sync_all()?;
+        }
+        Ok(())
+    }
+
+    /// Says which chat an error of a store of its own is about.
+    pub(crate) fn explain(&self, error: impl Into<oda::Error>) -> anyhow::Error {
+        let error = error.into();
+        match self.chat() {
+            Some(chat) if error.kind() == ErrorKind::Locked => {
+                anyhow!("Chat {chat} is in use by another process; leave it there first.")
+            }
+            Some(chat) => anyhow!("Chat {chat}: {error}"),
+            None => error.into(),
+        }
+    }
+
+    /// The store as it is now, whether or not another process writes it.
+    pub(crate) fn observe(&self) -> Result<RedbStore> {
+        RedbStore::open_read_only(&self.folder).map_err(|error| self.explain(error))
+    }
+
+    pub(crate) fn read(&self) -> Result<Archive> {
+        Ok(Archive::new(Arc::new(self.observe()?)))
+    }
+
+    async fn chats(&self, workspace: Option<&str>, limit: usize) -> Result<Vec<ChatSummary>> {
+        let (archive, mut chats, mut cursor) = (self.read()?, Vec::new(), None);
+        loop {
+            let size = (limit - chats.len()).clamp(100, PAGE);
+            let page = archive.chats(None, cursor.as_deref(), size).await?;
+            let wanted =
+                |chat: &ChatSummary| workspace.is_none() || chat.workspace.as_deref() == workspace;
+            chats.extend(page.items.into_iter().filter(wanted).take(limit - chats.len()));
+            cursor = page.next;
+            if cursor.is_none() || chats.len() == limit {
+                return Ok(chats);
+            }
+        }
+    }
+
+    /// Removes a chat without loading it, so that none of its unfinished work runs.
+    pub(crate) async fn delete(&self, chat: ChatId) -> Result<()> {
+        match RedbStore::open(&self.folder) {
+            Ok(store) if !self.own => {
+                let tree = TreeId(chat.parts().0);
+                let deleted =
+                    async { store.delete(tree, store.claim(tree).await?.epoch).await }.await;
+                store.close().await;
+                Ok(deleted?)
+            }
+            held @ (Ok(_) | Err(StoreError::Damaged(_))) if self.own => {
+                // With its label gone, no other process finds the store once it is unlocked.
+                fs::remove_file(self.folder.join(label(chat)))?;
+                drop(held);
+                self.remove()
+            }
+            other => other.map(drop).map_err(|error| self.explain(error)),
+        }
+    }
+
+    /// Removes a store of its own, which nothing has open.
+    pub(crate) fn remove(&self) -> Result<()> {
+        if !self.own {
+            return Ok(());
+        }
+        fs::remove_dir_all(&self.folder)
+            .with_context(|| format!("{} cannot be removed", self.folder.display()))
+    }
+}
