@@ -20,12 +20,6 @@ pub(crate) struct Which {
     resume: Option<String>,
 }
 
-impl Which {
-    pub(crate) fn is_new(&self) -> bool {
-        !self.newest && self.resume.is_none()
-    }
-}
-
 pub(crate) fn chat_id(text: &str) -> Result<ChatId> {
     let id = text.trim().parse().ok();
     id.with_context(|| format!("{text:?} is not a chat's id; `oda chats list` shows them."))

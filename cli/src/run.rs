@@ -87,8 +87,8 @@ impl Run {
             return Ok(stop.exit_code());
         }
         let end = match (pause, reply) {
-            (Pause::Ended(_) | Pause::New, Some(reply)) if !has_run => {
-                bail!("No turn ran, as the task was only a command: {reply}")
+            (Pause::Ended(_) | Pause::New, Some(_)) if !has_run => {
+                bail!("No turn ran, as the task was only a command.")
             }
             (Pause::Ended(end), _) => end,
             (Pause::New, _) => bail!("The chat has no turn to finish; give a task."),

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use oda::store::{RedbStore, Store, StoreError, TreeId};
+use oda::store::{Claim, RedbStore, Store, StoreError, TreeId};
 use oda::{Archive, ChatId, ChatSummary, Digest, ErrorKind};
 
 use crate::options::Options;
@@ -214,8 +214,10 @@ impl Place {
         match RedbStore::open(&self.folder) {
             Ok(store) if !self.own => {
                 let tree = TreeId(chat.parts().0);
-                let deleted =
-                    async { store.delete(tree, store.claim(tree).await?.epoch).await }.await;
+                let deleted = match store.claim(tree).await {
+                    Ok(Claim::Held(epoch)) => store.delete(tree, epoch).await,
+                    missing => missing.map(drop),
+                };
                 store.close().await;
                 Ok(deleted?)
             }

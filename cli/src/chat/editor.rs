@@ -91,6 +91,9 @@ impl Editor {
             KeyCode::Enter,
             ReedlineEvent::Edit(vec![EditCommand::InsertNewline]),
         );
+        // The editor's own Ctrl-C would leave the frame behind in the scrollback.
+        let in_place = ReedlineEvent::ExecuteHostCommand(String::new());
+        keys.add_binding(KeyModifiers::CONTROL, KeyCode::Char('c'), in_place);
         let menu = ColumnarMenu::default().with_name(MENU).with_marker("");
         let editor = editor
             .use_bracketed_paste(true)
@@ -158,7 +161,11 @@ impl Screen {
         loop {
             let key = match editor.read_line(self)? {
                 Signal::Success(line) => Key::Line(line, self.state.lock().begun_at),
-                Signal::CtrlC(typed) => Key::Interrupt(typed),
+                Signal::HostCommand(_) => {
+                    let typed = editor.current_buffer_contents().to_owned();
+                    editor.run_edit_commands(&[EditCommand::Clear]);
+                    Key::Interrupt(typed)
+                }
                 Signal::CtrlD => return Ok(()),
                 _ if self.state.lock().stopping => {
                     let clear = terminal::Clear(terminal::ClearType::FromCursorDown);

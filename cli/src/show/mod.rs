@@ -57,7 +57,7 @@ pub(crate) fn file(file: &Attachment) -> String {
 /// In the local time zone, to the minute.
 pub(crate) fn time(unix_ms: u64) -> String {
     let instant = jiff::Timestamp::from_millisecond(unix_ms as i64).unwrap_or_default();
-    instant.to_zoned(jiff::tz::TimeZone::system()).strftime("%F %R").to_string()
+    instant.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %R").to_string()
 }
 
 pub(crate) fn usage(usage: Usage) -> String {

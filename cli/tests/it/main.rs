@@ -1,0 +1,11 @@
+//! Tests that drive the real binary.
+
+#![cfg(unix)]
+
+mod bad_input;
+mod chat;
+mod mock;
+mod run;
+mod stored;
+mod terminal;
+mod user;

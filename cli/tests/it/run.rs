@@ -1,0 +1,119 @@
+//! `oda run`, `oda check` and `oda completions`.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::mock::{Answer, Mock, say};
+use crate::user::{User, json_lines};
+
+#[test]
+fn the_answer_goes_to_standard_output_and_progress_to_standard_error() {
+    let mock = Mock::start(|asked| match asked.results() {
+        0 => Answer::Call("read_file", json!({ "path": "README.md" })),
+        _ => say("It is blue."),
+    });
+    let ran = User::of(&mock).pipe(&["run", "-"], "\u{feff}What\r\ncolour?\r\n");
+    assert!(ran.err.contains("read_file README.md") && !ran.err.contains("It is blue."), "{ran:?}");
+    assert_eq!(ran.ok(), "It is blue.\n");
+    assert_eq!(mock.asked()[0].last(), "What\ncolour?");
+}
+
+#[test]
+fn json_is_the_whole_log() {
+    let user = User::demo();
+    let printed = user.run(&["run", "--json", "/plan Tidy up"]).ok();
+    let events = json_lines(&printed);
+    assert!(events.iter().zip(1..).all(|(event, seq)| event["seq"] == seq));
+    assert_eq!(events.last().unwrap()["outcome"], "completed");
+    assert_eq!(user.run(&["chats", "export", &user.newest(), "--format", "jsonl"]).ok(), printed);
+}
+
+#[test]
+fn it_waits_for_background_helpers() {
+    let mock = Mock::start(|asked| match asked.results() {
+        _ if asked.is_helper() => say("Forty-two."),
+        0 => Answer::Call("delegate", json!({ "task": "Count.", "background": true })),
+        _ if asked.mentions("Forty-two.") => say("The count is in."),
+        _ => say("Counting."),
+    });
+    assert_eq!(User::of(&mock).run(&["run", "Count"]).ok(), "The count is in.\n");
+}
+
+#[test]
+fn a_write_needs_an_access_mode_that_allows_it() {
+    let mock = Mock::start(|asked| match asked.results() {
+        0 => Answer::Call("write_file", json!({ "path": "new.txt", "content": "x" })),
+        _ => say("Over."),
+    });
+    let user = User::of(&mock);
+    user.run(&["run", "Write"]).ok();
+    assert!(!user.path("work/new.txt").exists());
+    user.run(&["run", "Write", "--access", "workspace"]).ok();
+    assert!(user.path("work/new.txt").exists());
+}
+
+#[test]
+fn a_killed_task_is_finished_by_continuing_it() {
+    let (stalling, answering) = (Mock::start(|_| Answer::Stall("")), Mock::echo());
+    let mut user = User::of(&stalling);
+    let mut task = user.start(&["run", "--json", "Sum up"]);
+    task.until("turn_started");
+    task.signal(Signal::KILL);
+    user.flags[3] = answering.url;
+    assert_eq!(user.run(&["run", "--continue"]).ok(), "Heard <Sum up>\n");
+}
+
+#[test]
+fn it_fails_unless_a_turn_completed() {
+    let user = User::demo();
+    user.run(&["run", "--quiet", "/plan"]).refused(&["No turn ran"]);
+    user.pipe(&["chat"], "/plan Tidy up\n").ok();
+    user.run(&["run", "--continue"]).refused(&["waits for an answer", &user.newest()]);
+}
+
+#[test]
+fn the_team_file_comes_from_the_config_folder_and_never_from_the_workspace() {
+    const TEAM: &str = "models.demo.api = 'demo'\nagents.main.model = 'demo'\n";
+    let user = User::new(&[]);
+    ["work/team.toml", "work/oda.toml", "work/oda/team.toml"]
+        .iter()
+        .for_each(|path| user.write(path, TEAM));
+    user.run(&["run", "Hi"]).refused(&["No model was given", "--model"]);
+    user.run(&["check"]).refused(&["no team file"]);
+    assert!(
+        user.command(&["check"]).env("ODA_CONFIG", "team.toml").output().unwrap().status.success()
+    );
+    let folder = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".config" };
+    user.write(&format!("{folder}/oda/team.toml"), TEAM);
+    assert!(user.run(&["check"]).ok().contains("is valid"));
+    assert!(user.run(&["run", "Hi"]).ok().contains("demo model"));
+}
+
+#[test]
+fn bash_takes_the_completion_script() {
+    let script = User::new(&[]).run(&["completions", "bash"]).ok();
+    let ask = "COMP_WORDS=(oda cha); COMP_CWORD=1; _oda oda cha oda; echo ${COMPREPLY[*]}";
+    let output =
+        std::process::Command::new("bash").args(["-c", &format!("{script}\n{ask}")]).output();
+    assert_eq!(String::from_utf8(output.unwrap().stdout).unwrap(), "chat chats\n");
+}
+
+#[test]
+#[ignore = "needs a llama.cpp server at ODA_LOCAL_MODEL_URL"]
+fn local_model_answers_a_task_and_a_chat_that_is_continued() {
+    let url = std::env::var("ODA_LOCAL_MODEL_URL").expect("ODA_LOCAL_MODEL_URL is set");
+    let user = User::new(&["--config", "../team.toml"]);
+    let model =
+        format!("api = 'openai', name = 'smol', base_url = '{url}', max_output_tokens = 32");
+    user.write("team.toml", format!("models.local = {{ {model} }}\nagents.main.model = 'local'\n"));
+    assert!(!user.run(&["run", "What is the capital of France?"]).ok().trim().is_empty());
+
+    user.pipe(&["chat"], "Say hello.\n").ok();
+    let shown = user.pipe(&["chat", "--continue"], "What is the capital of Italy?\n").ok();
+    let events = json_lines(&user.run(&["chats", "export", &user.newest(), "-f", "jsonl"]).ok());
+    assert_eq!(events.iter().filter(|event| event["outcome"] == "completed").count(), 2);
+    let reply = events.iter().rfind(|event| event["type"] == "reply").unwrap();
+    let text = reply["text"].as_str().unwrap().trim();
+    assert!(!text.is_empty() && shown.contains(text), "{text:?} in {shown}");
+    assert!(reply["usage"]["output_tokens"].as_u64() > Some(0));
+}

@@ -1,0 +1,78 @@
+//! `oda chats`, `oda backup` and `oda store`.
+
+use std::fs;
+
+use crate::user::{User, assert_in_order};
+
+#[test]
+fn chats_are_read_and_backed_up_while_their_store_is_in_use_and_with_no_model() {
+    for mut user in [User::demo(), User::demo().with_data()] {
+        let mut holder = user.start(&["chat"]);
+        holder.send("/plan Tidy up").until("leave plan mode?");
+        user.flags.drain(..2);
+        let id = user.newest();
+        assert_in_order(&user.run(&["chats", "list"]).ok(), &[&id, "waiting", "plan", "Tidy up"]);
+        let shown = user.run(&["chats", "show", &id]).ok();
+        assert_in_order(&shown, &["> Tidy up", "Plan review", "# Plan: Tidy up", "helper (done"]);
+        let helper =
+            shown.split_whitespace().find(|word| word.starts_with(&format!("{id}-"))).unwrap();
+        assert!(user.run(&["chats", "show", helper]).ok().contains("scripted demo helper"));
+        let document = user.run(&["chats", "export", &id]).ok();
+        assert_in_order(
+            &document,
+            &["# Tidy up", "The lamp is blue.", "## Plan review", "# Helper h"],
+        );
+        assert!(user.run(&["store", "verify"]).ok().contains("1 chat,"));
+
+        user.run(&["backup", "../copy"]).ok();
+        user.run(&["backup", "../copy"]).refused(&["not empty"]);
+        user.flags = ["--data", "../copy", "--model", "demo"].map(String::from).into();
+        assert!(user.pipe(&["chat", "--continue"], "/approve\n").ok().contains("Plan approved"));
+        holder.send("/close").until("nothing was approved");
+    }
+}
+
+#[test]
+fn a_list_is_newest_first_and_says_when_it_is_cut() {
+    for user in [User::demo(), User::demo().with_data()] {
+        user.write("other/file", "");
+        for (task, workspace) in [("First", "."), ("Second", "../other"), ("Third", ".")] {
+            user.run(&["run", task, "--workspace", workspace]).ok();
+        }
+        assert_in_order(&user.run(&["chats", "list"]).ok(), &["Third", "Second", "First"]);
+        let cut = user.run(&["chats", "list", "-n", "2", "--json"]);
+        assert!(cut.err.contains("--all") && cut.out.lines().count() == 2, "{cut:?}");
+        let here = user.run(&["chats", "list", "--workspace", "."]).ok();
+        assert!(here.contains("First") && !here.contains("Second"));
+    }
+}
+
+#[test]
+fn deleting_removes_one_chat_and_runs_nothing() {
+    for mut user in [User::demo(), User::demo().with_data()] {
+        user.run(&["run", "Keep"]).ok();
+        user.pipe(&["chat"], "/plan Drop\n").ok();
+        user.flags.drain(..2);
+        let id = user.newest();
+        user.run(&["chats", "delete", &id]).ok();
+        user.run(&["chats", "delete", &id]).refused(&["There is no chat"]);
+        user.run(&["store", "compact"]).ok();
+        assert_eq!(Vec::from_iter(user.chats().iter().map(|chat| &chat["title"])), ["Keep"]);
+    }
+}
+
+#[test]
+fn compacting_gives_a_deleted_chat_s_space_back() {
+    let user = User::demo().with_data();
+    let noise =
+        |seed: u64| format!("{:x}\n", seed.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29));
+    user.write("work/big.txt", (0..400_000).map(noise).collect::<String>());
+    user.run(&["run", "Keep"]).ok();
+    user.run(&["run", "--json", "Drop", "--attach", "big.txt"]);
+    let bytes = || fs::metadata(user.path("store/trees.redb")).unwrap().len();
+    let before = bytes();
+    user.run(&["chats", "delete", &user.newest()]).ok();
+    user.run(&["store", "compact"]).ok();
+    assert!(bytes() < before / 2, "{} of {before}", bytes());
+    assert!(user.run(&["store", "verify"]).ok().contains("1 chat,"));
+}
