@@ -37,3 +37,11 @@ fn the_research_team_works_alike_from_rust_and_from_its_file() {
         assert_eq!(output(env!("CARGO_BIN_EXE_research_team"), arguments), expected);
     }
 }
+
+#[test]
+fn a_load_test_runs_the_hosts_tool_once_for_each_approved_plan() {
+    let printed = output(env!("CARGO_BIN_EXE_load_test"), &[]);
+    let (answered, refunds) = printed.lines().last().unwrap().split_once(" answered, ").unwrap();
+    assert_eq!(refunds, format!("{answered} refunds"));
+    assert!((25..=50).contains(&answered.parse().unwrap()), "{printed}");
+}

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use rustix::io::Errno;
+
 /// Why a load test has no result. It displays as one line.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -20,20 +22,57 @@ pub enum Error {
     Runtime(#[from] oda::Error),
 }
 
+/// Begins the kind of an error after which the same thing was tried again.
+pub(crate) const RETRIED: &str = "retried_";
+
 /// Something that went wrong for one chat.
 #[derive(Debug)]
 pub(crate) struct Fault {
     pub(crate) kind: Cow<'static, str>,
     pub(crate) detail: String,
+    pub(crate) reach: Reach,
+}
+
+/// What a [`Fault`] ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// One try. The next may succeed.
+    Request,
+    Chat,
+    /// The whole run: the target is dead.
+    Run,
 }
 
 impl Fault {
     pub(crate) fn new(kind: impl Into<Cow<'static, str>>, detail: impl Into<String>) -> Self {
-        Self { kind: kind.into(), detail: detail.into() }
+        Self { kind: kind.into(), detail: detail.into(), reach: Reach::Chat }
+    }
+
+    pub(crate) fn passing(kind: &'static str, detail: impl Into<String>) -> Self {
+        Self { reach: Reach::Request, ..Self::new(kind, detail) }
+    }
+
+    pub(crate) fn retried(self) -> Self {
+        Self { kind: format!("{RETRIED}{}", self.kind).into(), ..self }
     }
 
     pub(crate) fn in_chat(self, chat: oda::ChatId) -> Self {
-        Self { detail: format!("{} (chat {chat})", self.detail), ..self }
+        match self.reach {
+            Reach::Run => self,
+            _ => Self { detail: format!("{} (chat {chat})", self.detail), ..self },
+        }
+    }
+
+    /// What to tell the user, if the fault is this machine's and says nothing of the target.
+    pub(crate) fn exhaustion(&self) -> Option<&'static str> {
+        let is = |error: Errno| self.detail.contains(&error.to_string());
+        if is(Errno::MFILE) || is(Errno::NFILE) {
+            Some(
+                "The limit on open files was reached. Raise it with `ulimit -n`, or run fewer chats.",
+            )
+        } else {
+            is(Errno::ADDRNOTAVAIL).then_some("This machine ran out of ports. Run fewer chats.")
+        }
     }
 }
 

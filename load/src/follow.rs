@@ -15,6 +15,8 @@ use crate::target::Stream;
 /// One item of a chat's stream.
 pub(crate) enum Sight {
     Event(Arc<Record>),
+    /// An event of which the server shows only the number.
+    Hidden(u64),
     Token,
 }
 
@@ -112,13 +114,25 @@ impl<S: Stream> Follower<S> {
             }
             match timeout(patience, self.stream.next()).await.map_err(|_| timed_out(patience))?? {
                 Sight::Token => self.output(meter),
-                Sight::Event(record) if record.seq == self.cursor + 1 => self.see(&record, meter),
                 Sight::Event(record) => {
-                    let detail = format!("Event {} came after event {}.", record.seq, self.cursor);
-                    return Err(Fault::new("stream_out_of_order", detail));
+                    self.advance(record.seq)?;
+                    self.see(&record.event, meter);
+                }
+                Sight::Hidden(seq) => {
+                    self.advance(seq)?;
+                    self.report_due = false;
                 }
             }
         }
+    }
+
+    fn advance(&mut self, seq: u64) -> Result<(), Fault> {
+        if seq != self.cursor + 1 {
+            let detail = format!("Event {seq} came after event {}.", self.cursor);
+            return Err(Fault::new("stream_out_of_order", detail));
+        }
+        self.cursor = seq;
+        Ok(())
     }
 
     fn output(&mut self, meter: &Meter) {
@@ -127,9 +141,8 @@ impl<S: Stream> Follower<S> {
         }
     }
 
-    fn see(&mut self, record: &Record, meter: &Meter) {
-        self.cursor = record.seq;
-        match &record.event {
+    fn see(&mut self, event: &Event, meter: &Meter) {
+        match event {
             Event::Reply(reply) => {
                 self.output(meter);
                 self.step_began = meter.time(Measure::Step, self.step_began);

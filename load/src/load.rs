@@ -7,11 +7,12 @@ use std::time::Duration;
 use oda::{Builder, Runtime};
 use tokio_util::sync::CancellationToken;
 
+use crate::meter::Meter;
 use crate::pace::Rate;
 use crate::process::{self, SPARE_FILES};
 use crate::run::{Run, Terms};
-use crate::target::Local;
-use crate::{Error, Report, Scenario};
+use crate::target::{Http, Local, Remote};
+use crate::{Error, Report, Scenario, Servers, Thresholds};
 
 const DEFAULT_CHATS: u32 = 100;
 const PARKING_AT_ONCE: u32 = 100;
@@ -60,6 +61,7 @@ pub struct Load {
     pub(crate) leave_parked: bool,
     pub(crate) watch_one_in: Option<u32>,
     pub(crate) sockets_per_chat: u32,
+    pub(crate) thresholds: Thresholds,
     pub(crate) interrupt: CancellationToken,
     pub(crate) on_progress: Arc<dyn Fn(Progress) + Send + Sync>,
 }
@@ -77,6 +79,7 @@ impl Load {
             leave_parked: false,
             watch_one_in: None,
             sockets_per_chat: 0,
+            thresholds: Thresholds::default(),
             interrupt: CancellationToken::new(),
             on_progress: Arc::new(drop),
         }
@@ -133,6 +136,12 @@ impl Load {
         self
     }
 
+    /// Sets what the run must achieve. [`Report::missed`] has what it does not.
+    pub fn thresholds(mut self, thresholds: Thresholds) -> Self {
+        self.thresholds = thresholds;
+        self
+    }
+
     /// Ends the run early once `token` is cancelled. It still cleans up and gives a report.
     pub fn until(mut self, token: CancellationToken) -> Self {
         self.interrupt = token;
@@ -174,6 +183,23 @@ impl Load {
         Ok(report)
     }
 
+    /// Runs it against running servers.
+    pub async fn run_against(self, servers: Servers) -> Result<Report, Error> {
+        let terms = Terms {
+            name: servers.urls().join(" and "),
+            // A stream, and a connection for requests to each server.
+            at_once: self.at_once(1 + servers.urls().len() as u32)?,
+            watch_one_in: 1,
+            approves_calls: servers.real_tools,
+            deletes: !servers.keeps_chats && !self.leave_parked,
+            folder: None,
+        };
+        let meter = Arc::<Meter>::default();
+        let http = Http::new(servers, self.timeout, meter.clone())?;
+        self.interrupt.run_until_cancelled(http.check()).await.transpose()?;
+        Run::perform(self, Remote::new(http, !terms.approves_calls), terms, meter).await
+    }
+
     async fn in_process(self, runtime: &Runtime, folder: Option<PathBuf>) -> Result<Report, Error> {
         let at_once = self.at_once(self.sockets_per_chat)?;
         let sampled = match (self.scenario.is_built_in, self.total()) {
@@ -204,7 +230,7 @@ impl Load {
     /// Checks the settings, and gives the most chats to run at once if each needs `files` open.
     pub(crate) fn at_once(&self, files: u32) -> Result<u32, Error> {
         let invalid = |problem: &str| Err(Error::Invalid(problem.into()));
-        self.scenario.behaviour.check().map_err(Error::Invalid)?;
+        self.scenario.check_behaviour()?;
         if self.rate.is_some_and(|rate| !(1e-6..=1e9).contains(&rate.per_second)) {
             return invalid("The rate must be a number of chats a second above 0.");
         } else if self.rate.is_some() && self.duration.is_none() {

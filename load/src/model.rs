@@ -5,14 +5,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use oda::model::{ModelError, ModelErrorKind, ModelRequest, Progress};
-use oda::{Author, CallOutcome, Entry, Model, Reply, async_trait};
+use oda::{CallOutcome, Entry, Model, Reply, async_trait};
 use serde::Deserialize;
 use tokio::time::{Instant, sleep_until};
 
 use crate::script::{Heard, Script, Seen};
 use crate::{Scenario, Span};
 
-const BYTES_PER_TOKEN: usize = 4;
+pub(crate) const BYTES_PER_TOKEN: usize = 4;
 const PIECE_BYTES: usize = 20;
 pub(crate) const SUMMARY: &str = "The conversation so far has followed its script.";
 pub(crate) const RATE_LIMITED: &str = "The scripted model was told to refuse this request (429).";
@@ -37,8 +37,7 @@ pub struct Behaviour {
 }
 
 impl Behaviour {
-    /// Says what is wrong with it, if anything is.
-    pub fn check(&self) -> Result<(), String> {
+    pub(crate) fn check(&self) -> Result<(), String> {
         let shares = [self.rate_limits, self.errors, self.cut_streams];
         match shares.iter().all(|share| *share >= 0.0) && shares.iter().sum::<f64>() <= 1.0 {
             true => Ok(()),
@@ -144,7 +143,7 @@ pub(crate) async fn reach(time: Instant) {
 
 fn seen(entry: &Entry) -> Seen<'_> {
     match entry {
-        Entry::User { from, text, .. } => Seen::User { text, is_task: *from == Author::Caller },
+        Entry::User { text, .. } => Seen::User(text),
         Entry::Reply(reply) => match reply.calls.first() {
             Some(call) => Seen::Called(call.provider_id.as_deref().unwrap_or_default()),
             None => Seen::Said,

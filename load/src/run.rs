@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 use std::pin::pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::error::Fault;
+use crate::error::{Fault, RETRIED, Reach};
 use crate::ledger::{Ledger, Trail};
 use crate::meter::{Meter, Tally};
 use crate::model::reach;
@@ -45,8 +46,8 @@ pub(crate) struct Run<T> {
     pub(crate) starts_turn: Vec<bool>,
     pub(crate) parked: Ledger,
     pub(crate) finished: Ledger,
-    /// Set if this machine, and not the target, failed a chat.
-    machine_fault: OnceLock<String>,
+    /// Set once the run can have no result.
+    abandoned: Mutex<Option<Error>>,
 }
 
 impl<T: Target> Run<T> {
@@ -61,7 +62,7 @@ impl<T: Target> Run<T> {
             approves_calls: terms.approves_calls,
             parked: Ledger::default(),
             finished: Ledger::default(),
-            machine_fault: OnceLock::new(),
+            abandoned: Mutex::default(),
         })
     }
 
@@ -72,40 +73,46 @@ impl<T: Target> Run<T> {
         meter: Arc<Meter>,
     ) -> Result<Report, Error> {
         let run = Self::new(load, Arc::new(target), &terms, meter);
-        if run.load.scenario.is_built_in {
+        let Scenario { is_built_in, answer, .. } = &run.load.scenario;
+        if *is_built_in && answer.is_some() && !run.stop.is_cancelled() {
             run.warm_up(&terms).await?;
         }
         let mut report = run.measure(&terms).await;
         while let Some(trail) = run.parked.pop() {
             run.finished.push(trail);
         }
-        if run.machine_fault.get().is_none() {
-            run.sweep(Phase::Verifying, &report).await;
-        }
-        report.interrupted |= run.load.interrupt.is_cancelled();
-        report.add_checks(run.meter.drain());
+        run.sweep(Phase::Verifying, &report).await;
+        report.interrupted = run.load.interrupt.is_cancelled();
         if terms.deletes {
             run.sweep(Phase::Deleting, &report).await;
             report.undeleted = run.finished.len();
-            report.add_checks(run.meter.drain());
         }
-        match run.machine_fault.get() {
-            Some(fault) => Err(Error::Machine(fault.clone())),
-            None => Ok(report),
+        report.add_checks(run.meter.drain());
+        report.missed = run.load.thresholds.missed(&report);
+        match (run.abandoned.lock().take(), report.undeleted) {
+            (None, _) => Ok(report),
+            (Some(Error::Target(cause)), left @ 1..) => {
+                Err(Error::Target(format!("{cause} Chats that were not deleted: {left}.")))
+            }
+            (Some(error), _) => Err(error),
         }
     }
 
     pub(crate) fn fail(&self, fault: &Fault) {
         self.meter.tally().failed += 1;
+        self.note(fault);
+    }
+
+    /// Counts an error, and ends the run if it shows that there can be no result.
+    pub(crate) fn note(&self, fault: &Fault) {
         self.meter.error(fault);
-        if fault.detail.contains("Too many open files") {
-            let limit = process::raise_file_limit();
-            let advice = "Raise it with `ulimit -n`, or run fewer chats.";
-            let _ = self
-                .machine_fault
-                .set(format!("The limit of {limit} open files is too low. {advice}"));
-            self.stop.cancel();
-        }
+        let error = match fault.exhaustion() {
+            Some(advice) => Error::Machine(advice.into()),
+            None if fault.reach == Reach::Run => Error::Target(fault.detail.clone()),
+            None => return,
+        };
+        self.abandoned.lock().get_or_insert(error);
+        self.stop.cancel();
     }
 
     /// Plays one plan cycle, untimed.
@@ -117,8 +124,10 @@ impl<T: Target> Run<T> {
         if let Some(trail) = run.finished.pop().filter(|_| terms.deletes) {
             self.target.delete(&trail).await.map_err(|fault| Error::Target(fault.detail))?;
         }
-        match errors.into_values().next_back().filter(|_| failed > 0) {
-            Some(errors) => Err(Error::Target(format!("The warm-up failed: {}", errors.example))),
+        match errors.into_iter().find(|(kind, _)| failed > 0 && !kind.starts_with(RETRIED)) {
+            Some((_, errors)) => {
+                Err(Error::Target(format!("The warm-up failed: {}", errors.example)))
+            }
             None => Ok(()),
         }
     }
@@ -241,12 +250,12 @@ impl<T: Target> Run<T> {
                 Ok(()) => return,
                 Err(fault) => self.meter.error(&Fault::new("not_deleted", fault.detail)),
             }
-        } else if !self.load.interrupt.is_cancelled() {
+        } else if !self.stop.is_cancelled() {
             match self.verify(&trail).await {
                 Ok(()) => self.meter.tally().verified += 1,
                 Err(fault) => {
                     self.meter.tally().failed += u64::from(!trail.has_failed);
-                    self.meter.error(&fault.in_chat(trail.chat()));
+                    self.note(&fault.in_chat(trail.chat()));
                 }
             }
         }

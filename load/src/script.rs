@@ -26,7 +26,8 @@ pub(crate) struct Script {
 #[derive(Debug, Clone)]
 pub(crate) struct Part {
     pub(crate) agent: Text,
-    /// The messages that start it.
+    pub(crate) is_helper: bool,
+    /// How the messages that start it end.
     pub(crate) cues: Vec<Text>,
     pub(crate) steps: Vec<Step>,
 }
@@ -46,16 +47,13 @@ pub(crate) struct Call {
     pub(crate) expect: Text,
     /// The agent that it delegates to.
     pub(crate) helper: Option<Text>,
+    pub(crate) is_background: bool,
     pub(crate) is_numbered: bool,
 }
 
 /// One message of a conversation, as far as the script cares.
 pub(crate) enum Seen<'a> {
-    /// `is_task` if it is known to begin a helper's work.
-    User {
-        text: &'a str,
-        is_task: bool,
-    },
+    User(&'a str),
     Said,
     /// A reply whose first call has this id.
     Called(&'a str),
@@ -77,7 +75,14 @@ impl Call {
     pub(crate) fn new(tool: &str, arguments: serde_json::Value, expect: &str) -> Self {
         let arguments: Text = arguments.to_string().into();
         let is_numbered = arguments.contains(STEP_NUMBER);
-        Self { tool: tool.into(), arguments, expect: expect.into(), helper: None, is_numbered }
+        Self {
+            tool: tool.into(),
+            arguments,
+            expect: expect.into(),
+            helper: None,
+            is_background: false,
+            is_numbered,
+        }
     }
 }
 
@@ -102,8 +107,15 @@ impl Part {
         found.or(self.steps.last()).expect("a part has a step")
     }
 
-    fn is_cued_by(&self, text: &str) -> bool {
-        self.cues.iter().any(|cue| text.ends_with(&**cue))
+    /// The cue for a task, which may hold the number of a step.
+    pub(crate) fn cue(task: &str) -> Text {
+        task.rsplit(STEP_NUMBER).next().unwrap_or(task).trim_end().into()
+    }
+
+    /// The length of its longest cue that `text` ends with. Guidance may come before a cue.
+    fn fit(&self, text: &str) -> Option<usize> {
+        let text = text.trim_end();
+        self.cues.iter().filter(|cue| text.ends_with(&***cue)).map(|cue| cue.len()).max()
     }
 }
 
@@ -146,11 +158,10 @@ impl Script {
             match item {
                 Seen::Said => answers += 1,
                 Seen::Result(..) => {}
-                Seen::User { text, is_task } => {
-                    let plays = |part: &Part| agent.is_none_or(|agent| &*part.agent == agent);
-                    let found = self.parts.iter().position(|p| plays(p) && p.is_cued_by(text));
-                    cued = found.map(|part| (part, answers)).or(cued);
-                    if is_task && found.is_some() {
+                Seen::User(text) => {
+                    let Some(part) = self.cued_by(agent, text)? else { continue };
+                    cued = Some((part, answers));
+                    if self.parts[part].is_helper {
                         break;
                     }
                 }
@@ -172,6 +183,19 @@ impl Script {
             }
             None => "The scenario has no script for this conversation.".to_owned(),
         })
+    }
+
+    fn cued_by(&self, agent: Option<&str>, text: &str) -> Result<Option<usize>, String> {
+        let parts = self.parts.iter().enumerate();
+        let played = parts.filter(|(_, part)| agent.is_none_or(|agent| &*part.agent == agent));
+        let fits = played.filter_map(|(nth, part)| Some((part.fit(text)?, nth)));
+        let Some((best, part)) = fits.clone().max() else { return Ok(None) };
+        match fits.filter(|(fit, _)| *fit == best).count() {
+            1 => Ok(Some(part)),
+            _ => Err("The same words start two agents' scripts, so name each agent's model after \
+                the agent."
+                .into()),
+        }
     }
 
     fn parse(&self, id: &str) -> Option<(usize, u64)> {

@@ -1,5 +1,7 @@
 //! Tools that do nothing.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use oda::tool::parse_arguments;
 use oda::{
     Asks, Text, Tool, ToolContext, ToolError, ToolKind, ToolOutput, ToolSpec, ToolTraits,
@@ -8,8 +10,8 @@ use oda::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::Span;
 use crate::model::generator;
+use crate::{Scenario, Span};
 
 /// What a stub is like.
 #[derive(Debug, Clone, Deserialize)]
@@ -41,18 +43,34 @@ impl Default for Canned {
 pub(crate) struct Stub {
     spec: ToolSpec,
     canned: Canned,
+    seed: u64,
+    draws: AtomicU64,
 }
 
 impl Stub {
-    pub(crate) fn new(name: &str, canned: Canned) -> Self {
+    pub(crate) fn new(name: &str, scenario: &Scenario) -> Self {
+        let canned = scenario.canned(name);
         let parameters = match canned.argument {
             Some(name) => json!({
                 "type": "object", "properties": { name: { "type": "string" } }, "required": [name],
             }),
             None => json!({ "type": "object" }),
         };
-        let description = canned.description.clone();
-        Self { spec: ToolSpec { name: name.into(), description, parameters }, canned }
+        let spec =
+            ToolSpec { name: name.into(), description: canned.description.clone(), parameters };
+        Self { spec, canned, seed: !scenario.seed, draws: AtomicU64::new(0) }
+    }
+
+    pub(crate) async fn run(&self, arguments: &Value) -> Result<Text, String> {
+        let Canned { argument, latency, result, .. } = &self.canned;
+        if let Some(name) = argument.filter(|name| !arguments[name].is_string()) {
+            return Err(format!("The argument {name} must be a string."));
+        }
+        if !latency.is_zero() {
+            let mut random = generator(self.seed, self.draws.fetch_add(1, Relaxed));
+            tokio::time::sleep(latency.draw(&mut random)).await;
+        }
+        Ok(result.clone())
     }
 }
 
@@ -70,17 +88,7 @@ impl Tool for Stub {
         }
     }
 
-    async fn call(&self, arguments: &str, context: &ToolContext) -> Result<ToolOutput, ToolError> {
-        let Canned { argument, latency, result, .. } = &self.canned;
-        if let Some(name) = argument
-            && !parse_arguments::<Value>(arguments)?[name].is_string()
-        {
-            return Err(ToolError::new(format!("The argument {name} must be a string.")));
-        }
-        if !latency.is_zero() {
-            let mut random = generator(context.call.chat.parts().0 as u64, context.call.call.0);
-            tokio::time::sleep(latency.draw(&mut random)).await;
-        }
-        Ok(ToolOutput::text(result.clone()))
+    async fn call(&self, arguments: &str, _: &ToolContext) -> Result<ToolOutput, ToolError> {
+        self.run(&parse_arguments(arguments)?).await.map(ToolOutput::text).map_err(ToolError)
     }
 }

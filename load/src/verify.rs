@@ -23,7 +23,10 @@ impl<T: Target> Run<T> {
     /// Checks that the store holds all that was acknowledged to the trail's person, once each.
     pub(crate) async fn verify(&self, trail: &Trail) -> Result<(), Fault> {
         let mut stored = Stored::default();
-        self.read(trail, trail.chat(), &mut stored).await?;
+        self.read(trail, trail.chat(), &mut stored).await.map_err(|fault| match &*fault.kind {
+            "not_found" => Fault::new("lost_chat", "A chat that was opened is not stored."),
+            _ => fault,
+        })?;
         while let Some(helper) = stored.helpers.pop() {
             self.read(trail, helper, &mut stored).await?;
         }
@@ -35,9 +38,8 @@ impl<T: Target> Run<T> {
         {
             return Err(Fault::new("lost_message", format!("{} is not stored.", excerpt(lost))));
         }
-        // A call that was cut short or failed may have been kept all the same.
-        let is_unsure = trail.has_failed || self.stop.is_cancelled();
-        if let Some(extra) = found.nth(is_unsure.into()) {
+        // A call that failed may have been kept all the same.
+        if let Some(extra) = found.nth(trail.has_failed.into()) {
             let detail = format!("{} is stored, though it was not sent, or twice.", excerpt(extra));
             return Err(Fault::new("extra_message", detail));
         }
@@ -61,12 +63,14 @@ impl<T: Target> Run<T> {
             if page.is_empty() {
                 break;
             }
-            for record in page {
+            for (seq, event) in page {
                 last += 1;
-                if record.seq != last {
+                if seq != last {
                     return Err(Fault::new("lost_event", format!("Event {last} is not stored.")));
                 }
-                self.take_in(record.event, trail, !log.is_helper(), stored);
+                if let Some(event) = event {
+                    self.take_in(event, trail, !log.is_helper(), stored);
+                }
             }
         }
         match !log.is_helper() && last < trail.cursor.into() {
@@ -77,9 +81,7 @@ impl<T: Target> Run<T> {
 
     fn take_in(&self, event: Event, trail: &Trail, is_root: bool, stored: &mut Stored) {
         match event {
-            Event::Retrying { error, .. } => {
-                self.meter.error(&Fault::new("model_retried", &*error))
-            }
+            Event::Retrying { error, .. } => self.note(&Fault::new("model", &*error).retried()),
             Event::HelperStarted { helper, .. } if !stored.helpers.contains(&helper) => {
                 stored.helpers.push(helper);
             }

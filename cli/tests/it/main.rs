@@ -4,6 +4,7 @@
 
 mod bad_input;
 mod chat;
+mod load;
 mod mock;
 mod run;
 mod stored;

@@ -1,6 +1,8 @@
 //! What a run found.
 
+mod page;
 mod text;
+mod thresholds;
 mod timeline;
 
 use std::collections::BTreeMap;
@@ -13,6 +15,7 @@ use crate::meter::Tally;
 use crate::run::Terms;
 use crate::{Load, process};
 
+pub use thresholds::{Bound, Thresholds};
 pub use timeline::Point;
 pub(crate) use timeline::Timeline;
 
@@ -58,6 +61,8 @@ pub struct Report {
     pub latency: BTreeMap<Measure, Latency>,
     /// Errors by kind, those that were survived included.
     pub errors: BTreeMap<String, Errors>,
+    /// A line for each [threshold](Thresholds) that was missed.
+    pub missed: Vec<String>,
     /// Whether the run was ended early.
     pub interrupted: bool,
     /// Chats that could not be deleted from a server.
@@ -185,10 +190,16 @@ impl Report {
             disk_bytes_per_chat: None,
             latency: tally.latencies(),
             errors: tally.errors,
+            missed: Vec::new(),
             interrupted: false,
             undeleted: 0,
             timeline: timeline.points,
         }
+    }
+
+    /// Whether it ran to its end and met every threshold.
+    pub fn passed(&self) -> bool {
+        self.missed.is_empty() && !self.interrupted
     }
 
     /// Takes in what was found after the clock stopped.

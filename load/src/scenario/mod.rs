@@ -1,19 +1,25 @@
 //! What the people and the agents of a load test do.
 
 mod built_in;
+mod file;
 mod span;
+mod team;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use oda::{Agent, Limits, SharedModel, Text, Tool};
+use oda::{Limits, SharedModel, Text};
 use serde::Deserialize;
 
+use crate::Error;
 use crate::model::{Behaviour, Performer};
-use crate::script::{DELEGATE, Script, is_built_in};
-use crate::stub::{Canned, Stub};
+use crate::script::Script;
+use crate::stub::Canned;
 
 pub use span::Span;
+pub(crate) use team::INSTRUCTIONS;
+
+const MAIN: &str = "main";
 
 /// What each simulated person writes and decides, and what the agents do in answer.
 #[derive(Debug, Clone)]
@@ -89,8 +95,13 @@ impl Scenario {
 
     /// Stops checking the words of a chat's last reply, for a model that follows no script.
     pub fn real_model(mut self) -> Self {
-        (self.answer, self.is_built_in) = (None, false);
+        self.answer = None;
         self
+    }
+
+    /// Whether it is built in, and so is meant for the team of [`Scenario::agents`].
+    pub fn has_own_team(&self) -> bool {
+        self.is_built_in
     }
 
     /// Whether it says what the agents do. If not, it needs a real model.
@@ -108,23 +119,6 @@ impl Scenario {
         SharedModel::new(Performer::new(self))
     }
 
-    /// A stand-in for the tool called `name`. It does nothing, and gives the scenario's result.
-    pub fn stub(&self, name: &str) -> Arc<dyn Tool> {
-        Arc::new(Stub::new(name, self.tools.get(name).cloned().unwrap_or_default()))
-    }
-
-    /// The least team that can play it: each scripted agent on `model`, with stubs for its tools.
-    pub fn agents(&self, model: impl Into<SharedModel>) -> Vec<Agent> {
-        let model = model.into();
-        let agent = |name: &str| {
-            let mut agent = Agent::new(name, model.clone()).instructions(INSTRUCTIONS).public();
-            agent = agent.tools(self.tools_of(name).into_iter().map(|tool| self.stub(tool)));
-            agent = self.helpers_of(name).into_iter().fold(agent, Agent::helper_named);
-            if self.asks_user(name) { agent.asks_user() } else { agent }
-        };
-        self.agent_names().into_iter().map(agent).collect()
-    }
-
     /// `limits`, with room for as many steps as one of its turns takes.
     pub fn limits(&self, mut limits: Limits) -> Limits {
         if let Some(steps) = self.turn_steps {
@@ -138,24 +132,12 @@ impl Scenario {
         self.agent.as_deref().unwrap_or(MAIN)
     }
 
-    pub(crate) fn agent_names(&self) -> BTreeSet<&str> {
-        self.script.parts.iter().map(|part| &*part.agent).chain([self.root()]).collect()
+    pub(crate) fn canned(&self, tool: &str) -> Canned {
+        self.tools.get(tool).cloned().unwrap_or_default()
     }
 
-    /// The tools that `agent` calls, but for those that the runtime carries out itself.
-    pub(crate) fn tools_of(&self, agent: &str) -> BTreeSet<&str> {
-        self.script.calls_of(agent).map(|call| &*call.tool).filter(|t| !is_built_in(t)).collect()
-    }
-
-    pub(crate) fn helpers_of(&self, agent: &str) -> BTreeSet<&str> {
-        let delegations = self.script.calls_of(agent).filter(|call| &*call.tool == DELEGATE);
-        delegations.filter_map(|call| call.helper.as_deref()).collect()
-    }
-
-    pub(crate) fn asks_user(&self, agent: &str) -> bool {
-        self.script.calls_of(agent).any(|call| &*call.tool == "ask_user")
+    pub(crate) fn check_behaviour(&self) -> Result<(), Error> {
+        let invalid = |problem| Error::Invalid(format!("For the scripted model, {problem}."));
+        self.behaviour.check().map_err(invalid)
     }
 }
-
-const MAIN: &str = "main";
-pub(crate) const INSTRUCTIONS: &str = "You are a careful assistant.";

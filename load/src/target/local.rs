@@ -1,7 +1,7 @@
 //! A runtime in this process, through its public handles.
 
 use oda::{
-    ChatId, Decision, NewChat, Pause, Record, RequestId, Runtime, Subscription, Text, Update,
+    ChatId, Decision, Event, NewChat, Pause, RequestId, Runtime, Subscription, Text, Update,
 };
 
 use super::{Stream, Target};
@@ -45,8 +45,14 @@ impl Target for Local {
         }
     }
 
-    async fn events(&self, _: &Trail, log: ChatId, after: u64) -> Result<Vec<Record>, Fault> {
-        Ok(self.0.chat(log).events(after, PAGE).await?)
+    async fn events(
+        &self,
+        _: &Trail,
+        log: ChatId,
+        after: u64,
+    ) -> Result<Vec<(u64, Option<Event>)>, Fault> {
+        let page = self.0.chat(log).events(after, PAGE).await?;
+        Ok(page.into_iter().map(|record| (record.seq, Some(record.event))).collect())
     }
 
     async fn delete(&self, trail: &Trail) -> Result<(), Fault> {

@@ -1,14 +1,19 @@
 //! What is put under load.
 
+mod http;
 mod local;
+mod remote;
 
-use oda::{ChatId, Decision, Record, RequestId, Text};
+use oda::{ChatId, Decision, Event, RequestId, Text};
 
 use crate::error::Fault;
 use crate::follow::{Need, Sight};
 use crate::ledger::Trail;
 
+pub(crate) use http::Http;
+pub use http::Servers;
 pub(crate) use local::Local;
+pub(crate) use remote::Remote;
 
 /// The calls that a simulated person makes. A trail says whose call it is, and which.
 pub(crate) trait Target: Send + Sync + 'static {
@@ -35,13 +40,14 @@ pub(crate) trait Target: Send + Sync + 'static {
     /// Waits for a chat that is not watched to need its person.
     fn paused(&self, trail: &Trail) -> impl Future<Output = Result<Need, Fault>> + Send;
 
-    /// A page of the log of the trail's chat, or of one of its helpers.
+    /// A page of the log of the trail's chat, or of one of its helpers, by `seq`. A server may
+    /// hide an event.
     fn events(
         &self,
         trail: &Trail,
         log: ChatId,
         after: u64,
-    ) -> impl Future<Output = Result<Vec<Record>, Fault>> + Send;
+    ) -> impl Future<Output = Result<Vec<(u64, Option<Event>)>, Fault>> + Send;
 
     fn delete(&self, trail: &Trail) -> impl Future<Output = Result<(), Fault>> + Send;
 

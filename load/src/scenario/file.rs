@@ -1,0 +1,258 @@
+//! Scenario files.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Read};
+use std::num::NonZeroU32;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use encoding_rs_io::DecodeReaderBytes;
+use oda::{COMMANDS, Text, command_name};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use toml::Spanned;
+
+use super::{MAIN, Reviewers, Scenario, Span};
+use crate::person::words;
+use crate::script::{Call, DELEGATE, Part, Script, Step, is_built_in};
+use crate::stub::Canned;
+use crate::{Behaviour, Error};
+
+const FILE_BYTES: u64 = 8 << 20;
+
+type Steps = Vec<Spanned<StepEntry>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ScenarioFile {
+    agent: Option<Text>,
+    messages: Spanned<Vec<Spanned<Text>>>,
+    #[serde(default)]
+    think: Span,
+    #[serde(default)]
+    seed: u64,
+    model: Option<Spanned<Behaviour>>,
+    reviewers: Option<Spanned<Reviewers>>,
+    #[serde(default)]
+    tools: BTreeMap<Spanned<Text>, Canned>,
+    #[serde(default)]
+    agents: BTreeMap<Spanned<Text>, Steps>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StepEntry {
+    say: Option<Text>,
+    call: Option<Text>,
+    arguments: Option<Map<String, Value>>,
+    expect: Option<Text>,
+    #[serde(default)]
+    calls: Vec<CallEntry>,
+    repeat: Option<NonZeroU32>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CallEntry {
+    call: Text,
+    arguments: Option<Map<String, Value>>,
+    expect: Option<Text>,
+}
+
+/// What is wrong, and where in the file.
+struct Mistake(Option<Range<usize>>, String);
+
+fn at<T>(place: &Spanned<T>, problem: impl Display) -> Mistake {
+    Mistake(Some(place.span()), problem.to_string())
+}
+
+impl Scenario {
+    /// Reads a scenario file. An error names its line.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let (path, mut text) = (path.as_ref(), String::new());
+        let mut read = || match DecodeReaderBytes::new(File::open(path)?)
+            .take(FILE_BYTES)
+            .read_to_string(&mut text)?
+        {
+            bytes if bytes as u64 == FILE_BYTES => Err(io::ErrorKind::FileTooLarge.into()),
+            _ => io::Result::Ok(()),
+        };
+        read().map_err(|error| {
+            Error::Invalid(format!(
+                "{}: the scenario file cannot be read: {error}.",
+                path.display()
+            ))
+        })?;
+        Self::parse(&text, path)
+    }
+
+    /// Like [`Scenario::load`], for the text of the file at `path`.
+    pub fn parse(text: &str, path: impl AsRef<Path>) -> Result<Self, Error> {
+        let (text, path) = (text.replace("\r\n", "\n"), path.as_ref());
+        let file = toml::from_str::<ScenarioFile>(&text)
+            .map_err(|error| Mistake(error.span(), error.message().replace(" field `", " key `")));
+        let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        file.and_then(|file| file.into_scenario(name)).map_err(|Mistake(place, problem)| {
+            let line = |place: Range<usize>| {
+                text.bytes().take(place.start).filter(|b| *b == b'\n').count() + 1
+            };
+            let line = place.map(|place| format!(", line {}", line(place))).unwrap_or_default();
+            Error::Invalid(format!("{}{line}: {problem}.", path.display()))
+        })
+    }
+}
+
+impl ScenarioFile {
+    fn root(&self) -> &str {
+        self.agent.as_deref().unwrap_or(MAIN)
+    }
+
+    fn into_scenario(self, name: String) -> Result<Scenario, Mistake> {
+        self.check_settings()?;
+        let messages: Vec<Text> =
+            self.messages.get_ref().iter().map(|m| m.get_ref().clone()).collect();
+        let tasks: Vec<_> = messages.iter().filter_map(|message| words(message)).collect();
+        let Some(first) = tasks.first() else {
+            return Err(at(&self.messages, "there must be a message that the agent answers"));
+        };
+        let script = self.script(first)?;
+        let answer = self.answer(&script, tasks.len())?;
+        Ok(Scenario {
+            name,
+            is_built_in: false,
+            agent: self.agent,
+            messages,
+            answer,
+            parks: false,
+            turn_steps: None,
+            think: self.think,
+            reviewers: self.reviewers.map(Spanned::into_inner).unwrap_or_default(),
+            script: Arc::new(script),
+            tools: self.tools.into_iter().map(|(name, tool)| (name.into_inner(), tool)).collect(),
+            behaviour: self.model.map(Spanned::into_inner).unwrap_or_default(),
+            seed: self.seed,
+        })
+    }
+
+    fn check_settings(&self) -> Result<(), Mistake> {
+        if let Some(model) = &self.model {
+            model.get_ref().check().map_err(|problem| at(model, problem))?;
+        }
+        if let Some(reviewers) = &self.reviewers
+            && let [0, _, 0, 0] = reviewers.get_ref().weights()
+        {
+            return Err(at(reviewers, "some reviewers must approve, close or walk away"));
+        }
+        if let Some(name) = self.tools.keys().find(|name| is_built_in(name.get_ref())) {
+            return Err(at(name, format!("`{name}` is built in, and cannot be stubbed")));
+        }
+        if self.messages.get_ref().len() > u8::MAX.into() {
+            return Err(at(&self.messages, "a chat takes at most 255 messages"));
+        }
+        for message in self.messages.get_ref() {
+            let is_unknown = |name: &String| COMMANDS.iter().all(|known| known.name != name);
+            if let Some(name) = command_name(message.get_ref()).filter(is_unknown) {
+                return Err(at(message, format!("there is no command /{name}")));
+            } else if message.get_ref().trim().is_empty() {
+                return Err(at(message, "this message is empty"));
+            }
+        }
+        Ok(())
+    }
+
+    fn script(&self, first_message: &str) -> Result<Script, Mistake> {
+        let mut cues = BTreeMap::from([(Text::from(self.root()), vec![first_message.into()])]);
+        let mut parts = Vec::new();
+        for (agent, entries) in &self.agents {
+            let step = |entry: &Spanned<StepEntry>| {
+                self.step(agent.get_ref(), entry.get_ref(), &mut cues).map_err(|why| at(entry, why))
+            };
+            let steps = entries.iter().map(step).collect::<Result<Vec<_>, _>>()?;
+            if steps.last().is_none_or(|last| !last.calls.is_empty()) {
+                let problem = format!("the last step of `{agent}` must be a `say` with no call");
+                return Err(entries.last().map_or(at(agent, &problem), |last| at(last, &problem)));
+            }
+            let (is_helper, agent) = (**agent.get_ref() != *self.root(), agent.get_ref().clone());
+            parts.push(Part { agent, is_helper, cues: Vec::new(), steps });
+        }
+        for (part, agent) in parts.iter_mut().zip(self.agents.keys()) {
+            let root = self.root();
+            part.cues = cues.remove(&part.agent).ok_or_else(|| {
+                at(agent, format!("nobody delegates to `{agent}`, and chats open with `{root}`"))
+            })?;
+        }
+        Ok(Script { parts })
+    }
+
+    /// Reads a step of `agent`, and adds the tasks that it delegates to `cues`.
+    fn step(
+        &self,
+        agent: &str,
+        entry: &StepEntry,
+        cues: &mut BTreeMap<Text, Vec<Text>>,
+    ) -> Result<Step, String> {
+        let StepEntry { say, call, arguments, expect, calls, repeat } = entry;
+        if call.is_none() && (arguments.is_some() || expect.is_some()) {
+            return Err("`arguments` and `expect` need a `call`".into());
+        }
+        let (arguments, expect) = (arguments.clone(), expect.clone());
+        let own = call.clone().map(|call| CallEntry { call, arguments, expect });
+        let (text, repeat) = (say.clone().unwrap_or_default(), repeat.map_or(1, NonZeroU32::get));
+        let mut step = Step { text, calls: Vec::new(), repeat };
+        for CallEntry { call: tool, arguments, expect } in own.into_iter().chain(calls.clone()) {
+            let arguments = Value::from(arguments.unwrap_or_default());
+            let mut call = Call::new(&tool, arguments.clone(), &expect.unwrap_or_default());
+            if &*tool == DELEGATE {
+                let helper = self.helper(agent, arguments["agent"].as_str())?;
+                let task =
+                    arguments["task"].as_str().ok_or("`delegate` needs the argument `task`")?;
+                cues.entry(helper.clone()).or_default().push(Part::cue(task));
+                call.helper = Some(helper);
+                call.is_background = arguments["background"] == true;
+            }
+            step.calls.push(call);
+        }
+        match step.calls.is_empty() && step.text.trim().is_empty() {
+            true => Err("a step needs `say`, `call` or `calls`".into()),
+            false => Ok(step),
+        }
+    }
+
+    /// The scripted agent that a `delegate` of `caller` goes to.
+    fn helper(&self, caller: &str, named: Option<&str>) -> Result<Text, String> {
+        let names = self.agents.keys().map(Spanned::get_ref);
+        let others = names.filter(|name| ***name != *caller && ***name != *self.root());
+        let fitting: Vec<_> =
+            others.filter(|name| named.is_none_or(|named| ***name == *named)).collect();
+        match (&fitting[..], named) {
+            ([helper], _) => Ok(Text::clone(helper)),
+            (_, Some(name)) if name == caller || name == self.root() => {
+                Err(format!("`{name}` would play its script again, without end"))
+            }
+            (_, Some(name)) => Err(format!("the helper has no script. Add [[agents.{name}]]")),
+            ([], None) => Err("the helper has no script. Add [[agents.NAME]]".into()),
+            (_, None) => Err("`delegate` needs the argument `agent` here".into()),
+        }
+    }
+
+    /// What a chat's last reply must be. A background helper's report makes that a matter of timing.
+    fn answer(&self, script: &Script, turns: usize) -> Result<Option<Text>, Mistake> {
+        let Some(root) = script.parts.iter().find(|part| !part.is_helper) else { return Ok(None) };
+        let answers = root.steps.iter().filter(|step| step.calls.is_empty());
+        let answers: u64 = answers.map(|step| u64::from(step.repeat)).sum();
+        if script.calls_of(&root.agent).any(|call| call.is_background) {
+            return Ok(None);
+        } else if answers != turns as u64 {
+            let problem = format!(
+                "each message that starts a turn needs one `say` of `{}` to end it, but there are \
+                 {turns} of the first and {answers} of the second",
+                root.agent
+            );
+            return Err(at(&self.messages, problem));
+        }
+        Ok(root.steps.last().map(|step| step.text.clone()))
+    }
+}

@@ -1,0 +1,299 @@
+//! Requests to servers that may be down: whose token, which server, and when to try again.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
+use reqwest::{Client, Method, Response, Url};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep};
+
+use crate::Error;
+use crate::error::{Fault, Reach, excerpt};
+use crate::meter::Meter;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const PROBE: Duration = Duration::from_secs(5);
+/// While outages are ridden out, a server that is silent for this long counts as down. A stream
+/// has a comment every 15 seconds.
+const SILENCE: Duration = Duration::from_secs(30);
+/// Less than the time after which a server closes an idle connection.
+const IDLE: Duration = Duration::from_secs(10);
+
+/// Running servers to put under load, and the users to act as.
+#[derive(Clone)]
+#[must_use]
+pub struct Servers {
+    urls: Vec<String>,
+    tokens: Vec<HeaderValue>,
+    ride_out: Duration,
+    pub(crate) real_tools: bool,
+    pub(crate) keeps_chats: bool,
+}
+
+impl Servers {
+    /// Servers that share a store. Each request goes to the next of `urls`, and each chat belongs
+    /// to the user of the next of `tokens`.
+    pub fn new(
+        urls: impl IntoIterator<Item = impl AsRef<str>>,
+        tokens: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Self, Error> {
+        let urls = urls.into_iter().map(|url| base(url.as_ref()));
+        let tokens = tokens.into_iter().zip(1..).map(|(token, nth)| bearer(token.as_ref(), nth));
+        let servers = Self {
+            urls: urls.collect::<Result<_, _>>()?,
+            tokens: tokens.collect::<Result<_, _>>()?,
+            ride_out: Duration::ZERO,
+            real_tools: false,
+            keeps_chats: false,
+        };
+        match servers.urls.is_empty() || servers.tokens.is_empty() {
+            true => Err(Error::Invalid("A target needs a URL and a token.".into())),
+            false => Ok(servers),
+        }
+    }
+
+    /// Repeats a request that finds a server down or busy, under the same idempotency key, for up
+    /// to this long. The wait counts in its latency.
+    pub fn ride_out(mut self, outage: Duration) -> Self {
+        self.ride_out = outage;
+        self
+    }
+
+    /// Approves tool calls, so that they really run. Otherwise every approval is denied.
+    pub fn real_tools(mut self) -> Self {
+        self.real_tools = true;
+        self
+    }
+
+    /// Leaves the chats on the server. Otherwise they are deleted at the end.
+    pub fn keep_chats(mut self) -> Self {
+        self.keeps_chats = true;
+        self
+    }
+
+    pub(crate) fn urls(&self) -> &[String] {
+        &self.urls
+    }
+}
+
+/// The URL is not repeated in an error, as it may hold a password.
+fn base(url: &str) -> Result<String, Error> {
+    let is_plain = |url: &Url| {
+        let parts = [url.password(), url.query(), url.fragment()];
+        ["http", "https"].contains(&url.scheme()) && url.username().is_empty() && parts == [None; 3]
+    };
+    let url = Url::parse(url).ok().filter(is_plain).ok_or_else(|| {
+        let form = "such as http://127.0.0.1:7420, with no password, query or fragment";
+        Error::Invalid(format!("A target is an http or https URL, {form}."))
+    })?;
+    Ok(url.as_str().trim_end_matches('/').trim_end_matches("/v1").to_owned())
+}
+
+fn bearer(token: &str, nth: usize) -> Result<HeaderValue, Error> {
+    let header = HeaderValue::try_from(format!("Bearer {}", token.trim())).ok();
+    let mut header = header.filter(|_| !token.trim().is_empty()).ok_or_else(|| {
+        Error::Invalid(format!(
+            "Token {nth} is empty, or has a character that HTTP does not allow."
+        ))
+    })?;
+    header.set_sensitive(true);
+    Ok(header)
+}
+
+pub(super) struct Call {
+    /// The number of the chat that it is for.
+    index: u32,
+    method: Method,
+    path: String,
+    /// A POST's body, and what sets it apart from the chat's other POSTs.
+    body: Option<(Bytes, String)>,
+}
+
+impl Call {
+    pub(super) fn new(index: u32, method: Method, path: String) -> Self {
+        Self { index, method, path, body: None }
+    }
+
+    pub(super) fn post(index: u32, path: String, key: String, body: &serde_json::Value) -> Self {
+        Self { index, method: Method::POST, path, body: Some((body.to_string().into(), key)) }
+    }
+}
+
+/// The failed tries at one thing.
+#[derive(Default)]
+pub(super) struct Outage {
+    since: Option<Instant>,
+    pause: Duration,
+}
+
+pub(crate) struct Http {
+    client: Client,
+    servers: Servers,
+    turn: AtomicUsize,
+    /// Begins every idempotency key. It is not seeded, or a second run would get the first's chats.
+    run: u64,
+    meter: Arc<Meter>,
+    /// Set once no server answers, after which nothing more is tried.
+    death: OnceLock<String>,
+}
+
+impl Http {
+    pub(crate) fn new(
+        servers: Servers,
+        patience: Duration,
+        meter: Arc<Meter>,
+    ) -> Result<Self, Error> {
+        let silence = if servers.ride_out.is_zero() { patience } else { SILENCE };
+        // This fails only if the host has chosen a provider, which serves as well.
+        #[allow(deprecated, reason = "the alternative, aws-lc, takes minutes to build")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let mut client = Client::builder()
+            .no_proxy()
+            // A redirect could take a token to a host that it was not meant for.
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(SILENCE)
+            .read_timeout(silence.max(SILENCE))
+            .pool_idle_timeout(IDLE);
+        if servers.urls.iter().all(|url| url.starts_with("http:")) {
+            client = client.tls_certs_only([]);
+        }
+        let client = client.build().map_err(|error| Error::Machine(broken(&error).detail))?;
+        let (turn, run, death) = (AtomicUsize::new(0), fastrand::u64(..), OnceLock::new());
+        Ok(Self { client, servers, turn, run, meter, death })
+    }
+
+    /// Tries every server and every token, so that a wrong one is an error and not a result.
+    pub(crate) async fn check(&self) -> Result<(), Error> {
+        let Servers { urls, tokens, .. } = &self.servers;
+        for nth in 0..urls.len().max(tokens.len()) {
+            let call = Call::new(nth as u32, Method::GET, "/v1/commands".into());
+            let (url, token) = (&urls[nth % urls.len()], nth % tokens.len() + 1);
+            let problem = match self.json::<serde_json::Map<_, _>>(&call).await {
+                Ok(answer) if answer.contains_key("commands") => continue,
+                Ok(_) => format!("{url} is not an Oda server."),
+                Err(fault) if fault.reach == Reach::Run => fault.detail,
+                Err(fault) if fault.kind == "unauthorized" => {
+                    format!("{url} refuses token {token}.")
+                }
+                Err(fault) => format!("{url} does not answer as an Oda server. {}", fault.detail),
+            };
+            return Err(Error::Target(problem));
+        }
+        self.meter.drain();
+        Ok(())
+    }
+
+    pub(super) async fn json<T: DeserializeOwned>(&self, call: &Call) -> Result<T, Fault> {
+        parse(&self.bytes(call).await?)
+    }
+
+    pub(super) async fn bytes(&self, call: &Call) -> Result<Bytes, Fault> {
+        let whole = || async { self.attempt(call).await?.bytes().await.map_err(|e| broken(&e)) };
+        self.persist(&mut Outage::default(), whole).await
+    }
+
+    pub(super) async fn persist<T, F: Future<Output = Result<T, Fault>>>(
+        &self,
+        outage: &mut Outage,
+        attempt: impl Fn() -> F,
+    ) -> Result<T, Fault> {
+        loop {
+            match attempt().await {
+                Err(fault) => self.endure(outage, fault).await?,
+                done => return done,
+            }
+        }
+    }
+
+    /// Pauses before another try, or gives the fault to fail with.
+    pub(super) async fn endure(&self, outage: &mut Outage, fault: Fault) -> Result<(), Fault> {
+        if fault.reach != Reach::Request || fault.exhaustion().is_some() {
+            return Err(fault);
+        }
+        if outage.since.get_or_insert_with(Instant::now).elapsed() < self.servers.ride_out {
+            self.meter.error(&fault.retried());
+            sleep(outage.pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            outage.pause = (outage.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+            return Ok(());
+        }
+        if fault.kind == "connection" && self.death.get().is_none() && !self.is_any_up().await {
+            let urls = self.servers.urls.join(" or ");
+            let _ = self.death.set(format!("Nothing answers at {urls}. {}", fault.detail));
+        }
+        self.check_alive().and(Err(fault))
+    }
+
+    fn check_alive(&self) -> Result<(), Fault> {
+        let dead = |why: &String| Fault { reach: Reach::Run, ..Fault::new("connection", why) };
+        self.death.get().map(dead).map_or(Ok(()), Err)
+    }
+
+    async fn is_any_up(&self) -> bool {
+        let probe = |url| self.client.get(format!("{url}/healthz")).timeout(PROBE).send();
+        let answers = join_all(self.servers.urls.iter().map(probe)).await;
+        answers
+            .iter()
+            .any(|answer| answer.as_ref().err().is_none_or(|e| broken(e).exhaustion().is_some()))
+    }
+
+    /// Makes the call once, at the next server.
+    pub(super) async fn attempt(&self, call: &Call) -> Result<Response, Fault> {
+        self.check_alive()?;
+        let Servers { urls, tokens, .. } = &self.servers;
+        let url = format!("{}{}", urls[self.turn.fetch_add(1, Relaxed) % urls.len()], call.path);
+        let token = &tokens[call.index as usize % tokens.len()];
+        let mut request =
+            self.client.request(call.method.clone(), url).header(AUTHORIZATION, token);
+        if let Some((body, key)) = &call.body {
+            request = request
+                .header("idempotency-key", format!("load-{:016x}-{}-{key}", self.run, call.index))
+                .header(CONTENT_TYPE, "application/json")
+                .body(body.clone());
+        }
+        let response = request.send().await.map_err(|error| broken(&error))?;
+        if response.status().is_success() { Ok(response) } else { Err(refusal(response).await) }
+    }
+}
+
+async fn refusal(response: Response) -> Fault {
+    #[derive(Deserialize)]
+    struct Problem {
+        code: String,
+        detail: String,
+    }
+    let status = response.status();
+    let problem = parse::<Problem>(&response.bytes().await.unwrap_or_default()).ok();
+    let is_code =
+        |code: &str| code.len() <= 32 && code.bytes().all(|b| b.is_ascii_lowercase() || b == b'_');
+    let fault = match problem.filter(|problem| is_code(&problem.code)) {
+        Some(Problem { code, detail }) => Fault::new(code, detail),
+        None => {
+            Fault::new(format!("http_{}", status.as_u16()), format!("The answer was {status}."))
+        }
+    };
+    match status.as_u16() {
+        408 | 429 | 502..=504 => Fault { reach: Reach::Request, ..fault },
+        _ => fault,
+    }
+}
+
+pub(super) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Fault> {
+    serde_json::from_slice(json).map_err(|_| {
+        let answer = excerpt(&String::from_utf8_lossy(json));
+        Fault::new("bad_answer", format!("The answer {answer} is not what the API gives."))
+    })
+}
+
+/// A fault with the innermost cause of `error`.
+pub(super) fn broken(error: &dyn std::error::Error) -> Fault {
+    match error.source() {
+        Some(cause) => broken(cause),
+        None => Fault::passing("connection", format!("The connection failed: {error}.")),
+    }
+}
