@@ -79,7 +79,7 @@ impl Session {
             }
         } else if let Some(request) = self.transcript.presented().cloned() {
             match meaning(&request, line) {
-                Meaning::Command("keep", _) if self.transcript.audience == Audience::Typist => {
+                Meaning::Command("keep", _) if self.can_edit => {
                     self.transcript.say(Tone::Faint, "Add your feedback, if any, and press Enter.");
                     return Ok(Then::Offer("/keep "));
                 }

@@ -21,7 +21,7 @@ pub(super) fn hints(line: &str) -> Vec<String> {
     let mut rows: Vec<_> = matching(line).into_iter().map(commands::describe).collect();
     if rows.len() > HINT_ROWS {
         rows.truncate(HINT_ROWS - 1);
-        rows.push("Tab lists the rest".into());
+        rows.push("… Tab names them all".into());
     }
     rows
 }
@@ -40,10 +40,7 @@ impl Completer for Completion {
         let commands = matching(line).into_iter();
         let suggestions: Vec<_> = match line.split_once(' ') {
             None => commands
-                .map(|(name, hint, description)| Suggestion {
-                    description: Some(format!("{hint} {description}").trim().to_owned()),
-                    ..suggest(format!("/{name}"), 0, !hint.is_empty())
-                })
+                .map(|(name, hint, _)| suggest(format!("/{name}"), 0, !hint.is_empty()))
                 .collect(),
             Some((command, typed)) => commands
                 .flat_map(|(_, hint, _)| arguments(hint, typed))

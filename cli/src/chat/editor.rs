@@ -19,29 +19,11 @@ use reedline::{
 use tokio::sync::mpsc;
 
 use super::completion::{self, Completion};
+use super::console::{Console, Frame, Key};
 use crate::show::{Paint, Tone};
 
 const REFRESH: Duration = Duration::from_millis(30);
 const MENU: &str = "completions";
-
-/// What the person did.
-pub(super) enum Key {
-    /// They sent a line, which they began while this request was on the screen.
-    Line(String, Option<RequestId>),
-    /// Ctrl-C, with what they had typed.
-    Interrupt(String),
-    End,
-}
-
-/// All that is drawn below the transcript.
-#[derive(Default, Clone, PartialEq)]
-pub(super) struct Frame {
-    /// The rows of the reply's line that is still being written.
-    pub(super) unfinished: Vec<String>,
-    pub(super) prompt: String,
-    pub(super) status: String,
-    pub(super) request: Option<RequestId>,
-}
 
 #[derive(Default)]
 struct State {
@@ -72,11 +54,8 @@ pub(super) struct Editor {
 }
 
 impl Editor {
-    pub(super) fn new(paint: Paint, history: Vec<String>) -> Self {
+    pub(super) fn new(paint: Paint) -> Self {
         let (interrupt, mut editor) = (Arc::new(AtomicBool::new(false)), Reedline::create());
-        for line in history {
-            let _ = editor.history_mut().save(HistoryItem::from_command_line(line));
-        }
         let screen = Screen {
             state: Arc::default(),
             paint,
@@ -112,9 +91,16 @@ impl Editor {
         let (sender, keys) = mpsc::channel(64);
         Self { screen, interrupt, keys, unstarted: Some((editor, sender)) }
     }
+}
 
-    pub(super) fn start(&mut self) {
-        let Some((editor, keys)) = self.unstarted.take() else { return };
+impl Console for Editor {
+    const EDITS: bool = true;
+
+    fn start(&mut self, history: Vec<String>) {
+        let Some((mut editor, keys)) = self.unstarted.take() else { return };
+        for line in history {
+            let _ = editor.history_mut().save(HistoryItem::from_command_line(line));
+        }
         let screen = self.screen.clone();
         std::thread::spawn(move || {
             if let Err(error) = screen.read_lines(editor, &keys) {
@@ -123,27 +109,24 @@ impl Editor {
         });
     }
 
-    pub(super) async fn next(&mut self) -> Result<Key> {
+    async fn next(&mut self) -> Result<Key> {
         self.keys.recv().await.unwrap_or(Ok(Key::End)).context("The terminal cannot be used")
     }
 
-    /// Prints whole `lines` for good, and shows `frame` below them.
-    pub(super) fn draw(&self, lines: String, frame: Frame) {
+    fn draw(&mut self, lines: String, frame: Frame) {
         let mut state = self.screen.state.lock();
         state.unprinted += &lines;
         state.next = frame;
     }
 
-    /// Adds `text` to what is being typed.
-    pub(super) fn offer(&self, text: &str) {
+    fn offer(&mut self, text: &str) {
         if !text.is_empty() {
             self.screen.state.lock().offered.push(text.to_owned());
             self.interrupt.store(true, Relaxed);
         }
     }
 
-    /// Gives the terminal back, and prints the last of the transcript.
-    pub(super) async fn stop(&mut self, lines: String) {
+    async fn stop(&mut self, lines: String) {
         self.screen.state.lock().stopping = true;
         self.interrupt.store(true, Relaxed);
         while self.keys.recv().await.is_some() {}

@@ -2,10 +2,12 @@
 
 mod commands;
 mod completion;
+mod console;
 mod editor;
 mod menu;
 mod piped;
 mod session;
+mod teletype;
 mod terminal;
 
 use std::io::{self, IsTerminal};
@@ -14,6 +16,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use oda::NewChat;
 
+use self::editor::Editor;
+use self::teletype::Teletype;
 use crate::open::{Opened, Which};
 use crate::options::Options;
 use crate::show::Paint;
@@ -21,9 +25,18 @@ use crate::show::Paint;
 pub(crate) async fn run(options: &Options, which: &Which) -> Result<ExitCode> {
     let opened = Opened::start(options, which, NewChat::new()).await?;
     let paint = Paint::of(&io::stdout());
-    let has_person = paint.is_terminal() && io::stdin().is_terminal() && io::stderr().is_terminal();
-    let outcome =
-        if has_person { terminal::run(&opened, paint).await } else { piped::run(&opened).await };
+    let has_person = io::stdin().is_terminal() && io::stdout().is_terminal();
+    let outcome = if !has_person {
+        piped::run(&opened).await
+    } else if paint.is_terminal()
+        && io::stderr().is_terminal()
+        && crossterm::cursor::position().is_ok()
+    {
+        terminal::run(&opened, paint, Editor::new(paint)).await
+    } else {
+        let teletype = Teletype::new(opened.oda.limits().message_bytes);
+        terminal::run(&opened, Paint::PLAIN, teletype).await
+    };
     let id = opened.chat.id();
     if opened.close().await? && has_person && outcome.is_ok() {
         crate::complain(format!("Saved. To come back, add --resume {id}"));

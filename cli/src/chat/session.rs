@@ -16,6 +16,8 @@ pub(super) struct Session {
     pub(super) standing: Standing,
     /// What goes with the next message.
     pub(super) files: Vec<File>,
+    /// Whether text can be put at the prompt for the person to finish.
+    pub(super) can_edit: bool,
     pub(super) updates: Subscription,
     /// The `seq` of the last event that was taken.
     seen: u64,
@@ -27,7 +29,16 @@ impl Session {
         let (oda, chat) = (opened.oda.clone(), opened.chat.clone());
         let updates = chat.subscribe(after).await?;
         let standing = Standing::default();
-        Ok(Self { oda, chat, transcript, standing, files: Vec::new(), updates, seen: after })
+        Ok(Self {
+            oda,
+            chat,
+            transcript,
+            standing,
+            files: Vec::new(),
+            can_edit: false,
+            updates,
+            seen: after,
+        })
     }
 
     /// Whether there is anything to cancel.

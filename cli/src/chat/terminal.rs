@@ -8,7 +8,7 @@ use anyhow::Result;
 use oda::{Author, Event, Record, RequestKind, Status, Update};
 
 use super::commands::Then;
-use super::editor::{Editor, Frame, Key};
+use super::console::{Console, Frame, Key};
 use super::session::Session;
 use crate::open::Opened;
 use crate::safe;
@@ -18,9 +18,9 @@ use crate::signals::{Signals, Stop};
 /// How much of a reopened chat is shown again.
 const REPLAYED_EVENTS: u64 = 200;
 
-struct Terminal {
+struct Terminal<C> {
     session: Session,
-    editor: Editor,
+    console: C,
     /// When the chat last began to run.
     running_since: Option<Instant>,
     is_reasoning: bool,
@@ -28,7 +28,7 @@ struct Terminal {
     may_quit: bool,
 }
 
-pub(super) async fn run(opened: &Opened, paint: Paint) -> Result<ExitCode> {
+pub(super) async fn run<C: Console>(opened: &Opened, paint: Paint, console: C) -> Result<ExitCode> {
     let signals = Signals::listen()?;
     let skipped = opened.stored.saturating_sub(REPLAYED_EVENTS);
     let mut session =
@@ -46,15 +46,15 @@ pub(super) async fn run(opened: &Opened, paint: Paint) -> Result<ExitCode> {
     let (_, events) = session.catch_up().await?;
     session.transcript.gap();
     session.transcript.audience = Audience::Typist;
+    session.can_edit = C::EDITS;
 
-    let editor = Editor::new(paint, events.iter().filter_map(|record| sent(record)).collect());
     let mut terminal =
-        Terminal { session, editor, running_since: None, is_reasoning: false, may_quit: false };
+        Terminal { session, console, running_since: None, is_reasoning: false, may_quit: false };
     terminal.hand_back(events.iter().filter(|record| record.seq > opened.stored)).await?;
     terminal.draw();
-    terminal.editor.start();
+    terminal.console.start(events.iter().filter_map(|record| sent(record)).collect());
     let outcome = terminal.converse(signals).await;
-    terminal.editor.stop(terminal.session.transcript.take()).await;
+    terminal.console.stop(terminal.session.transcript.take()).await;
     outcome
 }
 
@@ -68,13 +68,13 @@ fn sent(record: &Record) -> Option<String> {
     }
 }
 
-impl Terminal {
+impl<C: Console> Terminal<C> {
     async fn converse(&mut self, mut signals: Signals) -> Result<ExitCode> {
         let mut clock = tokio::time::interval(Duration::from_secs(1));
         clock.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
         loop {
             let key = tokio::select! {
-                key = self.editor.next() => Some(key?),
+                key = self.console.next() => Some(key?),
                 stop = signals.next() => match stop {
                     Stop::Interrupt => Some(Key::Interrupt(String::new())),
                     Stop::Terminate => return Ok(stop.exit_code()),
@@ -108,12 +108,12 @@ impl Terminal {
         match key {
             Key::End => return Then::Quit,
             Key::Line(line, shown) => match self.session.line(&line, shown).await {
-                Ok(Then::Offer(text)) => self.editor.offer(text),
+                Ok(Then::Offer(text)) => self.console.offer(text),
                 Ok(then) => return then,
                 Err(error) => self.refuse(&error),
             },
             Key::Interrupt(typed) if self.session.is_busy() => {
-                self.editor.offer(&typed);
+                self.console.offer(&typed);
                 if let Err(error) = self.session.chat.cancel().await {
                     self.refuse(&error.into());
                 }
@@ -132,7 +132,7 @@ impl Terminal {
     async fn hand_back(&mut self, events: impl IntoIterator<Item = &Arc<Record>>) -> Result<()> {
         for record in events {
             if let Some(line) = self.session.take_back(record).await? {
-                self.editor.offer(&line);
+                self.console.offer(&line);
             }
         }
         Ok(())
@@ -146,9 +146,10 @@ impl Terminal {
             unfinished: self.session.transcript.unfinished(),
             prompt: self.prompt(),
             status: self.status(),
+            is_running,
             request: self.session.transcript.presented().map(|request| request.id),
         };
-        self.editor.draw(self.session.transcript.take(), frame);
+        self.console.draw(self.session.transcript.take(), frame);
     }
 
     fn prompt(&self) -> String {

@@ -2,7 +2,6 @@
 //! so nothing in a plan (a link's target, a comment) is hidden from the person who approves it.
 
 use pulldown_cmark::{Event, Parser, Tag};
-use textwrap::{Options, WordSplitter};
 
 use super::{Paint, Tone};
 use crate::safe;
@@ -39,9 +38,7 @@ pub(super) fn render(source: &str, paint: Paint, margin: usize) -> Vec<String> {
             continue;
         }
         let indent = " ".repeat(hanging_indent(text).min(columns / 2));
-        let options = Options::new(columns - margin - 1).subsequent_indent(&indent);
-        let options = options.break_words(false).word_splitter(WordSplitter::NoHyphenation);
-        rows.extend(textwrap::wrap(&styled, options).into_iter().map(String::from));
+        rows.extend(paint.wrap(&styled, margin, &indent));
     }
     rows
 }

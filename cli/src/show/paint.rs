@@ -2,6 +2,8 @@
 
 use std::io::IsTerminal;
 
+use textwrap::{Options, WordSplitter};
+
 use crate::safe;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,15 +69,29 @@ impl Paint {
         lines.join("\n")
     }
 
+    /// The rows of `painted`, leaving `margin` columns free. A path or an address stays in one
+    /// piece, but scripts that have no spaces are broken anywhere.
+    pub(crate) fn wrap(self, painted: &str, margin: usize, hanging: &str) -> Vec<String> {
+        let Some((columns, _)) = self.size() else { return vec![painted.to_owned()] };
+        let has_wide = painted.chars().any(|c| width(c) > 1);
+        let options = Options::new(columns.saturating_sub(margin + 1)).subsequent_indent(hanging);
+        let options = options.break_words(has_wide).word_splitter(WordSplitter::NoHyphenation);
+        textwrap::wrap(painted, options).into_iter().map(String::from).collect()
+    }
+
     /// As much of `text` as fits on a row with `used` columns taken.
     pub(crate) fn clip(self, text: &str, used: usize) -> String {
         let room = self.size().map_or(160, |(columns, _)| columns).saturating_sub(used + 2).max(10);
         let text = safe::line(&text[..text.floor_char_boundary(8 * room)]);
-        let mut width = 0;
+        let mut taken = 0;
         let overflow = text.char_indices().find(|(_, c)| {
-            width += textwrap::core::display_width(c.encode_utf8(&mut [0; 4]));
-            width > room
+            taken += width(*c);
+            taken > room
         });
         overflow.map_or_else(|| text.clone(), |(at, _)| format!("{}…", &text[..at]))
     }
+}
+
+fn width(c: char) -> usize {
+    textwrap::core::display_width(c.encode_utf8(&mut [0; 4]))
 }

@@ -51,7 +51,7 @@ impl Stream {
         let (columns, rows) = paint.size().unwrap_or((80, 24));
         let line = &self.text[self.shown..];
         let line = &line[line.ceil_char_boundary(line.len().saturating_sub(columns * rows / 2))..];
-        if line.is_empty() { Vec::new() } else { self.rows(line, paint) }
+        if line.is_empty() || !paint.is_terminal() { Vec::new() } else { self.rows(line, paint) }
     }
 
     /// The unfinished line, for a reply that was cut short.

@@ -14,7 +14,8 @@ use super::{Paint, Tone, count, request, tree};
 use crate::safe;
 
 const REVIEW_TOOL: &str = "exit_plan_mode";
-const RESULT_LINES: usize = 4;
+/// How many lines of each end of a result are shown.
+const RESULT_END_LINES: usize = 2;
 
 /// Who reads a transcript.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -70,7 +71,10 @@ impl Transcript {
 
     /// Learns what is open and running from the view that the last event led to.
     pub(crate) fn align(&mut self, view: &ChatView) {
-        self.open = view.requests.iter().cloned().collect();
+        let place = |id| self.open.iter().position(|known| known.id == id).unwrap_or(usize::MAX);
+        let mut open = view.requests.clone();
+        open.sort_by_key(|request| place(request.id));
+        self.open = open.into();
         let running = view.helpers.iter().filter(|helper| helper.status == HelperStatus::Running);
         self.helpers = running.map(|helper| (helper.id, format!("h{}", helper.call))).collect();
     }
@@ -108,7 +112,7 @@ impl Transcript {
 
     /// Adds whole lines.
     pub(crate) fn say(&mut self, tone: Tone, text: &str) {
-        self.add_lines(&self.paint.tone(tone, text));
+        self.add_lines(&self.paint.wrap(&self.paint.tone(tone, text), 0, "").join("\n"));
     }
 
     /// Adds whole lines that [`Paint`] has made safe.
@@ -279,7 +283,7 @@ impl Transcript {
         }
     }
 
-    /// The first lines of `text`, under the name of where it came from.
+    /// The first and last lines of `text`, under the name of where it came from.
     fn excerpt(&mut self, tone: Tone, source: &str, text: &str) {
         let mut lines = text.lines().filter(|line| !line.trim().is_empty());
         let first = format!("{source}: {}", lines.next().unwrap_or_default());
@@ -290,11 +294,14 @@ impl Transcript {
             self.paint.clip(&first, 4)
         };
         self.say(tone, &format!("  ↳ {first}"));
-        for line in lines.by_ref().take(RESULT_LINES - 1) {
-            self.say(tone, &format!("    {}", self.paint.clip(line, 4)));
-        }
-        if let more @ 1.. = lines.count() {
-            self.say(Tone::Faint, &format!("    … {}", count(more as u64, "more line")));
+        let rest: Vec<_> = lines.collect();
+        let hidden = RESULT_END_LINES - 1..rest.len().saturating_sub(RESULT_END_LINES);
+        for (at, line) in rest.iter().enumerate() {
+            if hidden.len() < 2 || !hidden.contains(&at) {
+                self.say(tone, &format!("    {}", self.paint.clip(line, 4)));
+            } else if at == hidden.start {
+                self.say(Tone::Faint, &format!("    … {} more lines", hidden.len()));
+            }
         }
     }
 

@@ -142,6 +142,20 @@ fn a_question_takes_an_option_by_number_unless_the_options_are_numbers() {
 }
 
 #[test]
+fn open_requests_are_answered_in_any_order() {
+    let ask = |question| ("ask_user", json!({ "question": question }));
+    let mock = Mock::start(move |asked| match asked.results() {
+        0 => Answer::Calls(vec![ask("Colour?"), ask("Size?")]),
+        _ => say(format!("The size is {}.", asked.last())),
+    });
+    let shown = User::of(&mock).pipe(&["chat"], "Paint\n/next\nlarge\nred\n").ok();
+    assert_in_order(
+        &shown,
+        &["Colour?", "Size?", "Answered: large", "Colour?", "The size is large."],
+    );
+}
+
+#[test]
 fn one_background_helper_can_be_stopped() {
     let mock = Mock::start(|asked| match asked.results() {
         _ if asked.is_helper() => Answer::Stall(""),

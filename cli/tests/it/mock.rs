@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 pub(crate) enum Answer {
     Say(String),
     Call(&'static str, Value),
+    /// Several calls in one reply.
+    Calls(Vec<(&'static str, Value)>),
     /// Streams these words, and then nothing until the client hangs up.
     Stall(&'static str),
     Refuse(u16, &'static str),
@@ -117,10 +119,15 @@ fn write(mut stream: &TcpStream, answer: Answer) -> io::Result<()> {
     let body = match answer {
         Answer::Say(text) => words(&text) + &chunk(json!({}), Some("stop")),
         Answer::Call(name, arguments) => {
-            let function = json!({ "name": name, "arguments": arguments.to_string() });
-            let call =
-                json!({ "index": 0, "id": "call", "type": "function", "function": function });
-            chunk(json!({ "tool_calls": [call] }), Some("tool_calls"))
+            return write(stream, Answer::Calls(vec![(name, arguments)]));
+        }
+        Answer::Calls(calls) => {
+            let call = |(index, (name, arguments)): (usize, &(&str, Value))| {
+                let function = json!({ "name": name, "arguments": arguments.to_string() });
+                json!({ "index": index, "id": format!("call{index}"), "function": function })
+            };
+            let calls: Vec<_> = calls.iter().enumerate().map(call).collect();
+            chunk(json!({ "tool_calls": calls }), Some("tool_calls"))
         }
         Answer::Stall(text) => {
             stream.write_all((events + &words(text)).as_bytes())?;

@@ -19,6 +19,7 @@ struct Terminal {
     output: Receiver<Vec<u8>>,
     emulator: vt100::Parser,
     received: Vec<u8>,
+    reports_cursor: bool,
     _open: Box<dyn MasterPty + Send>,
 }
 
@@ -37,6 +38,7 @@ impl Terminal {
             output: chunks(pty.master.try_clone_reader().unwrap()),
             emulator: vt100::Parser::new(ROWS.try_into().unwrap(), COLUMNS.try_into().unwrap(), 0),
             received: Vec::new(),
+            reports_cursor: true,
             _open: pty.master,
         }
     }
@@ -55,7 +57,7 @@ impl Terminal {
             for byte in bytes {
                 self.emulator.process(&[byte]);
                 self.received.push(byte);
-                if self.received.ends_with(ASK_FOR_CURSOR) {
+                if self.reports_cursor && self.received.ends_with(ASK_FOR_CURSOR) {
                     let (row, column) = self.emulator.screen().cursor_position();
                     self.press(&format!("\x1b[{};{}R", row + 1, column + 1));
                 }
@@ -178,4 +180,19 @@ fn a_task_that_waited_for_plan_mode_comes_back_to_the_prompt_after_kill_9() {
         .press("\x15")
         .see("1 file attached");
     assert!(!mock.asked().iter().any(|asked| asked.mentions("Repaint")));
+}
+
+#[test]
+fn a_terminal_that_never_reports_its_cursor_gets_a_plain_chat() {
+    let mock = Mock::start(|asked| match asked.mentions("Again") {
+        true => say("Whole."),
+        false => Answer::Stall("Half"),
+    });
+    let user = User::of(&mock);
+    let mut terminal = Terminal::start(&user, &["chat"]);
+    terminal.reports_cursor = false;
+    terminal.press("/plan\r").at("plan>").press("Think\r").see("Half");
+    terminal.press("\x03").see("The turn was cancelled.").at("plan>");
+    terminal.press("Again\r").see("Whole.").at("plan>").press("\x04").see("--resume");
+    assert!(terminal.child.wait().unwrap().success());
 }
