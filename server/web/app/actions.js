@@ -33,6 +33,7 @@ export function route() {
 /** @param {string} chat */
 function follow(chat) {
   const [feed, draft] = [new Feed(chat), draftFor(chat)];
+  feed.onRefreshed = () => draft.rescueAnswers(feed.transcript.closedRequests);
   let restored = Promise.resolve();
   feed.onReturned = ({ message }) => {
     if (message.from !== "person" || !draft.cameFromHere(message)) return;
@@ -107,21 +108,16 @@ export function send(delivery) {
     state.feed.attend();
     return draftFor(state.feed.id).send(delivery);
   }
+  const first = draftFor("");
+  const { text } = first;
   return create("chats", { agent: state.agent }, (chat) => {
-    const [first, draft] = [draftFor(""), draftFor(chat)];
-    draft.set(first.text, first.files);
-    first.set("", []);
+    const draft = draftFor(chat);
+    const typedSince = first.text.startsWith(text) ? first.text.slice(text.length) : first.text;
+    draft.set(text, first.files);
     draft.send("steer");
+    draft.set(typedSince);
+    first.set("", []);
   });
-}
-
-/**
- * Runs a slash command for one of the controls, leaving the message box as it is.
- * @param {string} chat
- * @param {string} text
- */
-export function command(chat, text) {
-  return attempt(() => write(`${chatPath(chat)}/messages`, { text }));
 }
 
 /** @param {string} chat A chat or a helper. */

@@ -1,12 +1,15 @@
 // What the person is writing to a chat, and what is on its way there. Nothing typed is dropped.
 
-/** @import { Delivery, Message } from "./wire.js" */
+/** @import { Decision, Delivery, Message } from "./wire.js" */
 
 import { chatPath, content, isPassing, newKey, post, ROOT } from "./api.js";
 import { describe, update } from "./state.js";
 import { announceChange } from "./tabs.js";
 
-/** @typedef {{ key: string, text: string, files: File[], delivery: Delivery }} Outgoing */
+/**
+ * @typedef {{ key: string, text: string, files: File[], delivery: Delivery,
+ *   untyped?: boolean }} Outgoing
+ */
 
 const REMEMBERED = 256;
 
@@ -36,6 +39,8 @@ export class Draft {
   refusal = "";
   /** @type {Outgoing[]} Sent one at a time, in order. */
   outbox = [];
+  /** @type {Record<string, string>} What has been typed into the card of each request. */
+  answers = {};
 
   /** @type {Outgoing | undefined} Taken back with no answer, so a resend must reuse its key. */
   #unsure;
@@ -53,6 +58,7 @@ export class Draft {
     const saved = JSON.parse(sessionStorage.getItem(this.#storageKey) ?? "{}");
     this.text = saved.text ?? "";
     this.outbox = saved.outbox ?? [];
+    this.answers = saved.answers ?? {};
     void this.#drain();
   }
 
@@ -76,6 +82,28 @@ export class Draft {
    */
   putBack(text, files = []) {
     this.set([text, this.text].filter(Boolean).join("\n\n"), [...files, ...this.files]);
+  }
+
+  /**
+   * @param {string} request
+   * @param {string} text
+   */
+  setAnswer(request, text) {
+    if (text) this.answers[request] = text;
+    else delete this.answers[request];
+    this.#save();
+  }
+
+  /**
+   * Moves words to the message box when their card has closed without them.
+   * @param {Map<string, Decision | undefined>} closed
+   */
+  rescueAnswers(closed) {
+    for (const [request, text] of Object.entries(this.answers)) {
+      if (!closed.has(request)) continue;
+      this.setAnswer(request, "");
+      if (closed.get(request)?.text !== text.trim()) this.putBack(text.trim());
+    }
   }
 
   /** @param {Message} message One that the chat handed back. */
@@ -108,6 +136,16 @@ export class Draft {
     void this.#drain();
   }
 
+  /**
+   * Sends a control's command in line with the messages, so that a task never overtakes `/plan`.
+   * @param {string} text
+   */
+  command(text) {
+    this.outbox.push({ key: newKey(), text, files: [], delivery: "steer", untyped: true });
+    this.set(this.text);
+    void this.#drain();
+  }
+
   /** Stops trying to send. */
   takeBack() {
     this.#sending?.abort();
@@ -126,7 +164,9 @@ export class Draft {
         announceChange();
       } catch (error) {
         // Later messages may count on this one, as a task counts on `/plan`.
-        for (const { text, files } of this.outbox.splice(0).reverse()) this.putBack(text, files);
+        for (const { text, files, untyped } of this.outbox.splice(0).reverse()) {
+          this.putBack(untyped ? "" : text, files);
+        }
         this.refusal = describe(error);
         if (isPassing(error)) this.#unsure = next;
       }
@@ -143,8 +183,10 @@ export class Draft {
       .join("\n\n");
     sessionStorage.removeItem(this.#storageKey);
     try {
-      if (text || outbox.length > 0)
-        sessionStorage.setItem(this.#storageKey, JSON.stringify({ text, outbox }));
+      const { answers } = this;
+      if (text || outbox.length > 0 || Object.keys(answers).length > 0) {
+        sessionStorage.setItem(this.#storageKey, JSON.stringify({ text, outbox, answers }));
+      }
     } catch {
       // Past the browser's quota, the draft lives only as long as the page.
     }

@@ -28,6 +28,7 @@ export class Feed {
   firstShown;
   /** @type {(item: MessageItem) => void} */
   onReturned = () => {};
+  onRefreshed = () => {};
 
   #alarm = new Alarm();
   #closed = false;
@@ -97,9 +98,11 @@ export class Feed {
       if (events.length === 0) break;
       events.forEach((event) => this.#fold(event));
     }
+    if (this.#closed) return;
     this.view = view;
     this.error = "";
-    if (!this.#stream && !this.#closed && !document.hidden) void this.#listen();
+    this.onRefreshed();
+    if (!this.#stream && !document.hidden) void this.#listen();
   }
 
   async #listen() {

@@ -5,9 +5,9 @@
 import { guard, html, Lexer, nothing } from "./libraries.js";
 import { copyButton } from "./views/parts.js";
 
-/** The lexer's time grows faster than its input, so longer runs stay plain text. */
+/** Longer or deeper input stays plain text, so that no reply can hold the page up. */
 const MOST_CHARACTERS = 300_000;
-const MOST_INLINE_CHARACTERS = 8000;
+const MOST_INLINE_CHARACTERS = 20_000;
 const DEEPLY_NESTED = /^(?:[ \t]*(?:>|[-+*][ \t]|\d+[.)][ \t])){24}/m;
 
 const SAFE_LINK = /^(https?:\/\/|mailto:)/i;

@@ -31,8 +31,8 @@ export class Transcript {
   plans = [];
   /** @type {Map<number, MessageItem>} Messages that have not joined the conversation yet. */
   waiting = new Map();
-  /** @type {Set<string>} */
-  closedRequests = new Set();
+  /** @type {Map<string, Decision | undefined>} */
+  closedRequests = new Map();
   /** @type {Map<number, CallItem>} Calls with no result yet. */
   openCalls = new Map();
   #turn = { tokens: 0, answer: "" };
@@ -89,7 +89,7 @@ export class Transcript {
         if (event.request.kind === "review") this.#plan(event.request);
         break;
       case "request_closed": {
-        this.closedRequests.add(event.request);
+        this.closedRequests.set(event.request, event.decision);
         const plan = this.plans.at(-1);
         if (plan?.review.id === event.request)
           revise(plan, { closed: true, decision: event.decision });

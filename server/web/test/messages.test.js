@@ -102,12 +102,18 @@ scenario(
   "a reply streams as Markdown, with its reasoning folded and its usage after it",
   async (world) => {
     const page = await world.tab(await world.chat("Explain"));
-    const reply = paused("# Title\n\n1. one\n\n2", ". two\n\nAll **done** &amp; dusted.");
+    const reply = paused(
+      "Title\n===\n\n1. one\n\n2. two\n\n```\na\n\nb\n```\n\n| a |\n|---|\n| b |\n\nAll **done** &amp; dusted.",
+      "",
+    );
     world.model.script("main", { reasoning: "Private thoughts", ...reply });
-    await conversation(page).getByRole("heading", { name: "Title" }).waitFor();
+    await shows(page, "All done & dusted.");
+    const prose = conversation(page).locator(".prose");
+    const streamed = await prose.ariaSnapshot();
     reply.go();
     await shows(page, /tokens in · 120 out/);
-    await shows(page, "All done & dusted.");
+    assert.equal(await prose.ariaSnapshot(), streamed);
+    await prose.getByRole("heading", { name: "Title" }).waitFor();
     assert.deepEqual(await conversation(page).locator("ol > li").allInnerTexts(), ["one", "two"]);
     assert.equal(await page.getByText("Private thoughts").count(), 0);
     await page.getByText("Reasoning").click();

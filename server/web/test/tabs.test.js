@@ -21,9 +21,14 @@ scenario("a decision in one tab closes the card in the others", async (world) =>
   await inbox.getByRole("link", { name: "Inbox 1" }).click();
   for (const page of [second, inbox]) await card(page, "Plan review").waitFor();
 
+  await card(second, "Plan review").getByRole("textbox").fill("Too late");
+  await second.reload();
+  await becomes(() => card(second, "Plan review").getByRole("textbox").inputValue(), "Too late");
+
   await button(first, "Approve").click();
   for (const page of [first, second, inbox]) await goes(card(page, "Plan review"));
   await shows(second, "Shipping.");
+  await becomes(() => box(second).inputValue(), "Too late");
   await becomes(() => second.getByRole("switch").isChecked(), false);
 
   await button(first, "Delete this chat").click();
@@ -73,6 +78,25 @@ scenario(
     await becomes(() => box(page).inputValue(), "/plan Then this");
     assert.doesNotMatch(await conversation(page).innerText(), /First try/);
     await goes(page.getByText("On from the next step"));
+  },
+);
+
+scenario(
+  "a task written while the server is down never overtakes the plan switch",
+  async (world) => {
+    const chat = await world.chat();
+    const page = await world.tab(chat);
+    await world.kill();
+    await page.getByRole("switch").click();
+    await say(page, "The task");
+    await world.serve();
+    await shows(conversation(page), "Working");
+    const { events } = await world.api(`chats/${chat}/events`);
+    const types = events.map((/** @type {{ type: string }} */ event) => event.type);
+    assert.deepEqual(
+      types.filter((/** @type {string} */ type) => /^(mode_changed|message)$/.test(type)),
+      ["mode_changed", "message"],
+    );
   },
 );
 

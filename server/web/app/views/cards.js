@@ -5,22 +5,23 @@
 /** @import { Icon } from "./parts.js" */
 
 import { decide, openPanel } from "../actions.js";
-import { failedWith } from "../api.js";
+
 import { draftFor } from "../draft.js";
 import { exposed, moment } from "../format.js";
 import { guard, html, live, nothing, repeat } from "../libraries.js";
 import { markdown } from "../markdown.js";
-import { attempt, focus, state, update } from "../state.js";
+import { attempt, focus, state } from "../state.js";
 import { argumentList, diff } from "./calls.js";
 import { fold, icon, iconButton, valueOf } from "./parts.js";
 
-/** @type {Map<string, string>} What has been typed into each card. */
-const typed = new Map();
 /** @type {Set<string>} Requests whose decision is on its way, or has arrived. */
 const deciding = new Set();
 
 /** @param {Request} request */
-const wordsOf = (request) => typed.get(request.id)?.trim() || undefined;
+const typedIn = (request) => draftFor(request.chat).answers[request.id] ?? "";
+
+/** @param {Request} request */
+const wordsOf = (request) => typedIn(request).trim() || undefined;
 
 /** @param {Request} request */
 const isMine = (request) => request.decider === state.me?.user;
@@ -36,17 +37,15 @@ function submit(request, decision) {
   if (isLocked(request)) return;
   deciding.add(request.id);
   focus(state.showsInbox ? "inbox-title" : "message");
-  const keepWords = () => draftFor(request.chat).putBack(wordsOf(request) ?? "");
+
   void attempt(async () => {
     try {
       await decide(request, decision);
     } catch (error) {
       deciding.delete(request.id);
-      if (failedWith(error, 409)) keepWords();
+
       throw error;
     }
-    if (decision.choice === "close") keepWords();
-    typed.delete(request.id);
   });
 }
 
@@ -74,16 +73,14 @@ function button(request, label, decision, { primary = false, off = false } = {})
  * @param {() => Decision} decision What Ctrl+Enter sends, once there are words.
  */
 function field(request, label, decision) {
-  const input = (/** @type {Event} */ event) => {
-    typed.set(request.id, valueOf(event));
-    update();
-  };
+  const input = (/** @type {Event} */ event) =>
+    draftFor(request.chat).setAnswer(request.id, valueOf(event));
   const keydown = (/** @type {KeyboardEvent} */ event) => {
     const isChord = event.key === "Enter" && (event.ctrlKey || event.metaKey);
     if (isChord && wordsOf(request)) submit(request, decision());
   };
   return html`<textarea rows="1" dir="auto" aria-label=${label} placeholder=${label} ?disabled=${isLocked(request)}
-    .value=${live(typed.get(request.id) ?? "")} @input=${input} @keydown=${keydown}></textarea>`;
+    .value=${live(typedIn(request))} @input=${input} @keydown=${keydown}></textarea>`;
 }
 
 /**

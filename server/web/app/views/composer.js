@@ -3,7 +3,7 @@
 /** @import { Draft } from "../draft.js" */
 /** @import { Access, ChatView, Delivery } from "../wire.js" */
 
-import { command, send, stop } from "../actions.js";
+import { send, stop } from "../actions.js";
 import { draftFor } from "../draft.js";
 import { usageInFull, tokensOf } from "../format.js";
 import { html, live, nothing } from "../libraries.js";
@@ -71,7 +71,8 @@ function options(labels, chosen) {
  * @param {ChatView} view
  */
 function planControl({ id, mode, pending_mode }) {
-  const toggle = () => command(id, (pending_mode ?? mode) === "plan" ? "/plan off" : "/plan");
+  const toggle = () =>
+    draftFor(id).command((pending_mode ?? mode) === "plan" ? "/plan off" : "/plan");
   return html`<button type="button" class="quiet plan-switch" role="switch" aria-checked=${mode === "plan"}
       aria-describedby="pending-mode" @click=${toggle}>
       <span class="track"></span>Plan mode
@@ -81,7 +82,7 @@ function planControl({ id, mode, pending_mode }) {
 
 /** @param {ChatView} view */
 function accessControl({ id, access }) {
-  const choose = (/** @type {Event} */ event) => command(id, `/access ${valueOf(event)}`);
+  const choose = (/** @type {Event} */ event) => draftFor(id).command(`/access ${valueOf(event)}`);
   return html`<label class="picker access-${access}" title="What the agent may do without asking">
     ${icon("shield")}<select aria-label="Access mode" @change=${choose}>${options(ACCESS, access)}</select>
   </label>`;
@@ -173,7 +174,7 @@ export function composer(view) {
         ${iconButton("clip", "Attach files", () => document.getElementById("picker")?.click())}
         ${view && offers("plan") ? planControl(view) : nothing}
         ${view && offers("access") ? accessControl(view) : nothing}
-        <div class="sending">
+        <div class="sending ${draft.isEmpty ? "unwritten" : ""}">
           ${isBusy ? deliveryControl(draft) : nothing}
           ${canStop ? html`<button class="square" aria-label="Stop" title="Stop" @click=${halt}>${icon("stop")}</button>` : nothing}
           <button class="primary square" aria-label="Send" title="Send" ?disabled=${draft.isEmpty} @click=${() => submit(delivery)}>${icon("up")}</button>

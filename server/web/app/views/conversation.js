@@ -85,7 +85,7 @@ function underWay({ id, partial, view, transcript }) {
 export function conversation(feed, label, after) {
   const scrolled = (/** @type {Event} */ { currentTarget }) => {
     const scroller = /** @type {Scroller} */ (currentTarget);
-    if (feed.firstShown && scroller.hasAttribute("away") && scroller.scrollTop < NEAR_TOP_PX)
+    if (feed.firstShown && !scroller.isAtEnd() && scroller.scrollTop < NEAR_TOP_PX)
       showEarlier(feed);
   };
   return keyed(

@@ -32,12 +32,12 @@ export class Scroller extends HTMLElement {
     this.scrollTop = this.scrollHeight - fromEnd;
   }
 
-  #isAtEnd() {
+  isAtEnd() {
     return this.scrollHeight - this.scrollTop - this.clientHeight < 8;
   }
 
   #scrolled = () => {
-    if (this.#isAtEnd()) this.removeAttribute("away");
+    if (this.isAtEnd()) this.removeAttribute("away");
     else if (this.scrollTop < this.#top) this.setAttribute("away", "");
     this.#top = this.scrollTop;
   };

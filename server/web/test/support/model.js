@@ -6,6 +6,7 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { json } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
 
 /**
  * @typedef {object} Step One answer.
@@ -78,7 +79,10 @@ async function answer(response, { text = "", reasoning, calls = [], status, brea
       `data: ${JSON.stringify({ choices: [{ index: 0, delta, finish_reason }], usage })}\n\n`,
     );
   if (reasoning) send({ reasoning_content: reasoning });
-  for await (const content of typeof text === "string" ? [text] : text) send({ content });
+  for await (const content of typeof text === "string" ? [text] : text) {
+    if (response.destroyed) break;
+    send({ content });
+  }
   if (breaks) return response.destroy();
   for (const [index, [name, values]] of calls.entries()) {
     send({
@@ -95,19 +99,19 @@ async function answer(response, { text = "", reasoning, calls = [], status, brea
 }
 
 /**
- * Text that stops after its start until `go` is called.
+ * Text that drips spaces after its start until `go` is called. A stream that opens in mid-reply
+ * gets the text so far with the next piece.
  * @param {string} start
  * @param {string} rest
  */
 export function paused(start, rest) {
-  let go = () => {};
-  const gate = new Promise((resolve) => (go = () => resolve(undefined)));
+  let isPaused = true;
   async function* pieces() {
-    yield start;
-    await gate;
+    for (const piece of start) yield sleep(1, piece);
+    while (isPaused) yield sleep(100, " ");
     yield rest;
   }
-  return { text: pieces(), go };
+  return { text: pieces(), go: () => (isPaused = false) };
 }
 
 /**
