@@ -5,7 +5,7 @@ import { presents } from "./support/model.js";
 import { button, card, conversation, scenario, shows } from "./support/steps.js";
 
 /** @param {string} origin */
-const hostile = (origin) => `# <img src=x onerror="document.title='taken'">
+const hostile = (origin) => `# A plan <img src=x onerror="document.title='taken'">
 
 <script>document.title = "taken"</script>
 
