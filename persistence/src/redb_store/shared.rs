@@ -16,7 +16,7 @@ use super::tables::{Progress, Stored, Table, Tables};
 use super::view::{Layers, View};
 use crate::{Digest, StoreError};
 
-pub(super) const CACHE_BYTES: usize = 8 << 20;
+pub(super) const CACHE_BYTES: usize = 4 << 20;
 
 pub(super) struct Shared {
     pub(super) view: View,

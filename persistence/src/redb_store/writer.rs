@@ -66,7 +66,7 @@ pub(crate) struct GenerationSize {
 
 impl Default for GenerationSize {
     fn default() -> Self {
-        Self { least_bytes: 3 << 20, bytes_per_claim: 24 << 10, most_bytes: 32 << 20 }
+        Self { least_bytes: 2 << 20, bytes_per_claim: 20 << 10, most_bytes: 32 << 20 }
     }
 }
 
