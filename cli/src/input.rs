@@ -9,9 +9,34 @@ use imagesize::ImageType;
 use oda::{File, Limits};
 use tokio::sync::mpsc;
 
-/// Drops a byte-order mark, and turns the UTF-16 that one announces into UTF-8.
+/// Drops a byte-order mark, turns the UTF-16 that one announces into UTF-8, and ends lines with LF.
 fn decoded(bytes: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+    LineEnds { text, after_cr: false }
+}
+
+/// Reads CRLF and a lone CR as LF, without waiting for the byte after a CR.
+struct LineEnds<R> {
+    text: R,
+    after_cr: bool,
+}
+
+impl<R: Read> Read for LineEnds<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let (read, mut kept) = (self.text.read(buffer)?, 0);
+            for at in 0..read {
+                let byte = buffer[at];
+                if !(std::mem::replace(&mut self.after_cr, byte == b'\r') && byte == b'\n') {
+                    buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
+                    kept += 1;
+                }
+            }
+            if kept > 0 || read == 0 {
+                return Ok(kept);
+            }
+        }
+    }
 }
 
 fn message(bytes: Vec<u8>, limit: usize) -> Result<String> {
@@ -27,7 +52,7 @@ pub(crate) fn whole(limit: usize) -> Result<String> {
     let mut bytes = Vec::new();
     let read = decoded(io::stdin()).take((limit as u64).saturating_add(1)).read_to_end(&mut bytes);
     read.context("Standard input cannot be read")?;
-    Ok(message(bytes, limit)?.replace("\r\n", "\n").trim_end().to_owned())
+    Ok(message(bytes, limit)?.trim_end().to_owned())
 }
 
 /// The lines of standard input. A line that cannot be a message is an error in its place.
@@ -50,14 +75,13 @@ pub(crate) fn lines(limit: usize) -> mpsc::Receiver<Result<String>> {
 }
 
 fn next_line(input: &mut impl BufRead, limit: usize) -> io::Result<Option<Vec<u8>>> {
-    let (mut line, most) = (Vec::new(), limit.saturating_add("\r\n".len()));
+    let (mut line, most) = (Vec::new(), limit.saturating_add(1));
     if input.take(most as u64).read_until(b'\n', &mut line)? == 0 {
         return Ok(None);
     }
     if line.pop_if(|last| *last == b'\n').is_none() && line.len() == most {
         input.skip_until(b'\n')?;
     }
-    line.pop_if(|last| *last == b'\r');
     Ok(Some(line))
 }
 

@@ -7,6 +7,8 @@ use oda::RequestId;
 pub(super) enum Key {
     /// They sent a line, which they began while this request was on the screen.
     Line(String, Option<RequestId>),
+    /// They sent a line that cannot be a message.
+    Unreadable(anyhow::Error),
     /// Ctrl-C, with what they had typed.
     Interrupt(String),
     End,

@@ -70,7 +70,8 @@ impl Console for Teletype {
         }
         let Some(rest) = self.lines.recv().await else { return Ok(Key::End) };
         self.row = Row::Nothing;
-        Ok(Key::Line(self.early.pop_front().unwrap_or_default() + &rest?, self.drawn.request))
+        let start = self.early.pop_front().unwrap_or_default();
+        Ok(rest.map_or_else(Key::Unreadable, |rest| Key::Line(start + &rest, self.drawn.request)))
     }
 
     fn draw(&mut self, text: String, frame: Frame) {

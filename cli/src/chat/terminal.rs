@@ -112,6 +112,7 @@ impl<C: Console> Terminal<C> {
                 Ok(then) => return then,
                 Err(error) => self.refuse(&error),
             },
+            Key::Unreadable(error) => self.refuse(&error),
             Key::Interrupt(typed) if self.session.is_busy() => {
                 self.console.offer(&typed);
                 if let Err(error) = self.session.chat.cancel().await {

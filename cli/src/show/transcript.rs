@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use oda::{
     Author, CallId, ChatId, ChatView, Decision, Delivery, Event, HelperStatus, Message, Record,
-    Reply, Request, RequestId, RequestKind, Stop, Text, ToolCall, ToolResult,
+    Reply, Request, RequestId, RequestKind, Text, ToolCall, ToolResult,
 };
 use serde_json::Value;
 
@@ -250,13 +250,6 @@ impl Transcript {
         });
         self.add(&rest.unwrap_or_default());
         self.end_with(1);
-        match &reply.stop {
-            Stop::Length => {
-                self.say(Tone::Notice, "The reply was cut off at the model's output limit.")
-            }
-            Stop::Refusal => self.say(Tone::Notice, "The model declined to go on."),
-            _ => {}
-        }
         for call in &reply.calls {
             self.calls.insert(call.id, call.name.clone());
             let name = self.paint.clip(&call.name, 0);

@@ -71,12 +71,13 @@ fn a_review_is_answered_by_command_or_by_number() {
 }
 
 #[test]
-fn input_reads_the_same_with_crlf_a_byte_order_mark_or_utf_16() {
+fn input_reads_the_same_with_any_line_end_a_byte_order_mark_or_utf_16() {
     let (mock, lines) = (Mock::echo(), "\u{feff}/plan off\r\nпривет 世界\r\nlast");
     let user = User::of(&mock);
     let clean = user.pipe(&["chat"], "/plan off\nпривет 世界\nlast\n").ok();
     assert_in_order(&clean, &["already inactive", "Heard <привет 世界>", "Heard <last>"]);
     assert_eq!(user.pipe(&["chat"], lines).ok(), clean);
+    assert_eq!(user.pipe(&["chat"], lines.replace('\n', "")).ok(), clean);
     let utf_16: Vec<u8> = lines.encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_eq!(user.pipe(&["chat"], utf_16).ok(), clean);
 }
@@ -249,9 +250,10 @@ fn no_text_can_steer_the_terminal_in_any_subcommand() {
         _ => say(HOSTILE),
     });
     let user = User::of(&mock);
-    user.write(&format!("work/{HOSTILE}"), HOSTILE);
+    let typed = HOSTILE.replace('\r', "");
+    user.write(&format!("work/{typed}"), HOSTILE);
     let lines =
-        format!("/attach {HOSTILE}\n/plan {HOSTILE}\n1\n3\n1\n/helpers\n/transcript h1\nFail\n");
+        format!("/attach {typed}\n/plan {typed}\n1\n3\n1\n/helpers\n/transcript h1\nFail\n");
     let chat = user.pipe(&["chat"], lines);
     let id = user.newest();
     let others: [&[&str]; 9] = [

@@ -103,12 +103,11 @@ fn bash_takes_the_completion_script() {
 fn local_model_answers_a_task_and_a_chat_that_is_continued() {
     let url = std::env::var("ODA_LOCAL_MODEL_URL").expect("ODA_LOCAL_MODEL_URL is set");
     let user = User::new(&["--config", "../team.toml"]);
-    let model =
-        format!("api = 'openai', name = 'smol', base_url = '{url}', max_output_tokens = 32");
+    let model = format!("api = 'openai', name = 'smol', base_url = '{url}'");
     user.write("team.toml", format!("models.local = {{ {model} }}\nagents.main.model = 'local'\n"));
     assert!(!user.run(&["run", "What is the capital of France?"]).ok().trim().is_empty());
 
-    user.pipe(&["chat"], "Say hello.\n").ok();
+    user.pipe(&["chat"], "What is the capital of France?\n").ok();
     let shown = user.pipe(&["chat", "--continue"], "What is the capital of Italy?\n").ok();
     let events = json_lines(&user.run(&["chats", "export", &user.newest(), "-f", "jsonl"]).ok());
     assert_eq!(events.iter().filter(|event| event["outcome"] == "completed").count(), 2);
