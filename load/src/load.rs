@@ -17,6 +17,7 @@ use crate::{Error, Report, Scenario, Servers, Thresholds};
 const DEFAULT_CHATS: u32 = 100;
 const PARKING_AT_ONCE: u32 = 100;
 const ARRIVALS_AT_ONCE: u32 = 100_000;
+const MOST_AT_ONCE: u32 = 1_000_000;
 /// About how many chats of a built-in scenario are watched in process.
 const WATCHED_CHATS: u64 = 200;
 
@@ -249,7 +250,9 @@ impl Load {
             }
             (_, chats) => chats.unwrap_or(DEFAULT_CHATS),
         };
-        if room < at_once.into() {
+        if at_once > MOST_AT_ONCE {
+            return invalid("At most 1,000,000 chats can run at once.");
+        } else if room < at_once.into() {
             let needed = u64::from(at_once) * u64::from(files) + SPARE_FILES;
             return Err(Error::Machine(format!(
                 "{at_once} chats at once need {needed} open files, and the limit is {limit}. \

@@ -67,7 +67,7 @@ pub struct Report {
     pub interrupted: bool,
     /// Chats that could not be deleted from a server.
     pub undeleted: u64,
-    /// The run over time, in at most a few hundred points.
+    /// The run over time, in fewer than 160 points.
     #[serde(skip)]
     pub timeline: Vec<Point>,
 }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use crate::meter::Tally;
 use crate::{Latency, Measure, process};
 
-const MOST_POINTS: usize = 400;
+const MOST_POINTS: usize = 160;
 
 /// The stretch of a run since the point before.
 #[derive(Debug, Clone, Serialize)]
