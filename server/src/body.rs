@@ -34,11 +34,7 @@ impl Session {
         limit: usize,
     ) -> Result<T, Problem> {
         let json = self.collect(body, limit).await?;
-        if json.len() <= SMALL_BYTES {
-            return parse(&json);
-        }
-        let parsed = tokio::task::spawn_blocking(move || parse(&json)).await;
-        parsed.expect("parsing does not panic")
+        off_thread(json.len(), move || parse(&json)).await
     }
 
     async fn collect(&mut self, mut body: Body, limit: usize) -> Result<Vec<u8>, Problem> {
@@ -64,10 +60,21 @@ impl Session {
             if bytes.len() + data.len() > limit {
                 return Err(too_large());
             }
-            self.permit.hold(bytes.len() + data.len())?;
+            self.permit.hold_more(data.len())?;
             bytes.extend_from_slice(data);
         }
     }
+}
+
+/// Does `work` on so many bytes where it holds no other request up.
+pub(crate) async fn off_thread<T: Send + 'static>(
+    bytes: usize,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    if bytes <= SMALL_BYTES {
+        return work();
+    }
+    tokio::task::spawn_blocking(work).await.expect("reading a body does not panic")
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {

@@ -15,6 +15,7 @@
 //! # Ok(()) }
 //! ```
 
+mod ag_ui;
 mod api;
 mod body;
 mod caller;

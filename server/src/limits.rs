@@ -78,6 +78,7 @@ pub(crate) struct Permit {
     pub(crate) app: Arc<App>,
     user: Text,
     is_stream: bool,
+    free_bytes: usize,
     bytes: usize,
 }
 
@@ -93,7 +94,13 @@ impl Permit {
             return Err(too_many(limit, "requests at once", "user_requests"));
         }
         share.requests += 1;
-        Ok(Self { app: app.clone(), user: user.clone(), is_stream: false, bytes: 0 })
+        Ok(Self {
+            app: app.clone(),
+            user: user.clone(),
+            is_stream: false,
+            free_bytes: FREE_BYTES,
+            bytes: 0,
+        })
     }
 
     /// Counts the request as a stream from now on.
@@ -108,23 +115,26 @@ impl Permit {
         Ok(())
     }
 
-    /// Says that the request now holds a body of this size.
-    pub(crate) fn hold(&mut self, body_bytes: usize) -> Result<(), Problem> {
-        let bytes = body_bytes.saturating_sub(FREE_BYTES);
-        if bytes == self.bytes {
+    /// Says that the request holds so many more bytes.
+    pub(crate) fn hold_more(&mut self, bytes: usize) -> Result<(), Problem> {
+        let free = bytes.min(self.free_bytes);
+        self.free_bytes -= free;
+        let bytes = bytes - free;
+        if bytes == 0 {
             return Ok(());
         }
         let (held, limits) = (&mut *self.app.quotas.0.lock(), &self.app.limits);
         let share = held.users.get_mut(&self.user).expect("a permit's user has a share");
-        let (theirs, all) = (share.bytes - self.bytes + bytes, held.bytes - self.bytes + bytes);
-        if theirs > limits.user_body_bytes {
+        if share.bytes + bytes > limits.user_body_bytes {
             return Err(too_many(limits.user_body_bytes, "bytes under way", "user_body_bytes"));
         }
-        if all > limits.body_bytes {
+        if held.bytes + bytes > limits.body_bytes {
             let detail = "The server holds as many large bodies as it can (body_bytes).";
             return Err(Problem::of(ErrorKind::Overloaded, detail));
         }
-        (share.bytes, held.bytes, self.bytes) = (theirs, all, bytes);
+        share.bytes += bytes;
+        held.bytes += bytes;
+        self.bytes += bytes;
         Ok(())
     }
 }

@@ -129,7 +129,7 @@ impl Session {
                 &self.body
             }
         }
-        self.permit.hold(body.len())?;
+        self.permit.hold_more(body.len())?;
         let body = Bytes::from_owner(Counted { body, _permit: self.permit });
         Ok(([(header::CONTENT_TYPE, HeaderValue::from_static(media_type))], body).into_response())
     }

@@ -21,6 +21,7 @@ pub(crate) fn all() -> Router<Arc<App>> {
     messages::add(&mut routes);
     events::add(&mut routes);
     requests::add(&mut routes);
+    crate::ag_ui::add(&mut routes);
     service::add(&mut routes);
     routes.finish()
 }

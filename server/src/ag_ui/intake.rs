@@ -1,0 +1,202 @@
+//! Doing what is new in a run's input.
+
+use oda::{
+    Author, CallRef, Chat, ChatId, ChatView, Digest, Draft, ErrorKind, Event, File, Runtime,
+    Status, ToolError, ToolOutput,
+};
+use serde::{Deserialize, Serialize};
+
+use super::input::{Content, Message, Role, RunAgentInput};
+use super::wire::Writer;
+use super::{interrupt, log};
+use crate::session::Session;
+use crate::{Caller, Problem};
+
+/// How far back messages that have no reply yet are sent. A chat remembers more keys than this.
+const UNANSWERED_MESSAGES: usize = 32;
+const SKIPPED: &str = "A part of a message that the model cannot be given was skipped.";
+
+/// What a client has been told. It is the field `oda` of its state.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Position {
+    pub(super) chat: ChatId,
+    pub(super) seq: u64,
+    /// The hash of the last context that the model was given.
+    pub(super) context: Option<Digest>,
+}
+
+/// Hands the chat the input's tools, decisions, messages and results, and says where the run's
+/// events start. Each of them does nothing when it comes again.
+pub(super) async fn take(
+    Session { caller, runtime, .. }: &Session,
+    chat: &Chat,
+    before: &ChatView,
+    input: &RunAgentInput,
+    out: &mut Writer,
+) -> Result<Position, Problem> {
+    let told = Position::deserialize(&input.state["oda"]).ok();
+    let told = told.filter(|told| told.chat == chat.id() && told.seq <= before.seq);
+    let knows_its_place = told.is_some();
+    let mut position = told.unwrap_or(Position { chat: chat.id(), seq: before.seq, context: None });
+
+    chat.declare_tools(input.tools.iter().flatten().map(|tool| tool.spec()).collect()).await?;
+    let entries = input.resume.as_deref().unwrap_or_default();
+    interrupt::resume(runtime, chat, before, entries, out).await?;
+
+    let replied = input.messages.iter().rposition(|m| m.head.role == Role::Assistant);
+    let (history, tail) = input.messages.split_at(replied.map_or(0, |at| at + 1));
+    let unanswered: Vec<_> = tail.iter().filter(|m| m.is_clients(Role::User)).collect();
+    let unanswered = &unanswered[unanswered.len().saturating_sub(UNANSWERED_MESSAGES)..];
+    if let Some((newest, older)) = unanswered.split_last() {
+        for message in older {
+            // One that was refused stays in the client's history, and must not block the thread.
+            match send(caller, chat, message, Vec::new(), &mut Writer::default()).await {
+                Err(problem) if problem.is_passing() => return Err(problem),
+                _ => {}
+            }
+        }
+        let context = context_file(input).await?;
+        let digest = context.as_ref().map(|file| file.attachment().digest);
+        let mut notes = Vec::from_iter(context.filter(|_| digest != position.context));
+        if before.status == Status::Idle && before.last_turn.is_none() {
+            notes.extend(history_file(history).await?);
+        }
+        if send(caller, chat, newest, notes, out).await? {
+            position.context = digest;
+        }
+    }
+
+    let waiting = log::client_calls(chat, before).await?;
+    let may_be_repeat = !knows_its_place && entries.is_empty() && before.seq > 1;
+    let mut news = Vec::new();
+    if !unanswered.is_empty() && (may_be_repeat || !waiting.is_empty()) {
+        news = chat.events(before.seq, UNANSWERED_MESSAGES).await?;
+        if may_be_repeat && !news.iter().any(|record| is_sent(&record.event)) {
+            let since = log::since_last(chat, before.seq, is_sent).await?;
+            position.seq = since.first().map_or(position.seq, |sent| sent.seq - 1);
+        }
+    }
+    let moved_on = news.iter().any(|record| is_persons(&record.event));
+    for call in waiting {
+        finish(runtime, call, &input.messages, moved_on, out).await?;
+    }
+    Ok(position)
+}
+
+fn is_persons(event: &Event) -> bool {
+    matches!(event, Event::Message(message) if message.from == Author::Person)
+}
+
+fn is_sent(event: &Event) -> bool {
+    is_persons(event) || matches!(event, Event::Command { .. })
+}
+
+/// Sends a message unless it was sent before, and says whether `notes` went with it.
+async fn send(
+    caller: &Caller,
+    chat: &Chat,
+    message: &Message,
+    mut notes: Vec<File>,
+    out: &mut Writer,
+) -> Result<bool, Problem> {
+    let Content { text, files, is_partial, .. } = message.content().await?;
+    caller.check_command(&text)?;
+    let takes_notes = reaches_the_model(&text);
+    notes.retain(|_| takes_notes);
+    let chat = chat.once(format!("ag-ui:{}:{}", Digest::of(text.as_bytes()), message.head.id));
+    let send = |files: &[File]| {
+        chat.send(files.iter().chain(&notes).cloned().fold(Draft::new(&*text), Draft::attach))
+    };
+    match with_usable_files(&files, is_partial, send, out).await {
+        // It came before, with other notes.
+        Err(error) if error.kind() == ErrorKind::KeyReused => Ok(false),
+        sent => Ok(sent.map(|_| takes_notes)?),
+    }
+}
+
+/// Whether `text` is a message or `/plan` with a task. Files would change any other command.
+fn reaches_the_model(text: &str) -> bool {
+    let Some(command) = oda::command_name(text) else { return true };
+    let mut task = text.split_whitespace().skip(1).peekable();
+    task.next_if(|word| word.eq_ignore_ascii_case("off"));
+    command == "plan" && task.next().is_some()
+}
+
+/// The protocol forbids failing a run for a part that the model cannot take.
+async fn with_usable_files<T, F: Future<Output = Result<T, oda::Error>>>(
+    files: &[File],
+    is_partial: bool,
+    attempt: impl Fn(&[File]) -> F,
+    out: &mut Writer,
+) -> Result<T, oda::Error> {
+    let (mut result, mut skipped) = (attempt(files).await, is_partial);
+    if !files.is_empty() && result.as_ref().is_err_and(|e| e.kind() == ErrorKind::Invalid) {
+        (result, skipped) = (attempt(&[]).await, true);
+    }
+    if skipped {
+        out.warn(SKIPPED);
+    }
+    result
+}
+
+/// Gives a call the client's result. One that the person has passed over fails, so that their
+/// message does not wait for ever.
+async fn finish(
+    runtime: &Runtime,
+    call: CallRef,
+    messages: &[Message],
+    moved_on: bool,
+    out: &mut Writer,
+) -> Result<(), Problem> {
+    let id = Some(call.to_string());
+    let answer = messages.iter().rfind(|m| m.is_clients(Role::Tool) && m.head.tool_call_id == id);
+    let Content { text, files, is_partial, error } = match answer {
+        Some(answer) => answer.content().await?,
+        None if moved_on => {
+            Content { error: Some("The client gave no result.".into()), ..Content::default() }
+        }
+        None => return Ok(()),
+    };
+    let finish = |files: &[File]| {
+        let output = files.iter().cloned().fold(ToolOutput::text(&*text), ToolOutput::with_file);
+        let error = error.as_ref().filter(|error| !error.is_empty());
+        runtime.finish_call(call, error.map_or(Ok(output), |error| Err(ToolError::new(error))))
+    };
+    match with_usable_files(&files, is_partial, finish, out).await {
+        Err(error) if error.kind() == ErrorKind::Conflict => Ok(()),
+        finished => Ok(finished?),
+    }
+}
+
+/// The client's context and system messages. They go as a file of the person's, because whoever
+/// can write them has no more authority than that.
+async fn context_file(input: &RunAgentInput) -> Result<Option<File>, Problem> {
+    let mut sections = Vec::new();
+    for message in input.messages.iter().filter(|message| message.is_clients(Role::System)) {
+        sections.push(message.content().await?.text);
+    }
+    let entries = input.context.iter().flatten();
+    sections.extend(entries.map(|entry| format!("{}:\n{}", entry.description, entry.value)));
+    Ok(text_file("context.txt", &sections))
+}
+
+/// What was said in a thread before it came to Oda.
+async fn history_file(history: &[Message]) -> Result<Option<File>, Problem> {
+    let mut sections = Vec::new();
+    if history.iter().any(|message| message.is_clients(Role::Assistant)) {
+        for message in history {
+            let speaker = match message.head.role {
+                Role::User => "User",
+                Role::Assistant => "Assistant",
+                _ => continue,
+            };
+            sections.push(format!("{speaker}: {}", message.content().await?.text));
+        }
+    }
+    Ok(text_file("earlier-conversation.txt", &sections))
+}
+
+fn text_file(name: &str, sections: &[String]) -> Option<File> {
+    let text = sections.join("\n\n").replace('\0', "");
+    (!text.trim().is_empty()).then(|| File::new(name, "text/plain", text))
+}
