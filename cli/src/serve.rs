@@ -176,13 +176,12 @@ pub(crate) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
 }
 
 fn duration(text: &str) -> Result<Duration> {
-    const UNITS: [(&str, u64); 5] =
-        [("ms", 1), ("s", 1_000), ("m", 60_000), ("h", 3_600_000), ("d", 86_400_000)];
-    let read = |(unit, ms): (&str, u64)| {
-        let count: u32 = text.strip_suffix(unit)?.parse().ok().filter(|&count| count > 0)?;
-        Some(Duration::from_millis(u64::from(count) * ms))
-    };
-    UNITS.into_iter().find_map(read).context("a time is a number above 0 with ms, s, m, h or d")
+    const CENTURY: Duration = Duration::from_secs(100 * 366 * 86_400);
+    let time = humantime::parse_duration(text)?;
+    if time.is_zero() || time > CENTURY {
+        bail!("a time is above 0, and at most 100 years");
+    }
+    Ok(time)
 }
 
 /// An origin as a browser sends it.

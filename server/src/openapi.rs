@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::api::App;
 use crate::session::KEY_BYTES;
-use crate::{Problem, problem};
+use crate::{Problem, problem, sse};
 
 pub(crate) struct Routes {
     router: Router<Arc<App>>,
@@ -63,7 +63,7 @@ impl Routes {
             let key = json!({
                 "description": "A repeat under the same key does nothing and gets the first answer.",
                 "type": "string",
-                "pattern": format!("^[!-~]{{1,{KEY_BYTES}}}$"),
+                "pattern": format!("^[\\t -~]{{1,{KEY_BYTES}}}$"),
             });
             operation.parameter("Idempotency-Key", "header", key);
         }
@@ -143,10 +143,17 @@ impl Operation<'_> {
         self.json["responses"]["204"] = json!({ "description": "It succeeded." });
     }
 
-    /// Names a schema that no body has, such as that of a stream's events.
-    pub(crate) fn mentions<T: JsonSchema>(self) -> Self {
-        self.schemas.subschema_for::<T>();
-        self
+    /// It answers with server-sent events, whose data is the JSON of a `T`.
+    pub(crate) fn events<T: JsonSchema>(self) {
+        let data = json!({
+            "type": "string",
+            "contentMediaType": "application/json",
+            "contentSchema": self.schemas.subschema_for::<T>(),
+        });
+        let properties = json!({ "id": { "type": "string" }, "data": data });
+        let content = json!({ sse::MEDIA_TYPE: { "schema": { "type": "object", "properties": properties } } });
+        self.json["responses"]["200"] =
+            json!({ "description": "Server-sent events.", "content": content });
     }
 
     fn parameter(&mut self, name: &str, place: &str, mut schema: Value) {

@@ -19,6 +19,12 @@ const COMMENT: Bytes = Bytes::from_static(b":\n\n");
 pub(crate) struct Frames(Vec<u8>);
 
 impl Frames {
+    pub(crate) fn of(id: Option<u64>, data: &impl Serialize) -> Self {
+        let mut frames = Self::default();
+        frames.push(id, data);
+        frames
+    }
+
     /// Adds an event. JSON escapes every line break, so its data is one line.
     pub(crate) fn push(&mut self, id: Option<u64>, data: &impl Serialize) {
         self.0.reserve(256);

@@ -7,6 +7,7 @@ mod chat;
 mod load;
 mod mock;
 mod run;
+mod serve;
 mod stored;
 mod terminal;
 mod user;

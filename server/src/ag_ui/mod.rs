@@ -35,7 +35,7 @@ pub(crate) fn add(routes: &mut Routes) {
         .named("runAgUi", "Run a chat through AG-UI 1.0")
         .query::<Target>()
         .body::<RunAgentInput>()
-        .answer::<String>(200, sse::MEDIA_TYPE, "AG-UI's events.");
+        .events::<serde_json::Map<String, serde_json::Value>>();
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -28,12 +28,7 @@ pub(super) fn add(routes: &mut Routes) {
         .named("streamEvents", "Follow a chat or a helper: what is stored, then live")
         .query::<Start>()
         .header("Last-Event-ID", last)
-        .mentions::<LiveEvent>()
-        .answer::<String>(
-            200,
-            sse::MEDIA_TYPE,
-            "Server-sent events. One with an id is a ShownEvent, and one without is a LiveEvent.",
-        );
+        .events::<Streamed>();
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -54,6 +49,14 @@ struct Start {
 struct Events {
     /// Empty only at the end of the log.
     events: Vec<Shown>,
+}
+
+/// A stored event, which has an id, or a live one.
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+enum Streamed {
+    Stored(Shown),
+    Live(LiveEvent),
 }
 
 /// What a stream says besides the stored events. None of it is durable.
@@ -100,12 +103,10 @@ async fn follow(
     let events = stream::unfold(Some(Box::new((session, subscription))), async |following| {
         let mut following = following?;
         let (session, subscription) = &mut *following;
-        match next_frames(subscription, &session.caller).await {
+        match next_event(subscription, &session.caller).await {
             Ok(frames) => Some((frames, Some(following))),
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                let mut frames = Frames::default();
-                frames.push(None, &LiveEvent::Deleted);
-                Some((frames, None))
+                Some((Frames::of(None, &Streamed::Live(LiveEvent::Deleted)), None))
             }
             Err(_) => None,
         }
@@ -113,21 +114,21 @@ async fn follow(
     Ok(sse::respond(events, keep_alive))
 }
 
-async fn next_frames(updates: &mut Subscription, caller: &Caller) -> Result<Frames, oda::Error> {
-    let mut frames = Frames::default();
-    while frames.is_empty() {
-        match updates.next().await? {
+async fn next_event(updates: &mut Subscription, caller: &Caller) -> Result<Frames, oda::Error> {
+    loop {
+        let live = match updates.next().await? {
             Update::Event(record) => {
-                frames.push(Some(record.seq), &caller.shown(Arc::unwrap_or_clone(record)));
+                let (seq, event) = (record.seq, caller.shown(Arc::unwrap_or_clone(record)));
+                return Ok(Frames::of(Some(seq), &Streamed::Stored(event)));
             }
-            Update::Text(text) => frames.push(None, &LiveEvent::TextDelta { text }),
+            Update::Text(text) => LiveEvent::TextDelta { text },
             Update::Reasoning(text) if caller.sees(Detail::Reasoning) => {
-                frames.push(None, &LiveEvent::ReasoningDelta { text });
+                LiveEvent::ReasoningDelta { text }
             }
-            Update::Withdrawn => frames.push(None, &LiveEvent::Withdrawn),
-            Update::Standing(standing) => frames.push(None, &LiveEvent::Standing(standing)),
-            _ => {}
-        }
+            Update::Withdrawn => LiveEvent::Withdrawn,
+            Update::Standing(standing) => LiveEvent::Standing(standing),
+            _ => continue,
+        };
+        return Ok(Frames::of(None, &Streamed::Live(live)));
     }
-    Ok(frames)
 }
