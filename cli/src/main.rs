@@ -75,8 +75,8 @@ async fn dispatch(Cli { command, options }: Cli) -> anyhow::Result<ExitCode> {
         Command::Serve(serve) => serve::run(serve, &options).await,
         Command::Load(arguments) => load::run(&options, *arguments).await,
         Command::Chats(command) => chats::run(&options, command).await,
-        Command::Backup { dir } => upkeep::backup(&options, &dir).await,
-        Command::Store(command) => upkeep::run(&options, command).await,
+        Command::Backup { dir } => upkeep::backup(&options, &dir),
+        Command::Store(command) => upkeep::run(&options, command),
         Command::Check => check::run(&options),
         Command::Completions { shell } => completions(shell),
     }

@@ -113,6 +113,9 @@ impl Stores {
         let label = label(chat);
         let own = self.own(None)?.into_iter().find(|place| place.folder.join(&label).exists());
         let missing = || anyhow!("There is no chat {chat} in {}.", self.root.display());
+        if let Some(place) = own.clone().filter(|_| !chat.is_helper()) {
+            return Ok(place);
+        }
         let place = match own {
             Some(place) => place,
             None => self.shared()?.ok_or_else(missing)?,
@@ -166,7 +169,10 @@ impl Place {
     /// Makes a new chat one that can be found again.
     pub(crate) fn label(&self, chat: ChatId) -> Result<()> {
         if self.own {
-            File::create(self.folder.join(label(chat)))?;
+            let mut file = File::options();
+            #[cfg(unix)]
+            std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
+            file.write(true).create_new(true).open(self.folder.join(label(chat)))?;
             #[cfg(unix)]
             File::open(&self.folder)?.sync_all()?;
         }

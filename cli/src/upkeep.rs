@@ -1,6 +1,7 @@
 //! `oda backup` and `oda store`.
 
 use std::io::{self, Write};
+use std::panic::resume_unwind;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -13,6 +14,9 @@ use crate::options::Options;
 use crate::show::{count, size};
 use crate::stores::{self, Place, Stores};
 use crate::{complain, safe};
+
+/// A small store's time goes to waiting for the disk.
+const STORES_AT_ONCE: usize = 16;
 
 #[derive(Subcommand)]
 pub(crate) enum StoreCommand {
@@ -28,13 +32,25 @@ fn places(stores: &Stores) -> Result<Vec<Place>> {
     Ok(places)
 }
 
-/// Does `work` on each store. One that fails gets its line, and keeps none of the others from it.
-async fn each(places: &[Place], mut work: impl AsyncFnMut(&Place) -> Result<()>) -> bool {
-    let mut all_done = true;
-    for place in places {
-        all_done &= work(place).await.map_err(complain).is_ok();
-    }
-    all_done
+/// Does `work` on each store, and gives what it gave unless one failed. One that fails gets its
+/// line, and keeps none of the others from it.
+fn each<T: Send>(
+    places: &[Place],
+    work: impl AsyncFn(&Place) -> Result<T> + Sync,
+) -> Option<Vec<T>> {
+    let tokio = tokio::runtime::Handle::current();
+    let in_turn = |places: &[Place]| -> Vec<_> {
+        places.iter().map(|place| tokio.block_on(work(place)).map_err(complain).ok()).collect()
+    };
+    let results: Vec<_> = std::thread::scope(|scope| {
+        let shares = places.chunks(places.len().div_ceil(STORES_AT_ONCE).max(1));
+        let threads: Vec<_> = shares.map(|share| scope.spawn(|| in_turn(share))).collect();
+        threads
+            .into_iter()
+            .flat_map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
+            .collect()
+    });
+    results.into_iter().collect()
 }
 
 fn finish(succeeded: bool, line: String) -> Result<ExitCode> {
@@ -45,46 +61,48 @@ fn finish(succeeded: bool, line: String) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub(crate) async fn backup(options: &Options, to: &Path) -> Result<ExitCode> {
+pub(crate) fn backup(options: &Options, to: &Path) -> Result<ExitCode> {
     let stores = Stores::of(options)?;
     let places = places(&stores)?;
     ensure!(stores::names(to)?.is_empty(), "{} is not empty; name a new folder.", to.display());
-    let copied = each(&places, async |place| {
+    let copy = async |place: &Place| {
         let folder = to.join(place.folder.strip_prefix(stores.root())?);
         place.observe()?.backup(&folder).await.map_err(|error| place.explain(error))?;
         place.chat().map_or(Ok(()), |chat| Place { folder, own: true }.label(chat))
-    });
-    finish(copied.await, format!("Backed up. Open the copy with --data {}", to.display()))
+    };
+    // The shared store goes first, while the folder is still empty.
+    let (shared, own) = places.split_at(usize::from(!places[0].own));
+    let copied = [shared, own].map(|places| each(places, copy).is_some());
+    finish(copied == [true; 2], format!("Backed up. Open the copy with --data {}", to.display()))
 }
 
-pub(crate) async fn run(options: &Options, command: StoreCommand) -> Result<ExitCode> {
+pub(crate) fn run(options: &Options, command: StoreCommand) -> Result<ExitCode> {
     let places = places(&Stores::of(options)?)?;
     match command {
-        StoreCommand::Verify => verify(&places).await,
-        StoreCommand::Compact => compact(&places).await,
+        StoreCommand::Verify => verify(&places),
+        StoreCommand::Compact => compact(&places),
     }
 }
 
-async fn verify(places: &[Place]) -> Result<ExitCode> {
-    let (mut chats, mut events, mut sound) = (0, 0, true);
-    let read = each(places, async |place| {
+fn verify(places: &[Place]) -> Result<ExitCode> {
+    let found = each(places, async |place| {
         let found = place.observe()?.verify().await.map_err(|error| place.explain(error))?;
-        (chats, events) = (chats + found.trees, events + found.records);
-        sound &= found.is_sound();
         for (tree, reason) in &found.damaged {
             complain(format!("Chat {} is damaged: {reason}", ChatId::from_parts(tree.0, 0)));
         }
         for problem in &found.problems {
             complain(format!("The store at {} is damaged: {problem}", place.folder.display()));
         }
-        Ok(())
-    })
-    .await;
+        Ok(found)
+    });
+    let sound = found.as_ref().is_some_and(|found| found.iter().all(|found| found.is_sound()));
+    let chats = found.iter().flatten().map(|found| found.trees).sum();
+    let events = found.iter().flatten().map(|found| found.records).sum();
     let line = format!("Nothing is damaged: {}, {}.", count(chats, "chat"), count(events, "event"));
-    finish(read && sound, line)
+    finish(sound, line)
 }
 
-async fn compact(places: &[Place]) -> Result<ExitCode> {
+fn compact(places: &[Place]) -> Result<ExitCode> {
     let bytes = || {
         let entries = places.iter().flat_map(|place| place.folder.read_dir()).flatten().flatten();
         let files = entries.flat_map(|entry| entry.metadata()).filter(|about| about.is_file());
@@ -93,7 +111,6 @@ async fn compact(places: &[Place]) -> Result<ExitCode> {
     let before = bytes();
     let done = each(places, async |place| {
         RedbStore::compact(&place.folder).map_err(|error| place.explain(error))
-    })
-    .await;
-    finish(done, format!("Compacted from {} to {}.", size(before), size(bytes())))
+    });
+    finish(done.is_some(), format!("Compacted from {} to {}.", size(before), size(bytes())))
 }

@@ -76,3 +76,26 @@ fn compacting_gives_a_deleted_chat_s_space_back() {
     assert!(bytes() < before / 2, "{} of {before}", bytes());
     assert!(user.run(&["store", "verify"]).ok().contains("1 chat,"));
 }
+
+#[test]
+fn one_damaged_chat_is_named_and_keeps_no_other_from_being_listed_or_backed_up() {
+    let user = User::demo();
+    let data =
+        if cfg!(target_os = "macos") { "Library/Application Support" } else { ".local/share" };
+    let data = user.path(data).join("oda");
+    user.run(&["run", "Broken"]).ok();
+    let (broken, store) = (user.newest(), data.join("chats").read_dir().unwrap().next());
+    fs::write(store.unwrap().unwrap().path().join("trees.redb"), [7; 9_000]).unwrap();
+    user.run(&["run", "Own"]).ok();
+    user.run(&["run", "Shared", "--data", data.to_str().unwrap()]).ok();
+
+    assert_in_order(
+        &user.run(&["chats", "list"]).refused(&[&broken, "damaged"]),
+        &["Shared", "Own"],
+    );
+    user.run(&["store", "verify"]).refused(&[&broken, "damaged"]);
+    user.run(&["backup", "../copy"]).refused(&[&broken, "damaged"]);
+    assert_in_order(&user.run(&["chats", "list", "--data", "../copy"]).ok(), &["Shared", "Own"]);
+    user.run(&["chats", "delete", &broken]).ok();
+    assert!(user.run(&["store", "verify"]).ok().contains("2 chats"));
+}
