@@ -14,6 +14,8 @@ use crate::session::Session;
 /// Room for a body that carries no text of a person's.
 pub(crate) const SMALL_BYTES: usize = 64 << 10;
 const SLOWEST_BYTES_PER_SECOND: usize = 16 << 10;
+/// What a value of two bytes can take once it is parsed.
+const VALUE_BYTES: usize = 256;
 const DETAIL_BYTES: usize = 400;
 
 /// Room for the longest text, even if JSON writes each of its bytes as six.
@@ -33,7 +35,12 @@ impl Session {
         body: Body,
         limit: usize,
     ) -> Result<T, Problem> {
-        let json = self.collect(body, limit).await?;
+        let mut json = self.collect(body, limit).await?;
+        if json.len() > SMALL_BYTES {
+            let values;
+            (values, json) = off_thread(json.len(), || (count_values(&json), json)).await;
+            self.permit.hold_more(values * VALUE_BYTES)?;
+        }
         off_thread(json.len(), move || parse(&json)).await
     }
 
@@ -75,6 +82,21 @@ pub(crate) async fn off_thread<T: Send + 'static>(
         return work();
     }
     tokio::task::spawn_blocking(work).await.expect("reading a body does not panic")
+}
+
+/// About how many values the text holds, if it is JSON.
+fn count_values(mut json: &[u8]) -> usize {
+    let (mut values, mut in_string) = (0, false);
+    while let Some((&byte, rest)) = json.split_first() {
+        json = rest;
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => json = json.get(1..).unwrap_or_default(),
+            b',' | b'[' | b'{' | b':' if !in_string => values += 1,
+            _ => {}
+        }
+    }
+    values
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {

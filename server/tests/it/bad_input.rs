@@ -194,6 +194,35 @@ async fn large_bodies_share_a_budget_and_small_ones_always_pass() {
 }
 
 #[tokio::test]
+async fn a_body_counts_for_the_memory_that_parsing_it_would_take() {
+    let world = World::limited(|limits| limits.user_body_bytes = 1 << 20).await;
+    let (owner, swarm) = (world.user("owner"), json!(vec![json!({ "": 0 }); 20_000]));
+    let input = |state| json!({ "threadId": "t", "runId": "r", "messages": [], "state": state });
+    owner.run(&input(json!(swarm.to_string()))).await.find("RUN_FINISHED").await;
+    owner.post("/v1/ag-ui", input(swarm)).await.problem(429, "too_many");
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_client_that_never_reads_is_let_go() {
+    let world = World::limited(|limits| limits.write_timeout = Duration::from_millis(300)).await;
+    let chat = world.user("owner").open().await;
+    for _ in 0..8 {
+        world
+            .chat(&chat)
+            .send(format!("/always revoke{}all", " ".repeat(1_000_000)))
+            .await
+            .unwrap();
+    }
+    let mut socket =
+        connect(&world, &head(&format!("{chat}/stream"), "x: y").replace("POST", "GET")).await;
+    socket.read_exact(&mut [0; 12]).await.unwrap();
+    while world.runtime.stats().await.subscribers > 0 {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+}
+
+#[tokio::test]
 async fn a_connection_past_the_limit_is_told_to_come_back() {
     let world = World::limited(|limits| limits.connections = 1).await;
     let first = connect(&world, "").await;
