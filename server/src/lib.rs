@@ -27,6 +27,7 @@ mod openapi;
 mod page;
 mod problem;
 mod redact;
+mod relay;
 mod routes;
 mod session;
 mod sse;

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use axum::Router;
@@ -15,6 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
+use crate::relay::{Handover, Service, relay};
 use crate::{HttpLimits, Problem, problem};
 
 /// The most that a request's headers take, and that is queued for a client that does not read.
@@ -35,7 +37,9 @@ pub(crate) async fn serve(
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new())
         .header_read_timeout(limits.header_timeout)
-        .max_buf_size(BUFFER_BYTES);
+        .max_buf_size(BUFFER_BYTES)
+        // Chunks are then queued and not copied, which a handover relies on.
+        .writev(true);
     let places = Arc::new(Semaphore::new(limits.connections.min(Semaphore::MAX_PERMITS)));
     let refusals = Arc::new(Semaphore::new(REFUSALS));
     let (draining, _) = watch::channel(());
@@ -46,11 +50,13 @@ pub(crate) async fn serve(
             socket = accept(&listener, limits) => socket,
         };
         if let Ok(place) = places.clone().try_acquire_owned() {
-            let service = TowerToHyperService::new(router.clone());
+            let (router, handover) =
+                (TowerToHyperService::new(router.clone()), Handover::default());
+            let service = Service { router, handover: handover.clone() };
             let connection = Box::new(http.serve_connection(TokioIo::new(socket), service));
             let draining = draining.subscribe();
             tokio::spawn(async move {
-                converse(connection, draining).await;
+                converse(connection, handover, draining).await;
                 drop(place);
             });
         } else if let Ok(place) = refusals.clone().try_acquire_owned() {
@@ -89,21 +95,51 @@ fn configure(socket: &TcpStream, limits: &HttpLimits) -> std::io::Result<()> {
     socket.set_nodelay(true)
 }
 
-type Connection = http1::Connection<TokioIo<TcpStream>, TowerToHyperService<Router>>;
+type Connection = http1::Connection<TokioIo<TcpStream>, Service>;
 
-async fn converse(mut connection: Box<Connection>, mut draining: watch::Receiver<()>) {
-    let ended = loop {
+/// What is left to do with a socket once hyper is done with it.
+enum Rest {
+    Close(Option<Problem>),
+    Relay(axum::body::Body),
+}
+
+async fn converse(connection: Box<Connection>, handover: Handover, draining: watch::Receiver<()>) {
+    let (mut socket, rest) = Box::pin(answer(connection, handover, draining.clone())).await;
+    let last_words = match rest {
+        Rest::Close(problem) => problem,
+        Rest::Relay(events) => match relay(&mut socket, events).await {
+            Ok(()) => None,
+            Err(_) => return,
+        },
+    };
+    drop(draining);
+    Box::pin(close(socket, last_words)).await;
+}
+
+async fn answer(
+    mut connection: Box<Connection>,
+    handover: Handover,
+    mut draining: watch::Receiver<()>,
+) -> (TcpStream, Rest) {
+    let (timed_out, events) = loop {
+        let ended = poll_fn(|context| match connection.poll_without_shutdown(context) {
+            Poll::Ready(ended) => Poll::Ready((ended.is_err_and(|error| error.is_timeout()), None)),
+            Poll::Pending => match handover.lock().take() {
+                Some(events) => Poll::Ready((false, Some(events))),
+                None => Poll::Pending,
+            },
+        });
         tokio::select! {
-            ended = poll_fn(|context| connection.poll_without_shutdown(context)) => break ended,
+            ended = ended => break ended,
             Ok(()) = draining.changed() => std::pin::Pin::new(&mut *connection).graceful_shutdown(),
         }
     };
-    drop(draining);
     let http1::Parts { io, read_buf, .. } = connection.into_parts();
-    let is_slow = ended.is_err_and(|error| error.is_timeout()) && !read_buf.is_empty();
+    // With nothing read, it was only idle.
+    let is_slow = timed_out && !read_buf.is_empty();
     let problem =
         is_slow.then(|| Problem::timeout("The headers came too slowly (header_timeout)."));
-    Box::pin(close(io.into_inner(), problem)).await;
+    (io.into_inner(), events.map_or(Rest::Close(problem), Rest::Relay))
 }
 
 /// Closing a socket with unread input resets it, and the client may then lose the answer. So what

@@ -12,7 +12,7 @@ use futures_util::{Stream, StreamExt, stream};
 use serde::Serialize;
 
 pub(crate) const MEDIA_TYPE: &str = "text/event-stream";
-const COMMENT: Bytes = Bytes::from_static(b":\n\n");
+pub(crate) const COMMENT: &[u8] = b":\n\n";
 
 /// Events that are sent together.
 #[derive(Default)]
@@ -50,7 +50,7 @@ pub(crate) fn respond(
     let chunks = stream::unfold(Box::pin(events), move |mut events| async move {
         let chunk = match tokio::time::timeout(keep_alive, events.next()).await {
             Ok(frames) => frames?.0.into(),
-            Err(_) => COMMENT,
+            Err(_) => Bytes::from_static(COMMENT),
         };
         Some((Ok::<_, Infallible>(chunk), events))
     });

@@ -106,6 +106,19 @@ async fn a_quiet_stream_is_kept_alive_and_ends_when_its_chat_is_deleted() {
 }
 
 #[tokio::test]
+async fn a_reader_that_hangs_up_is_forgotten_without_another_event() {
+    let world = World::limited(|limits| limits.keep_alive = Duration::from_secs(86_400)).await;
+    let owner = world.user("owner");
+    let mut stream = owner.stream(&format!("{}/stream", owner.open().await)).await;
+    stream.find("standing").await;
+    assert_eq!(world.runtime.stats().await.subscribers, 1);
+    drop(stream);
+    while world.runtime.stats().await.subscribers > 0 {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+}
+
+#[tokio::test]
 async fn stopping_the_server_ends_its_streams_cleanly() {
     let world = World::new().await;
     let owner = world.user("owner");
