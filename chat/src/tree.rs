@@ -131,6 +131,12 @@ impl Tree {
             })
     }
 
+    /// Whether a tool has been started and has not returned.
+    pub fn runs_a_tool(&self) -> bool {
+        let steps = self.chats.iter().filter_map(|state| state.step.as_ref());
+        steps.flat_map(|step| &step.calls).any(|call| call.activity == Activity::Running)
+    }
+
     /// Whether it can be dropped from memory and lose nothing.
     pub fn is_resting(&self) -> bool {
         let root = self.root();

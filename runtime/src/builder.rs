@@ -18,6 +18,8 @@ use crate::{Error, RequestOpened, Runtime, ToolUse, TurnEnded, lifecycle};
 /// Where chats are kept.
 pub(crate) enum Source {
     Folder(PathBuf),
+    #[cfg(feature = "postgres")]
+    Postgres(String),
     Open(Arc<dyn Store>),
 }
 
@@ -66,6 +68,14 @@ impl Builder {
     pub fn data(mut self, folder: impl AsRef<Path>) -> Self {
         self.source = Some(Source::Folder(folder.as_ref().to_owned()));
         self.hide(folder)
+    }
+
+    /// Keeps chats in the PostgreSQL database at `postgres://USER:PASSWORD@HOST:PORT/DATABASE`. Any
+    /// number of runtimes with the same team can share it, and each serves every chat.
+    #[cfg(feature = "postgres")]
+    pub fn postgres(mut self, url: impl Into<String>) -> Self {
+        self.source = Some(Source::Postgres(url.into()));
+        self
     }
 
     /// Keeps chats in a store that is already open. The runtime closes it at shutdown.

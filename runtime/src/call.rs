@@ -35,6 +35,8 @@ pub(crate) enum Answer {
     Done(Option<Text>),
     View(Box<ChatView>),
     Pause(Pause),
+    /// Nothing was done, since the node with this id holds the tree.
+    Elsewhere(u64),
 }
 
 pub(crate) type Responder = oneshot::Sender<Result<Answer, Error>>;

@@ -9,6 +9,8 @@ use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc;
 
+use crate::cluster::Relay;
+
 /// A subscriber that falls this far behind is dropped, and catches up from the log.
 const BUFFERED_ITEMS: usize = 256;
 const STRIPES: usize = 16;
@@ -18,6 +20,8 @@ pub(crate) enum Item {
     Record(Arc<Record>),
     Standing(u64, Standing),
     Piece(Box<Piece>),
+    /// The store had this many events, and this standing. Another node may have written them.
+    Tip(u64, Option<Standing>),
 }
 
 /// More of a reply that is being written.
@@ -55,9 +59,15 @@ pub(crate) struct Feeds {
     stripes: [Mutex<Stripe>; STRIPES],
     count: AtomicU64,
     last_id: AtomicU64,
+    /// The subscribers on other nodes.
+    relay: Option<Arc<Relay>>,
 }
 
 impl Feeds {
+    pub(crate) fn new(relay: Option<Arc<Relay>>) -> Self {
+        Self { relay, ..Self::default() }
+    }
+
     pub(crate) fn count(&self) -> u64 {
         self.count.load(SeqCst)
     }
@@ -85,6 +95,14 @@ impl Feeds {
 
     /// Drops the subscribers of a tree, or of all trees, so that they look at the store again.
     pub(crate) fn interrupt(&self, root: Option<ChatId>) {
+        if let Some((relay, root)) = self.relay.as_ref().zip(root) {
+            relay.interrupt(root);
+        }
+        self.interrupt_here(root);
+    }
+
+    /// [`Self::interrupt`] on this node only.
+    pub(crate) fn interrupt_here(&self, root: Option<ChatId>) {
         let drop_from = |mut stripe: MutexGuard<'_, Stripe>| {
             let dropped = stripe.extract_if(|chat, _| root.is_none_or(|root| root == chat.root()));
             self.count.fetch_sub(dropped.map(|(_, gone)| gone.len() as u64).sum(), SeqCst);
@@ -97,12 +115,34 @@ impl Feeds {
 
     /// Sends an item, which is made only if someone listens.
     pub(crate) fn publish(&self, chat: ChatId, make: impl FnOnce() -> Item) {
+        let Some(relay) = &self.relay else { return self.publish_here(chat, make) };
+        let item = std::cell::LazyCell::new(make);
+        relay.publish(chat, || &item);
+        self.publish_here(chat, || item.clone());
+    }
+
+    /// [`Self::publish`] on this node only.
+    pub(crate) fn publish_here(&self, chat: ChatId, make: impl FnOnce() -> Item) {
         let item = std::cell::LazyCell::new(make);
         self.retain(chat, |subscriber| subscriber.sender.try_send(item.clone()).is_ok());
     }
 
     /// Sends what was just added to `streamed`, and all of it to those who missed its start.
     pub(crate) fn stream(&self, chat: ChatId, streamed: &Streamed, reasoning: &str, text: &str) {
+        if let Some(relay) = &self.relay {
+            relay.stream(chat, streamed, reasoning, text);
+        }
+        self.stream_here(chat, streamed, reasoning, text);
+    }
+
+    /// [`Self::stream`] on this node only.
+    pub(crate) fn stream_here(
+        &self,
+        chat: ChatId,
+        streamed: &Streamed,
+        reasoning: &str,
+        text: &str,
+    ) {
         self.retain(chat, |subscriber| {
             let restarts = subscriber.following.replace(streamed.id) != Some(streamed.id);
             let (reasoning, text) =

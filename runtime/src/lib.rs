@@ -26,6 +26,7 @@ mod actors;
 mod admission;
 mod builder;
 mod call;
+mod cluster;
 mod error;
 mod feed;
 mod handle;

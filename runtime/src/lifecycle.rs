@@ -14,6 +14,8 @@ use tokio_util::sync::CancellationToken;
 use crate::actors::Router;
 use crate::builder::Source;
 use crate::call::{Call, Op};
+use crate::cluster::Cluster;
+use crate::feed::Feeds;
 use crate::jobs::{Pool, StoredBlobs, pager};
 use crate::members::Members;
 use crate::shared::{Shared, now_ms};
@@ -70,6 +72,10 @@ fn run(builder: Builder, started: oneshot::Sender<Result<Running, Error>>) {
             Ok(router) => router,
             Err(error) => return drop(started.send(Err(error))),
         };
+        let cluster = router.shared.cluster.clone();
+        if let Some(cluster) = &cluster {
+            tokio::spawn(cluster.clone().serve(router.clone()));
+        }
         let archive = Archive::new(router.shared.store.clone());
         let running = Running { router: router.clone(), archive: archive.clone(), stop: stop.clone(), stopped };
         drop(started.send(Ok(running)));
@@ -81,6 +87,9 @@ fn run(builder: Builder, started: oneshot::Sender<Result<Running, Error>>) {
         router.shared.draining.store(true, SeqCst);
         router.drain().await;
         router.shared.feeds.interrupt(None);
+        if let Some(cluster) = cluster {
+            cluster.part().await;
+        }
         router.shared.store.close().await;
         router.shared.pool.close();
     });
@@ -112,6 +121,10 @@ fn protected(paths: &[PathBuf]) -> Result<Arc<[PathBuf]>, Error> {
 async fn assemble(mut builder: Builder) -> Result<Router, Error> {
     let store: Arc<dyn Store> = match builder.source.take() {
         Some(Source::Folder(folder)) => Arc::new(RedbStore::open(folder)?),
+        #[cfg(feature = "postgres")]
+        Some(Source::Postgres(url)) => {
+            Arc::new(oda_persistence::PostgresStore::connect(&url).await?)
+        }
         Some(Source::Open(store)) => store,
         None => {
             return Err(ErrorKind::Config
@@ -139,6 +152,7 @@ async fn assemble_on(builder: Builder, store: Arc<dyn Store>) -> Result<Router, 
     }
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let io = tokio::runtime::Handle::current();
+    let cluster = store.peers().map(|peers| Cluster::new(store.clone(), peers));
     let shared = Shared {
         store,
         blobs,
@@ -150,7 +164,8 @@ async fn assemble_on(builder: Builder, store: Arc<dyn Store>) -> Result<Router, 
         frozen: protected(&frozen)?,
         pool: Pool::new(io.clone(), cores).map_err(cannot_start)?,
         io,
-        feeds: Default::default(),
+        feeds: Feeds::new(cluster.as_ref().map(|cluster| cluster.relay.clone())),
+        cluster,
         admission: Default::default(),
         stats: Default::default(),
         draining: Default::default(),

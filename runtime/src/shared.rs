@@ -8,11 +8,12 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use oda_agents::Blobs;
 use oda_chat::{Env, Limits, Roster, Text};
-use oda_persistence::Store;
+use oda_persistence::{NodeId, Store};
 use parking_lot::Mutex;
 
 use crate::Stats;
 use crate::admission::Admission;
+use crate::cluster::Cluster;
 use crate::feed::Feeds;
 use crate::hooks::Hooks;
 use crate::jobs::Pool;
@@ -20,6 +21,8 @@ use crate::members::Members;
 
 pub(crate) struct Shared {
     pub(crate) store: Arc<dyn Store>,
+    /// The way to the other nodes, if the store is one that nodes share.
+    pub(crate) cluster: Option<Arc<Cluster>>,
     pub(crate) blobs: Arc<dyn Blobs>,
     pub(crate) members: Members,
     pub(crate) roster: Roster,
@@ -45,6 +48,16 @@ impl Shared {
 
     pub(crate) fn is_draining(&self) -> bool {
         self.draining.load(SeqCst)
+    }
+
+    /// This node's lease, while one is running. A store that is not shared has none.
+    pub(crate) fn lease(&self) -> Option<NodeId> {
+        self.cluster.as_ref()?.lease()
+    }
+
+    /// Whether the trees that were claimed under `lease` are still this node's.
+    pub(crate) fn still_holds(&self, lease: Option<NodeId>) -> bool {
+        self.cluster.is_none() || (lease.is_some() && self.lease() == lease)
     }
 
     pub(crate) fn env(&self) -> Env<'_> {

@@ -69,7 +69,7 @@ impl ChatActor {
             gen_ai.conversation.id = %id.root(),
             oda.chat = %id,
         );
-        let worker = Worker::new(live.shard.shared.clone(), Arc::new(info));
+        let worker = Worker::new(live.shard.shared.clone(), Arc::new(info), live.shard.lease.get());
         Self {
             id,
             live,

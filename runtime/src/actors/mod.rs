@@ -69,9 +69,20 @@ impl Router {
     }
 
     pub(crate) async fn call(&self, call: Call) -> Result<Answer, Error> {
+        match &self.shared.cluster {
+            Some(cluster) => Box::pin(cluster.call(self, call)).await,
+            None => self.call_here(call).await,
+        }
+    }
+
+    /// Hands `call` to its supervisor at once, and never to another node.
+    pub(crate) fn call_here(
+        &self,
+        call: Call,
+    ) -> impl Future<Output = Result<Answer, Error>> + use<> {
         let (responder, answer) = oneshot::channel();
         self.supervisor(call.chat).do_send(Ask(call, responder));
-        answer.await.unwrap_or_else(|_| Err(Error::shutting_down()))
+        async { answer.await.unwrap_or_else(|_| Err(Error::shutting_down())) }
     }
 
     pub(crate) async fn create(&self, create: Create) -> Result<Answer, Error> {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use actix::Addr;
 use oda_chat::{ChatId, Output};
+use oda_persistence::NodeId;
 use tokio::sync::Notify;
 
 use super::live::{Fate, Live};
@@ -32,6 +33,8 @@ pub(super) struct Shard {
     pub(super) scratch: Cell<(Output, Vec<Release<Response>>)>,
     /// Tools and hooks that have started and not ended, which a shutdown waits for.
     pub(super) busy_tools: Cell<usize>,
+    /// The lease under which every tree that is open here was claimed.
+    pub(super) lease: Cell<Option<NodeId>>,
     to_commit: RefCell<Vec<Rc<Live>>>,
     commit_wanted: Notify,
     deadlines: RefCell<BTreeSet<(u64, ChatId)>>,
@@ -48,6 +51,7 @@ impl Shard {
     ) -> Rc<Self> {
         let shard = Rc::new(Self {
             most_resting: shared.limits().resting_chats / shards,
+            lease: Cell::new(shared.lease()),
             shared,
             supervisor,
             scratch: Cell::default(),

@@ -8,7 +8,7 @@ use actix::{Actor, AsyncContext, Context, Handler, System};
 use oda_chat::{
     Access, Action, ChatId, IdempotencyKey, Input, Opening, Output, Status, Text, Tree,
 };
-use oda_persistence::{Claim, Epoch, Store};
+use oda_persistence::{Claim, Epoch, NodeId, Store};
 use rustc_hash::FxHashMap;
 use tokio::sync::oneshot;
 
@@ -51,12 +51,14 @@ pub(super) struct Closed {
 
 pub(super) struct Drain(pub(super) oneshot::Sender<()>);
 
-/// Work on a tree that was not loaded has ended.
-struct Settled(ChatId, Found);
+/// Work on a tree that was not loaded has ended. It began under this lease.
+struct Settled(ChatId, Option<NodeId>, Found);
 
 enum Found {
     Loaded(Box<Ledger<Response>>),
     SetAside(SetAside),
+    /// Another node holds it.
+    Elsewhere(NodeId),
     /// Nothing is held. The calls that waited get this error.
     Nothing(Error),
 }
@@ -93,10 +95,7 @@ impl Actor for Supervisor {
 async fn load(store: &dyn Store, root: ChatId) -> Found {
     let epoch = match store.claim(tree_id(root)).await {
         Ok(Claim::Held(epoch)) => epoch,
-        Ok(Claim::Elsewhere(node)) => {
-            let message = format!("Chat {root} is running on node {node}.");
-            return Found::Nothing(ErrorKind::Unavailable.because(message));
-        }
+        Ok(Claim::Elsewhere(node)) => return Found::Elsewhere(node),
         Ok(Claim::Missing) => return Found::Nothing(Error::no_such_chat()),
         Err(error) => return Found::Nothing(error.into()),
     };
@@ -129,7 +128,21 @@ impl Supervisor {
         }
     }
 
+    /// Drops every tree once the lease that they were claimed under has ended.
+    fn check_lease(&mut self) {
+        let lease = self.shard.shared.lease();
+        if self.shard.lease.replace(lease) != lease {
+            self.lives().for_each(|live| live.close(Fate::Failed));
+            self.trees.retain(|&root, slot| {
+                let Slot::SetAside(aside) = slot else { return true };
+                self.shard.shared.store.release(tree_id(root), aside.epoch);
+                false
+            });
+        }
+    }
+
     fn tick(&mut self) {
+        self.check_lease();
         for root in self.shard.past_deadline(now_ms()) {
             if let Some(Slot::Live(live)) = self.trees.get(&root) {
                 live.input(root, Input::Tick);
@@ -143,6 +156,7 @@ impl Supervisor {
         if self.shard.shared.is_draining() {
             return respond(responder, Err(Error::shutting_down()));
         }
+        self.check_lease();
         match self.trees.get_mut(&root) {
             Some(Slot::Live(live)) if live.is_closed() => {
                 self.behind_closing.entry(root).or_default().push(Ask(call, responder));
@@ -178,7 +192,11 @@ impl Supervisor {
     {
         self.trees.insert(root, Slot::Busy(waiting));
         let (work, supervisor) = (work(self.shard.shared.clone()), self.shard.supervisor.clone());
-        self.shard.shared.io.spawn(async move { supervisor.do_send(Settled(root, work.await)) });
+        let lease = self.shard.lease.get();
+        self.shard
+            .shared
+            .io
+            .spawn(async move { supervisor.do_send(Settled(root, lease, work.await)) });
     }
 
     fn delete_live(live: &Live, idle_before_ms: Option<u64>, responder: Responder) {
@@ -280,6 +298,7 @@ impl Handler<Start> for Supervisor {
     type Result = ();
 
     fn handle(&mut self, Start(create, responder): Start, _: &mut Context<Self>) {
+        self.check_lease();
         let Create { id, key, seed, origin } = *create;
         let (env, mut first) = (self.shard.shared.env(), Output::default());
         let ledger = match seed {
@@ -310,9 +329,18 @@ impl Handler<Start> for Supervisor {
 impl Handler<Settled> for Supervisor {
     type Result = ();
 
-    fn handle(&mut self, Settled(root, found): Settled, _: &mut Context<Self>) {
+    fn handle(&mut self, Settled(root, lease, found): Settled, _: &mut Context<Self>) {
         let Some(Slot::Busy(waiting)) = self.trees.remove(&root) else { return };
+        self.check_lease();
         let live = match found {
+            Found::Loaded(ledger) if lease != self.shard.lease.get() => {
+                self.shard.shared.store.release(tree_id(root), ledger.epoch());
+                None
+            }
+            Found::Elsewhere(node) => {
+                let refer = |Ask(_, responder)| respond(responder, Ok(Answer::Elsewhere(node.0)));
+                return waiting.into_iter().for_each(refer);
+            }
             Found::Loaded(ledger) => Some(self.adopt(*ledger)),
             Found::SetAside(aside) => {
                 self.trees.insert(root, Slot::SetAside(aside));
@@ -371,6 +399,12 @@ impl Handler<Drain> for Supervisor {
             Instant::now() + Duration::from_secs(self.shard.shared.limits().shutdown_seconds);
         let mut done = Some(done);
         ctx.run_interval(POLL, move |supervisor, _| {
+            // Other nodes need not wait for the slowest tool of all.
+            if supervisor.shard.shared.cluster.is_some() {
+                let done =
+                    supervisor.lives().filter(|live| !live.cell.borrow().ledger.tree.runs_a_tool());
+                done.for_each(|live| live.close(Fate::Unloaded));
+            }
             let tools_ended = supervisor.shard.busy_tools.get() == 0 || Instant::now() >= give_up;
             let committed = || supervisor.lives().all(|live| live.cell.borrow().ledger.is_clean());
             if tools_ended && committed() {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use oda_chat::{Event, Record, Standing};
 use tokio::sync::mpsc;
 
+use crate::cluster::Watch;
 use crate::feed::{Item, Piece};
 use crate::{Chat, Error, ErrorKind, stored};
 
@@ -47,6 +48,7 @@ pub struct Subscription {
     reply_seq: u64,
     has_streamed: bool,
     standing: Option<Standing>,
+    _watch: Option<Watch>,
 }
 
 impl Subscription {
@@ -55,6 +57,7 @@ impl Subscription {
         let id = chat.runtime.shared().feeds.next_id();
         let feed = Some(chat.runtime.shared().feeds.subscribe(chat.id, id));
         Ok(Self {
+            _watch: chat.runtime.shared().cluster.as_ref().map(|cluster| cluster.watch(chat.id)),
             chat,
             id,
             cursor: after,
@@ -125,6 +128,10 @@ impl Subscription {
                 self.take_standing(standing)
             }
             Some(Item::Standing(..)) => {}
+            Some(Item::Tip(seq, standing)) => {
+                let differs = standing.is_some() && standing != self.standing;
+                self.behind = seq > self.cursor || (seq == self.cursor && differs);
+            }
             Some(Item::Piece(piece)) => match self.early.back_mut().filter(|_| !piece.restarts) {
                 Some(last) => {
                     last.reasoning += &piece.reasoning;

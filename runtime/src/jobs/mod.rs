@@ -13,6 +13,7 @@ use futures_util::FutureExt;
 use oda_agents::ChatInfo;
 use oda_agents::model::Setup;
 use oda_chat::{CallEnd, Input, Job, State, ToolSpec, Verdict, Vetting, Work};
+use oda_persistence::NodeId;
 use tracing::{Instrument, Span};
 
 pub(crate) use output::{StoredBlobs, pager};
@@ -50,6 +51,8 @@ struct Scope {
     chat: Arc<ChatInfo>,
     /// None if its agent has left the team.
     member: Option<Arc<Member>>,
+    /// The lease under which its tree was claimed.
+    lease: Option<NodeId>,
 }
 
 /// Starts the jobs of one chat or helper.
@@ -87,9 +90,9 @@ pub(crate) fn timed_out(job: Job, seconds: u64) -> Option<Input> {
 }
 
 impl Worker {
-    pub(crate) fn new(shared: Arc<Shared>, chat: Arc<ChatInfo>) -> Self {
+    pub(crate) fn new(shared: Arc<Shared>, chat: Arc<ChatInfo>, lease: Option<NodeId>) -> Self {
         let member = shared.members.by_name.get(&chat.agent).cloned();
-        Self { scope: Arc::new(Scope { shared, chat, member }), own_setup: None }
+        Self { scope: Arc::new(Scope { shared, chat, member, lease }), own_setup: None }
     }
 
     pub(crate) fn start(

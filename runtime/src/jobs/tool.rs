@@ -51,6 +51,10 @@ pub(super) async fn vet(scope: &Scope, call: &ToolCall, access: Access) -> Vetti
 
 pub(super) async fn run(scope: &Scope, call: &ToolCall, access: Access) -> CallEnd {
     let (tool, context) = prepare(scope, call, access);
+    if !scope.shared.still_holds(scope.lease) {
+        // Another node may have the tree by now. This one is about to drop it, and the job with it.
+        return std::future::pending().await;
+    }
     let cancels = context.cancellation.drop_guard_ref();
     let panicked = |what| {
         Err(ToolError(format!("{what} panicked. The call may have had part of its effect.")))

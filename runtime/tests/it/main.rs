@@ -5,6 +5,8 @@ mod embedding;
 mod faults;
 mod helpers;
 mod old_stores;
+#[cfg(unix)]
+mod postgres;
 mod restarts;
 mod spans;
 mod streams;

@@ -1,0 +1,153 @@
+//! Nodes that die, freeze and leave, and a database that restarts.
+
+use std::pin::pin;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Mutex, mpsc};
+use std::task::{Context, Wake, Waker};
+
+use oda::{CallOutcome, ErrorKind, Update, Verdict};
+use tokio::sync::Semaphore;
+
+use super::*;
+use crate::support::*;
+
+async fn outcomes(chat: &Chat) -> Vec<CallOutcome> {
+    results(chat).await.iter().map(|result| result.outcome).collect()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn a_dead_nodes_chats_resume_unasked_and_a_wait_follows_its_chat() {
+    let (database, gate) = (TestPostgres::start(), Gate::new());
+    let [mut a, b, _c] = nodes(&database, agent().tool(gate.tool())).await;
+    let unasked = b.reach(&chat_with(&a.oda, "gate {}").await);
+    let awaited = b.reach(&chat_with(&a.oda, "gate {}").await);
+    gate.reached(2).await;
+    tokio::join!(ended(&awaited), async {
+        eventually(async || messages_sent(&database) == 1).await;
+        a.cut_off(&database).await;
+    });
+    eventually(async || !events_of(&unasked, "turn_ended").await.is_empty()).await;
+    assert_eq!([outcomes(&unasked).await, outcomes(&awaited).await], [[CallOutcome::Unknown]; 2]);
+    assert_eq!(gate.calls(), 2);
+    eventually(async || a.oda.stats().await.loaded_chats == 0).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn a_call_whose_holder_dies_before_it_answers_is_applied_once() {
+    let database = TestPostgres::start();
+    let [mut a, b] = nodes(&database, agent()).await;
+    let chat = b.reach(&a.oda.open_chat().await.unwrap());
+    database.sql(&format!("ALTER TABLE oda_messages ADD CHECK (sender <> {})", a.id().0));
+    let (sent, ()) = tokio::join!(chat.send("once"), async {
+        eventually(async || !events_of(&chat, "message").await.is_empty()).await;
+        a.cut_off(&database).await;
+    });
+    sent.unwrap();
+    assert_eq!(&*ended(&chat).await.answer, "heard once");
+    assert_eq!(events_of(&chat, "message").await.len(), 1);
+}
+
+/// Stops an actor thread that wakes it, until it is told to go on.
+struct Freeze {
+    thaw: Mutex<mpsc::Receiver<()>>,
+    frozen: AtomicBool,
+}
+
+impl Wake for Freeze {
+    fn wake(self: Arc<Self>) {
+        if std::thread::current().name() == Some("oda-actors") {
+            self.frozen.store(true, SeqCst);
+            let _ = self.thaw.lock().unwrap().recv();
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn a_node_frozen_between_a_commit_and_its_tool_does_not_start_the_tool() {
+    let (database, gate, vetted) =
+        (TestPostgres::start(), Gate::new(), Arc::new(Semaphore::new(0)));
+    let agent = agent().tool(gate.tool());
+    let passes = vetted.clone();
+    let vet = move |_| {
+        let passes = passes.clone();
+        async move { passes.acquire().await.map_or(Verdict::ByAccess, |_| Verdict::Allow) }
+    };
+    let a = Node::start(&database, Runtime::builder().agent(agent.clone()).before_tool(vet)).await;
+    let [b] = nodes(&database, agent).await;
+    let chat = chat_with(&a.oda, "gate {}").await;
+    eventually(async || !events_of(&chat, "reply").await.is_empty()).await;
+    let mut updates = chat.subscribe(chat.view().await.unwrap().seq).await.unwrap();
+    assert!(matches!(updates.next().await.unwrap(), Update::Standing(_)));
+
+    // The call's start is published once it is durable, just before the tool is started.
+    let (thaw, thawing) = mpsc::channel();
+    let freeze = Arc::new(Freeze { thaw: thawing.into(), frozen: false.into() });
+    let waker = Waker::from(freeze.clone());
+    assert!(pin!(updates.next()).poll(&mut Context::from_waker(&waker)).is_pending());
+    vetted.add_permits(1);
+    eventually(async || freeze.frozen.load(SeqCst)).await;
+    let lease = a.id();
+    a.expire(&database);
+    eventually(async || a.id() != lease && a.oda.health().is_ok()).await;
+    ended(&b.reach(&chat)).await;
+
+    drop(thaw);
+    eventually(async || a.oda.stats().await.loaded_chats == 0).await;
+    assert_eq!(answer(&chat, "back").await, "heard back");
+    assert_eq!((outcomes(&chat).await, gate.calls()), (vec![CallOutcome::Unknown], 0));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn a_node_that_shuts_down_hands_over_at_once_all_but_the_chats_whose_tools_still_run() {
+    let (database, gate) = (TestPostgres::start(), Gate::new());
+    let patient = limits(|limits| limits.shutdown_seconds = 600);
+    let team = Runtime::builder().agent(agent().tool(gate.tool())).limits(patient).threads(1);
+    let a = Node::start(&database, team).await;
+    let [b] = nodes(&database, agent().tool(gate.tool())).await;
+    let busy = b.reach(&chat_with(&a.oda, "gate {}").await);
+    let idle = b.reach(&a.oda.open_chat().await.unwrap());
+    gate.reached(1).await;
+    tokio::join!(a.oda.shutdown(), async {
+        eventually(async || a.oda.health().is_err()).await;
+        assert_eq!(answer(&idle, "hello").await, "heard hello");
+        let before = messages_sent(&database);
+        let (sent, ()) = tokio::join!(busy.add_context("meanwhile"), async {
+            eventually(async || messages_sent(&database) >= before + 2).await;
+            gate.open();
+        });
+        sent.unwrap();
+    });
+    ended(&busy).await;
+    assert_eq!((outcomes(&busy).await, gate.calls()), (vec![CallOutcome::Done], 1));
+    assert_eq!(database.sql("SELECT id FROM oda_nodes"), b.id().0.to_string());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn while_the_database_is_down_writes_are_refused_and_afterwards_all_goes_on() {
+    let (database, gate) = (TestPostgres::start(), Gate::new());
+    let [a, b] = nodes(&database, agent().tool(gate.tool())).await;
+    let chat = chat_with(&a.oda, "gate {}").await;
+    let far = b.reach(&chat);
+    let mut updates = far.subscribe(0).await.unwrap();
+    gate.reached(1).await;
+    tokio::join!(ended(&far), turn_updates(&mut updates), async {
+        database.stop();
+        for chat in [&chat, &far] {
+            let refusal = chat.send("lost").await.unwrap_err();
+            assert_eq!(refusal.kind(), ErrorKind::Unavailable);
+            assert!(refusal.to_string().contains("PostgreSQL"), "{refusal}");
+        }
+        eventually(async || a.oda.health().is_err() && b.oda.health().is_err()).await;
+        gate.open();
+        database.resume();
+    });
+    eventually(async || a.oda.health().is_ok() && b.oda.health().is_ok()).await;
+    assert_eq!(answer(&far, "again").await, "heard again");
+    assert_eq!((events_of(&far, "message").await.len(), gate.calls()), (2, 1));
+}
