@@ -3,11 +3,10 @@
 use std::pin::pin;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Mutex, mpsc};
+use std::sync::{Barrier, Mutex, mpsc};
 use std::task::{Context, Wake, Waker};
 
-use oda::{CallOutcome, ErrorKind, Update, Verdict};
-use tokio::sync::Semaphore;
+use oda::{CallOutcome, Decision, ErrorKind, Event, Verdict};
 
 use super::*;
 use crate::support::*;
@@ -50,7 +49,7 @@ async fn a_call_whose_holder_dies_before_it_answers_is_applied_once() {
     assert_eq!(events_of(&chat, "message").await.len(), 1);
 }
 
-/// Stops an actor thread that wakes it, until it is told to go on.
+/// Stops the thread that wakes it, until it is told to go on.
 struct Freeze {
     thaw: Mutex<mpsc::Receiver<()>>,
     frozen: AtomicBool,
@@ -58,37 +57,34 @@ struct Freeze {
 
 impl Wake for Freeze {
     fn wake(self: Arc<Self>) {
-        if std::thread::current().name() == Some("oda-actors") {
-            self.frozen.store(true, SeqCst);
-            let _ = self.thaw.lock().unwrap().recv();
-        }
+        self.frozen.store(true, SeqCst);
+        let _ = self.thaw.lock().unwrap().recv();
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL"]
 async fn a_node_frozen_between_a_commit_and_its_tool_does_not_start_the_tool() {
-    let (database, gate, vetted) =
-        (TestPostgres::start(), Gate::new(), Arc::new(Semaphore::new(0)));
-    let agent = agent().tool(gate.tool());
-    let passes = vetted.clone();
-    let vet = move |_| {
-        let passes = passes.clone();
-        async move { passes.acquire().await.map_or(Verdict::ByAccess, |_| Verdict::Allow) }
-    };
-    let a = Node::start(&database, Runtime::builder().agent(agent.clone()).before_tool(vet)).await;
+    let (database, gate, polled) = (TestPostgres::start(), Gate::new(), Arc::new(Barrier::new(2)));
+    let (agent, awaited) = (agent().tool(gate.tool()), polled.clone());
+    let team = Runtime::builder().agent(agent.clone()).before_tool(async |_| Verdict::ask());
+    let team = team.in_actor(move |_, event| {
+        if matches!(event, Event::CallStarted { .. }) {
+            awaited.wait();
+        }
+    });
+    let a = Node::start(&database, team).await;
     let [b] = nodes(&database, agent).await;
     let chat = chat_with(&a.oda, "gate {}").await;
-    eventually(async || !events_of(&chat, "reply").await.is_empty()).await;
-    let mut updates = chat.subscribe(chat.view().await.unwrap().seq).await.unwrap();
-    assert!(matches!(updates.next().await.unwrap(), Update::Standing(_)));
+    let approval = asked(&chat).await;
 
-    // The call's start is published once it is durable, just before the tool is started.
+    // The decision is answered once the call's start is durable, and before the tool is started.
     let (thaw, thawing) = mpsc::channel();
     let freeze = Arc::new(Freeze { thaw: thawing.into(), frozen: false.into() });
+    let mut deciding = pin!(a.oda.decide(approval.id, Decision::approve()));
     let waker = Waker::from(freeze.clone());
-    assert!(pin!(updates.next()).poll(&mut Context::from_waker(&waker)).is_pending());
-    vetted.add_permits(1);
+    assert!(deciding.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+    polled.wait();
     eventually(async || freeze.frozen.load(SeqCst)).await;
     let lease = a.id();
     a.expire(&database);
