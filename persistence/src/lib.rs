@@ -18,7 +18,7 @@ pub use append::{Append, Blob, Head, LogWrite, NewTree, RequestChange, Totals};
 pub use copy::{Copied, CopyError, compare_stores, copy_store};
 pub use error::StoreError;
 pub use inventory::{Contents, Inventory};
-pub use peers::{MAX_MESSAGE_BYTES, MAX_WHISPER_BYTES, NodeId, PeerEvent, Peers};
+pub use peers::{MAX_MESSAGE_BYTES, MAX_WHISPER_BYTES, NodeId, PeerEvent, Peers, Tip};
 #[cfg(feature = "postgres")]
 pub use postgres::PostgresStore;
 pub use records::Records;

@@ -5,7 +5,7 @@ use std::fmt;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use crate::StoreError;
+use crate::{LogId, StoreError};
 
 /// The largest message that [`Peers::send`] and [`Peers::broadcast`] take.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
@@ -41,6 +41,15 @@ pub enum PeerEvent {
     Lapsed,
 }
 
+/// How far a log has got.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Tip {
+    /// How many records it holds.
+    pub seq: u64,
+    /// The summary in its tree's head.
+    pub summary: Vec<u8>,
+}
+
 /// Carries opaque messages between the nodes of one store, through its database.
 ///
 /// To reach a tree's holder: [`claim`](crate::Store::claim) the tree, and on
@@ -51,6 +60,14 @@ pub enum PeerEvent {
 pub trait Peers: Send + Sync + 'static {
     /// This node. It changes after [`PeerEvent::Lapsed`].
     fn id(&self) -> NodeId;
+
+    /// This node, if its lease is running by its own clock. Until that lease ends, no other node
+    /// can claim a tree that was claimed under it.
+    fn lease(&self) -> Option<NodeId>;
+
+    /// The tip of each log, in order, or `None` where there is no such tree. One question about
+    /// many logs finds what lost whispers would have told.
+    async fn tips(&self, logs: Vec<LogId>) -> Result<Vec<Option<Tip>>, StoreError>;
 
     /// The other nodes whose leases are running.
     async fn others(&self) -> Result<Vec<NodeId>, StoreError>;

@@ -152,7 +152,7 @@ async fn assemble_on(builder: Builder, store: Arc<dyn Store>) -> Result<Router, 
     }
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let io = tokio::runtime::Handle::current();
-    let cluster = store.peers().map(|peers| Cluster::new(store.clone(), peers));
+    let cluster = store.peers().map(Cluster::new);
     let shared = Shared {
         store,
         blobs,

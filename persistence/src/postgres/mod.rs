@@ -25,7 +25,7 @@ use self::database::Database;
 use self::node::Node;
 use crate::{
     Append, Claim, Contents, Digest, Epoch, Inventory, LogId, NodeId, PeerEvent, Peers, Records,
-    RequestKey, Snapshot, Store, StoreError, StoredRequest, StoredTree, Totals, TreeId,
+    RequestKey, Snapshot, Store, StoreError, StoredRequest, StoredTree, Tip, Totals, TreeId,
 };
 
 const LEASE: Duration = Duration::from_secs(8);
@@ -294,6 +294,14 @@ impl Inventory for PostgresStore {
 impl Peers for Link {
     fn id(&self) -> NodeId {
         self.node.id()
+    }
+
+    fn lease(&self) -> Option<NodeId> {
+        self.node.leased().ok()
+    }
+
+    async fn tips(&self, logs: Vec<LogId>) -> Result<Vec<Option<Tip>>, StoreError> {
+        self.call(async move |node| node.database.tips(&logs).await).await
     }
 
     async fn others(&self) -> Result<Vec<NodeId>, StoreError> {

@@ -9,7 +9,7 @@ use super::rows::{self, call_id, capped, field, hash, one, unsigned, uuid};
 use crate::segment::{Page, READ_BYTES};
 use crate::{
     Contents, Digest, LogId, Records, RequestKey, Snapshot, StoreError, StoredRequest, StoredTree,
-    Totals, TreeId,
+    Tip, Totals, TreeId,
 };
 
 const SEGMENTS_PER_QUERY: usize = 2048;
@@ -65,6 +65,22 @@ impl Database {
             }
         }
         Ok(page.records)
+    }
+
+    pub(super) async fn tips(&self, logs: &[LogId]) -> Result<Vec<Option<Tip>>, StoreError> {
+        let sql = "
+            SELECT coalesce((
+                    SELECT last_seq FROM oda_segments s WHERE s.tree = l.tree AND s.node = l.node
+                    ORDER BY last_seq DESC LIMIT 1), 0),
+                (SELECT summary FROM oda_trees WHERE id = l.tree)
+            FROM unnest($1::uuid[], $2::bigint[]) WITH ORDINALITY l (tree, node, i) ORDER BY i";
+        let (trees, nodes): (Vec<_>, Vec<_>) =
+            logs.iter().map(|log| (uuid(log.tree), log.node as i64)).unzip();
+        let tip = |row| {
+            let (seq, summary) = (unsigned(row, 0)?, field::<Option<Vec<u8>>>(row, 1)?);
+            Ok(summary.map(|summary| Tip { seq, summary }))
+        };
+        self.query(sql, &[&trees, &nodes]).await?.iter().map(tip).collect()
     }
 
     pub(super) async fn snapshot(&self, log: LogId) -> Result<Option<Snapshot>, StoreError> {

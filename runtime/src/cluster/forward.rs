@@ -84,43 +84,42 @@ fn goes_on(op: &Op, outcome: &Outcome) -> bool {
 impl Cluster {
     /// Has `call` answered by whichever node holds its tree.
     pub(crate) async fn call(self: &Arc<Self>, router: &Router, call: Call) -> Outcome {
-        if matches!(call.op, Op::Wake) {
+        if matches!(call.op, Op::Wake) || router.shared.is_draining() {
             return router.call_here(call).await;
         }
-        let deadline = tokio::time::Instant::now() + PATIENCE;
-        let is_write = matches!(call.op, Op::Act(..) | Op::Delete { .. });
-        let place = Some(self.lanes.enter(call.chat.root()).await).filter(|_| is_write);
-        let first = router.call_here(call.clone()).await;
-        if !goes_on(&call.op, &first) {
-            return first;
-        }
-
-        // A task, since the caller's thread may have no timers, and so that a write keeps its place
-        // even if its caller goes.
         let (cluster, (mut responder, answer)) = (self.clone(), oneshot::channel());
         let (io, router) = (&router.shared.io, router.clone());
+        let (entering, deadline) = (self.lanes.enter(call.chat.root()), Instant::now() + PATIENCE);
+        // As a task it keeps the lane moving whether its caller waits, dawdles or goes.
         let errand = async move {
-            let is_wait = matches!(call.op, Op::Paused);
-            let following = cluster.follow(&router, call, first);
-            let outcome = if is_wait {
+            let is_write = matches!(call.op, Op::Act(..) | Op::Delete { .. });
+            let _place = Some(entering.await).filter(|_| is_write);
+            let first = router.call_here(call.clone());
+            let outcome = if matches!(call.op, Op::Paused) {
                 tokio::select! {
-                    outcome = following => outcome,
+                    outcome = async { cluster.follow(&router, call, first.await).await } => outcome,
                     () = cluster.leaving.cancelled() => Err(Error::shutting_down()),
                     () = responder.closed() => return,
                 }
-            } else if tokio::time::Instant::now() < deadline {
-                timeout_at(deadline, following).await.unwrap_or_else(|_| Err(unanswered()))
             } else {
-                Err(unanswered())
+                match first.await {
+                    Ok(Answer::Elsewhere(_)) if Instant::now() >= deadline => Err(unanswered()),
+                    first => timeout_at(deadline.into(), cluster.follow(&router, call, first))
+                        .await
+                        .unwrap_or_else(|_| Err(unanswered())),
+                }
             };
-            drop(place);
             respond(responder, outcome);
         };
         self.errands.spawn_on(errand, io);
         answer.await.unwrap_or_else(|_| Err(unanswered()))
     }
 
+    /// Goes on from `outcome`, which is what this node's own supervisor said.
     async fn follow(&self, router: &Router, mut call: Call, mut outcome: Outcome) -> Outcome {
+        if !goes_on(&call.op, &outcome) {
+            return outcome;
+        }
         // A holder can die between its commit and its answer, so every try has the same key.
         if let Op::Act(action, key @ None) = &mut call.op {
             *key = Some(IdempotencyKey::new("", &uuid::Uuid::now_v7().to_string(), action));

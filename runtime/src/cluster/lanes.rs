@@ -5,45 +5,44 @@ use std::sync::Arc;
 use oda_chat::ChatId;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use tokio::sync::OwnedMutexGuard;
+use tokio::sync::oneshot;
 
-/// For each tree with calls: its queue, and how many calls are in it.
-type Queues = FxHashMap<ChatId, (Arc<tokio::sync::Mutex<()>>, usize)>;
+/// For each tree with calls, the newest one's number and the sign that it has left.
+type Newest = FxHashMap<ChatId, (u64, oneshot::Receiver<()>)>;
 
 #[derive(Default)]
-pub(super) struct Lanes(Arc<Mutex<Queues>>);
+pub(super) struct Lanes(Arc<Mutex<Newest>>);
 
-/// Holds up the tree's later calls until it is dropped.
+/// Holds up the tree's next call until it is dropped.
 pub(super) struct Place {
-    queues: Arc<Mutex<Queues>>,
+    lanes: Arc<Mutex<Newest>>,
     root: ChatId,
-    front: Option<OwnedMutexGuard<()>>,
+    number: u64,
+    _taken: oneshot::Sender<()>,
 }
 
 impl Lanes {
-    /// Waits behind the calls on `root` that were first polled before this one.
-    pub(super) async fn enter(&self, root: ChatId) -> Place {
-        let queue = {
-            let mut queues = self.0.lock();
-            let (queue, calls) = queues.entry(root).or_default();
-            *calls += 1;
-            queue.clone()
-        };
-        let mut place = Place { queues: self.0.clone(), root, front: None };
-        // A task that is out of budget would yield before it has joined the queue.
-        place.front = Some(tokio::task::unconstrained(queue.lock_owned()).await);
-        place
+    /// Takes the last place in the tree's lane at once, and gives it when it has become the first.
+    pub(super) fn enter(&self, root: ChatId) -> impl Future<Output = Place> + use<> {
+        let (mut newest, (taken, left)) = (self.0.lock(), oneshot::channel());
+        let ahead = newest.remove(&root);
+        let number = ahead.as_ref().map_or(0, |(number, _)| number + 1);
+        newest.insert(root, (number, left));
+        let place = Place { lanes: self.0.clone(), root, number, _taken: taken };
+        async move {
+            if let Some((_, left)) = ahead {
+                let _ = left.await;
+            }
+            place
+        }
     }
 }
 
 impl Drop for Place {
     fn drop(&mut self) {
-        let mut queues = self.queues.lock();
-        if let Some((_, calls)) = queues.get_mut(&self.root) {
-            *calls -= 1;
-            if *calls == 0 {
-                queues.remove(&self.root);
-            }
+        let mut newest = self.lanes.lock();
+        if newest.get(&self.root).is_some_and(|(number, _)| *number == self.number) {
+            newest.remove(&self.root);
         }
     }
 }

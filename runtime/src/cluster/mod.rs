@@ -11,7 +11,7 @@ mod wire;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use oda_persistence::{NodeId, PeerEvent, Peers, Store};
+use oda_persistence::{NodeId, PeerEvent, Peers};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -33,7 +33,6 @@ const ROLL_CALL: Duration = Duration::from_millis(250);
 const PARTING: Duration = Duration::from_secs(2);
 
 pub(crate) struct Cluster {
-    store: Arc<dyn Store>,
     peers: Arc<dyn Peers>,
     pub(crate) relay: Arc<Relay>,
     lanes: Lanes,
@@ -46,10 +45,9 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    pub(crate) fn new(store: Arc<dyn Store>, peers: Arc<dyn Peers>) -> Arc<Self> {
+    pub(crate) fn new(peers: Arc<dyn Peers>) -> Arc<Self> {
         Arc::new(Self {
             relay: Arc::new(Relay::new(peers.clone())),
-            store,
             peers,
             lanes: Lanes::default(),
             asked: Asked::default(),
@@ -62,7 +60,7 @@ impl Cluster {
 
     /// The lease that is running, if one is.
     pub(crate) fn lease(&self) -> Option<NodeId> {
-        self.store.health().ok().map(|()| self.peers.id())
+        self.peers.lease()
     }
 
     /// Deals with the other nodes until the store closes.

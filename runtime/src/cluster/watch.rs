@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use oda_chat::{ChatId, Event, Record};
+use oda_chat::{ChatId, ChatSummary, Event, Record};
 use oda_persistence::NodeId;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use super::Cluster;
 use super::wire::{Message, Piece};
 use crate::feed::{Feeds, Item, Streamed};
-use crate::stored::decode;
+use crate::stored::{decode, log_id};
 
 /// The longest that a lost whisper delays an event.
 const CHECK_EVERY: Duration = Duration::from_secs(2);
@@ -22,6 +22,7 @@ const CHECK_EVERY: Duration = Duration::from_secs(2);
 const RENEW_EVERY: Duration = Duration::from_secs(5);
 const RENEWALS_MISSED: u32 = 3;
 const CHATS_IN_A_WHISPER: usize = 100;
+const CHATS_IN_A_CHECK: usize = 1_000;
 
 /// The chats that have subscribers on this node.
 #[derive(Default)]
@@ -157,8 +158,20 @@ impl Cluster {
         tokio::join!(renew, check_all, check_new);
     }
 
-    /// Makes the subscribers of `chats` look at the store.
+    /// Tells the subscribers of `chats` how far the store has got.
     async fn check(&self, feeds: &Feeds, chats: Vec<ChatId>) {
-        chats.into_iter().for_each(|chat| feeds.publish_here(chat, || Item::Tip(u64::MAX, None)));
+        for chats in chats.chunks(CHATS_IN_A_CHECK) {
+            let logs = chats.iter().copied().map(log_id).collect();
+            let Ok(tips) = self.peers.tips(logs).await else { return };
+            for (&chat, tip) in chats.iter().zip(tips) {
+                let Some(tip) = tip else {
+                    feeds.interrupt_here(Some(chat.root()));
+                    continue;
+                };
+                let summary = decode::<ChatSummary>(chat, &tip.summary).ok();
+                let standing = summary.filter(|_| !chat.is_helper()).map(|it| it.standing());
+                feeds.publish_here(chat, || Item::Tip(tip.seq, standing));
+            }
+        }
     }
 }

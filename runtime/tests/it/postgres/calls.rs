@@ -70,8 +70,8 @@ async fn the_largest_attachments_cross_between_nodes_and_larger_ones_are_refused
     let database = TestPostgres::start();
     let [a, b] = nodes(&database, agent()).await;
     let chat = b.reach(&a.oda.open_chat().await.unwrap());
-    let files =
-        [200, 201].map(|byte| File::new("scan.pdf", "application/pdf", vec![byte; 16 << 20]));
+    let pdf = |byte| [b"%PDF-1.7", &*vec![byte; (16 << 20) - 13], b"%%EOF"].concat();
+    let files = [200, 201].map(|byte| File::new("scan.pdf", "application/pdf", pdf(byte)));
     let draft = files.iter().cloned().fold(Draft::new("read these"), Draft::attach);
     chat.send(draft.clone()).await.unwrap();
     for file in &files {

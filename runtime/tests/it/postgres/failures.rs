@@ -1,12 +1,14 @@
 //! Nodes that die, freeze and leave, and a database that restarts.
 
-use std::pin::pin;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Barrier, Mutex, mpsc};
-use std::task::{Context, Wake, Waker};
+use std::sync::{Mutex, mpsc};
 
-use oda::{CallOutcome, Decision, ErrorKind, Event, Verdict};
+use oda::{CallOutcome, ErrorKind, Event};
+use tracing::Dispatch;
+use tracing::span::{Attributes, Id};
+use tracing_subscriber::layer::{Context, SubscriberExt};
+use tracing_subscriber::{Layer, Registry};
 
 use super::*;
 use crate::support::*;
@@ -49,43 +51,38 @@ async fn a_call_whose_holder_dies_before_it_answers_is_applied_once() {
     assert_eq!(events_of(&chat, "message").await.len(), 1);
 }
 
-/// Stops the thread that wakes it, until it is told to go on.
+/// Stops the thread that is about to start a tool, whose span it opens, until it is told to go on.
 struct Freeze {
     thaw: Mutex<mpsc::Receiver<()>>,
-    frozen: AtomicBool,
+    frozen: Arc<AtomicBool>,
 }
 
-impl Wake for Freeze {
-    fn wake(self: Arc<Self>) {
-        self.frozen.store(true, SeqCst);
-        let _ = self.thaw.lock().unwrap().recv();
+impl Layer<Registry> for Freeze {
+    fn on_new_span(&self, span: &Attributes<'_>, _: &Id, _: Context<'_, Registry>) {
+        if span.metadata().name() == "tool" {
+            self.frozen.store(true, SeqCst);
+            let _ = self.thaw.lock().unwrap().recv();
+        }
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL"]
 async fn a_node_frozen_between_a_commit_and_its_tool_does_not_start_the_tool() {
-    let (database, gate, polled) = (TestPostgres::start(), Gate::new(), Arc::new(Barrier::new(2)));
-    let (agent, awaited) = (agent().tool(gate.tool()), polled.clone());
-    let team = Runtime::builder().agent(agent.clone()).before_tool(async |_| Verdict::ask());
-    let team = team.in_actor(move |_, event| {
+    let (database, gate) = (TestPostgres::start(), Gate::new());
+    let ((thaw, thawing), frozen) = (mpsc::channel(), Arc::<AtomicBool>::default());
+    let freeze = Freeze { thaw: thawing.into(), frozen: frozen.clone() };
+    let freeze = Dispatch::new(Registry::default().with(freeze));
+    let agent = agent().tool(gate.tool());
+    let team = Runtime::builder().agent(agent.clone()).in_actor(move |_, event| {
         if matches!(event, Event::CallStarted { .. }) {
-            awaited.wait();
+            std::mem::forget(tracing::dispatcher::set_default(&freeze));
         }
     });
     let a = Node::start(&database, team).await;
     let [b] = nodes(&database, agent).await;
     let chat = chat_with(&a.oda, "gate {}").await;
-    let approval = asked(&chat).await;
-
-    // The decision is answered once the call's start is durable, and before the tool is started.
-    let (thaw, thawing) = mpsc::channel();
-    let freeze = Arc::new(Freeze { thaw: thawing.into(), frozen: false.into() });
-    let mut deciding = pin!(a.oda.decide(approval.id, Decision::approve()));
-    let waker = Waker::from(freeze.clone());
-    assert!(deciding.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
-    polled.wait();
-    eventually(async || freeze.frozen.load(SeqCst)).await;
+    eventually(async || frozen.load(SeqCst)).await;
     let lease = a.id();
     a.expire(&database);
     eventually(async || a.id() != lease && a.oda.health().is_ok()).await;
