@@ -104,7 +104,14 @@ async fn play(options: &Options, arguments: &Arguments, scenario: Scenario) -> R
         load = load.model_over_http();
     }
     let team = team(options, arguments, &scenario).await?;
-    Ok(load.start_and_run(team, options.data.as_deref()).await?)
+    let Some(url) = options.database()? else {
+        return Ok(load.start_and_run(team, options.data.as_deref()).await?);
+    };
+    // It leaves other chats alone, for which it has only a script.
+    let runtime = team.postgres(url).resume_on_demand().start().await?;
+    let report = load.run(&runtime).await;
+    runtime.shutdown().await;
+    Ok(report?)
 }
 
 fn load(arguments: &Arguments, scenario: Scenario) -> Load {
@@ -196,8 +203,11 @@ async fn team(options: &Options, arguments: &Arguments, scenario: &Scenario) -> 
 
 fn servers(options: &Options, arguments: &Arguments) -> Result<Servers> {
     ensure!(
-        options.model.is_none() && options.base_url.is_none() && options.data.is_none(),
-        "A target has its own model and store, so leave out --model, --base-url and --data."
+        options.model.is_none()
+            && options.base_url.is_none()
+            && options.data.is_none()
+            && options.store.is_none(),
+        "A target has its own model and store, so leave out --model, --base-url, --data and --store."
     );
     let mut servers = Servers::new(&arguments.target, tokens(options, arguments)?)?;
     servers = servers.ride_out(arguments.ride_out.unwrap_or_default());

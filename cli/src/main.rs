@@ -5,6 +5,7 @@ mod chats;
 mod check;
 mod input;
 mod load;
+mod migrate;
 mod open;
 mod options;
 mod run;
@@ -59,6 +60,8 @@ enum Command {
     /// Look after the store
     #[command(subcommand)]
     Store(upkeep::StoreCommand),
+    /// Copy the store of --data into the database of --store, and verify the copy
+    Migrate,
     /// Check the team file, without starting anything
     Check,
     /// Print the script that completes oda's commands in a shell
@@ -75,8 +78,9 @@ async fn dispatch(Cli { command, options }: Cli) -> anyhow::Result<ExitCode> {
         Command::Serve(serve) => serve::run(serve, &options).await,
         Command::Load(arguments) => load::run(&options, *arguments).await,
         Command::Chats(command) => chats::run(&options, command).await,
-        Command::Backup { dir } => upkeep::backup(&options, &dir),
-        Command::Store(command) => upkeep::run(&options, command),
+        Command::Backup { dir } => upkeep::backup(&options, &dir).await,
+        Command::Store(command) => upkeep::run(&options, command).await,
+        Command::Migrate => migrate::run(&options).await,
         Command::Check => check::run(&options),
         Command::Completions { shell } => completions(shell),
     }
@@ -94,12 +98,22 @@ fn complain(error: impl std::fmt::Display) {
     let _ = writeln!(io::stderr(), "oda: {}", safe::line(&format!("{error:#}")));
 }
 
+/// `text` without the database URLs among the arguments, which may hold passwords.
+fn without_urls(text: String) -> String {
+    std::env::args_os().fold(text, |text, argument| {
+        let argument = argument.to_string_lossy();
+        let url = ["postgres://", "postgresql://"].iter().find_map(|scheme| argument.find(scheme));
+        url.map(|start| text.replace(&argument[start..], "postgres://…")).unwrap_or(text)
+    })
+}
+
 fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         // The error quotes the arguments, which may be names of files.
         Err(error) if error.use_stderr() => {
-            let _ = write!(io::stderr(), "{}", safe::text(&error.render().to_string()));
+            let _ =
+                write!(io::stderr(), "{}", safe::text(&without_urls(error.render().to_string())));
             return ExitCode::from(2);
         }
         Err(help) => help.exit(),

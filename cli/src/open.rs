@@ -37,7 +37,7 @@ pub(crate) struct Opened {
 impl Opened {
     /// Opens the chat that `which` names, or else one like `new`.
     pub(crate) async fn start(options: &Options, which: &Which, new: NewChat) -> Result<Self> {
-        let (team, stores) = (options.team(true)?, Stores::of(options)?);
+        let (team, stores) = (options.team(true)?, Stores::of(options).await?);
         let workspace = options.workspace_or_current()?;
         let (place, old) = if let Some(id) = &which.resume {
             let id = chat_id(id)?;
@@ -66,7 +66,7 @@ impl Opened {
         }
 
         let builder = options.builder(&team).await?.resume_on_demand().threads(1);
-        let oda = match builder.data(&place.folder).hide(stores.root()).start().await {
+        let oda = match stores.attach(&place, builder).start().await {
             Ok(oda) => oda,
             Err(error) if old.is_some() => return Err(place.explain(error)),
             Err(error) => {

@@ -1,5 +1,6 @@
 //! The flags that every subcommand takes, and the team and runtime that they describe.
 
+use std::env::VarError;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -22,6 +23,10 @@ pub(crate) struct Options {
     /// The folder of the store [default: oda in your data folder]
     #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub(crate) data: Option<PathBuf>,
+    /// A PostgreSQL database in place of --data, as postgres://USER:PASSWORD@HOST/NAME; ODA_STORE
+    /// gives it without showing in the list of processes
+    #[arg(long, global = true, value_name = "URL", value_hint = ValueHint::Url)]
+    pub(crate) store: Option<String>,
     /// The folder that the agents work in [default: the current one; for serve, none]
     #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub(crate) workspace: Option<PathBuf>,
@@ -67,6 +72,30 @@ impl Options {
         self.data.clone().map_or_else(home, Ok)
     }
 
+    /// The URL of `--store`, or else of `ODA_STORE`.
+    pub(crate) fn database_url(&self) -> Result<Option<String>> {
+        match (&self.store, std::env::var("ODA_STORE")) {
+            (Some(url), _) => Ok(Some(url.clone())),
+            (None, Ok(url)) if url.trim().is_empty() => {
+                bail!("ODA_STORE is empty. Set it or unset it.")
+            }
+            (None, Ok(url)) => Ok(Some(url.trim().to_owned())),
+            (None, Err(VarError::NotPresent)) => Ok(None),
+            (None, Err(VarError::NotUnicode(_))) => bail!("ODA_STORE is not UTF-8."),
+        }
+    }
+
+    /// The URL of the database, if that is where chats are kept. `--data` overrides `ODA_STORE`.
+    pub(crate) fn database(&self) -> Result<Option<String>> {
+        let Some(folder) = &self.data else { return self.database_url() };
+        ensure!(self.store.is_none(), "Give --data or --store, not both.");
+        ensure!(
+            !folder.to_string_lossy().contains("://"),
+            "--data takes a folder. Give a database's URL to --store."
+        );
+        Ok(None)
+    }
+
     /// The workspace of a terminal chat, as a chat records it.
     pub(crate) fn workspace_or_current(&self) -> Result<String> {
         let folder = self.workspace.clone().unwrap_or_else(|| ".".into());
@@ -89,7 +118,7 @@ impl Options {
         if let Some(workspace) = &self.workspace {
             builder = builder.workspace(workspace);
         }
-        if self.data.is_none() {
+        if self.data.is_none() && self.database()?.is_none() {
             crate::stores::make_private(&home()?)?;
         }
         Ok(home().into_iter().filter(|home| home.exists()).fold(builder, Builder::hide))

@@ -46,7 +46,10 @@ pub(crate) async fn run(serve: Serve, options: &Options) -> Result<ExitCode> {
     let listener = listen(&serve.listen).await;
     let listener = listener.with_context(|| format!("Cannot listen on {}", serve.listen))?;
 
-    let mut builder = options.builder(&team).await?.data(options.server_data()?);
+    let mut builder = match options.database()? {
+        Some(url) => options.builder(&team).await?.postgres(url),
+        None => options.builder(&team).await?.data(options.server_data()?),
+    };
     if let Some(idle) = serve.retention {
         builder = builder.retention(idle);
     }

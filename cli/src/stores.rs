@@ -2,7 +2,7 @@
 //!
 //! A store serves one process, so without `--data` each terminal chat has a store of its own in the
 //! data folder's `chats`. The data folder is itself a store too: that of `oda serve`, or of every
-//! command that names it with `--data`.
+//! command that names it with `--data`. A database, named with `--store`, takes the place of both.
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
@@ -10,8 +10,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use oda::store::{Claim, RedbStore, Store, StoreError, TreeId};
-use oda::{Archive, ChatId, ChatSummary, Digest, ErrorKind};
+use oda::model::DemoModel;
+use oda::store::{Claim, PostgresStore, RedbStore, Store, StoreError, TreeId};
+use oda::{Agent, Archive, Builder, ChatId, ChatSummary, Digest, ErrorKind, Runtime};
 
 use crate::options::Options;
 
@@ -22,6 +23,15 @@ const PAGE: usize = 1_000;
 pub(crate) struct Stores {
     root: PathBuf,
     named: bool,
+    /// With one, the folder is not used.
+    pub(crate) database: Option<Database>,
+}
+
+/// A store in PostgreSQL, of which this process is a node.
+#[derive(Clone)]
+pub(crate) struct Database {
+    pub(crate) store: Arc<PostgresStore>,
+    url: String,
 }
 
 /// One store.
@@ -30,6 +40,8 @@ pub(crate) struct Place {
     pub(crate) folder: PathBuf,
     /// Whether it holds one chat and no other.
     pub(crate) own: bool,
+    /// With one, the folder is not used.
+    database: Option<Database>,
 }
 
 /// Makes a folder that only this user can enter.
@@ -64,8 +76,44 @@ fn label(chat: ChatId) -> String {
 }
 
 impl Stores {
-    pub(crate) fn of(options: &Options) -> Result<Self> {
-        Ok(Self { root: options.server_data()?, named: options.data.is_some() })
+    pub(crate) async fn of(options: &Options) -> Result<Self> {
+        let Some(url) = options.database()? else { return Self::in_folder(options) };
+        let database = Some(Database { store: Arc::new(PostgresStore::connect(&url).await?), url });
+        Ok(Self { root: "the database".into(), named: true, database })
+    }
+
+    /// The data folder, even if a database is named.
+    pub(crate) fn in_folder(options: &Options) -> Result<Self> {
+        Ok(Self { root: options.server_data()?, named: options.data.is_some(), database: None })
+    }
+
+    /// Does `work` on the stores, and then leaves the database's nodes, if it joined them.
+    pub(crate) async fn with<T>(
+        options: &Options,
+        work: impl AsyncFnOnce(&Self) -> Result<T>,
+    ) -> Result<T> {
+        let stores = Self::of(options).await?;
+        let outcome = work(&stores).await;
+        stores.close().await;
+        outcome
+    }
+
+    pub(crate) async fn close(&self) {
+        if let Some(database) = &self.database {
+            database.store.close().await;
+        }
+    }
+
+    /// Gives a runtime its store, and keeps its tools from the others.
+    pub(crate) fn attach(&self, place: &Place, builder: Builder) -> Builder {
+        match &self.database {
+            Some(database) => builder.store(database.store.clone()),
+            None => builder.data(&place.folder).hide(&self.root),
+        }
+    }
+
+    fn whole(&self) -> Place {
+        Place { folder: self.root.clone(), own: false, database: self.database.clone() }
     }
 
     pub(crate) fn root(&self) -> &Path {
@@ -74,23 +122,29 @@ impl Stores {
 
     /// The store that the data folder itself is, unless it has never been used as one.
     fn shared(&self) -> Result<Option<Place>> {
+        if self.database.is_some() {
+            return Ok(Some(self.whole()));
+        }
         let names = names(&self.root)?;
         let unused = if names.is_empty() {
             !self.named || self.root.is_dir()
         } else {
             names == [OWN_STORES]
         };
-        Ok((!unused).then(|| Place { folder: self.root.clone(), own: false }))
+        Ok((!unused).then(|| self.whole()))
     }
 
     /// The stores of single chats, newest first.
     fn own(&self, workspace: Option<&str>) -> Result<Vec<Place>> {
+        if self.database.is_some() {
+            return Ok(Vec::new());
+        }
         let (parent, ending) =
             (self.root.join(OWN_STORES), workspace.map(ending).unwrap_or_default());
         let mut names = names(&parent)?;
         names.retain(|name| name.ends_with(&ending));
         names.sort_unstable_by(|a, b| b.cmp(a));
-        Ok(names.iter().map(|name| Place { folder: parent.join(name), own: true }).collect())
+        Ok(names.iter().map(|name| Place::own(parent.join(name))).collect())
     }
 
     /// Every store that holds a chat or may, the shared one first.
@@ -102,10 +156,10 @@ impl Stores {
     /// Where a new chat goes.
     pub(crate) fn for_new_chat(&self, workspace: &str) -> Place {
         if self.named {
-            return Place { folder: self.root.clone(), own: false };
+            return self.whole();
         }
         let name = format!("{}{}", uuid::Uuid::now_v7().simple(), ending(workspace));
-        Place { folder: self.root.join(OWN_STORES).join(name), own: true }
+        Place::own(self.root.join(OWN_STORES).join(name))
     }
 
     /// The store of a chat or helper.
@@ -160,6 +214,10 @@ impl Stores {
 }
 
 impl Place {
+    pub(crate) fn own(folder: PathBuf) -> Self {
+        Self { folder, own: true, database: None }
+    }
+
     /// The chat of a store of its own, once that chat has been opened.
     pub(crate) fn chat(&self) -> Option<ChatId> {
         let names = names(&self.folder).ok().filter(|_| self.own)?;
@@ -197,7 +255,10 @@ impl Place {
     }
 
     pub(crate) fn read(&self) -> Result<Archive> {
-        Ok(Archive::new(Arc::new(self.observe()?)))
+        Ok(match &self.database {
+            Some(database) => Archive::new(database.store.clone()),
+            None => Archive::new(Arc::new(self.observe()?)),
+        })
     }
 
     async fn chats(&self, workspace: Option<&str>, limit: usize) -> Result<Vec<ChatSummary>> {
@@ -217,9 +278,16 @@ impl Place {
 
     /// Removes a chat without loading it, so that none of its unfinished work runs.
     pub(crate) async fn delete(&self, chat: ChatId) -> Result<()> {
+        let tree = TreeId(chat.parts().0);
+        if let Some(database) = &self.database {
+            return match database.store.claim(tree).await? {
+                Claim::Held(epoch) => Ok(database.store.delete(tree, epoch).await?),
+                Claim::Elsewhere(_) => delete_through_holder(&database.url, chat).await,
+                Claim::Missing => Ok(()),
+            };
+        }
         match RedbStore::open(&self.folder) {
             Ok(store) if !self.own => {
-                let tree = TreeId(chat.parts().0);
                 let deleted = match store.claim(tree).await {
                     Ok(Claim::Held(epoch)) => store.delete(tree, epoch).await,
                     missing => missing.map(drop),
@@ -245,4 +313,13 @@ impl Place {
         fs::remove_dir_all(&self.folder)
             .with_context(|| format!("{} cannot be removed", self.folder.display()))
     }
+}
+
+/// Only a runtime can reach the node that holds a chat. This one has no tools and resumes nothing.
+async fn delete_through_holder(url: &str, chat: ChatId) -> Result<()> {
+    let team = Runtime::builder().agent(Agent::new("deleter", DemoModel));
+    let oda = team.postgres(url).resume_on_demand().threads(1).start().await?;
+    let deleted = oda.chat(chat).delete().await;
+    oda.shutdown().await;
+    Ok(deleted?)
 }

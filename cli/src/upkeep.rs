@@ -5,7 +5,7 @@ use std::panic::resume_unwind;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Subcommand;
 use oda::ChatId;
 use oda::store::RedbStore;
@@ -13,7 +13,7 @@ use oda::store::RedbStore;
 use crate::options::Options;
 use crate::show::{count, size};
 use crate::stores::{self, Place, Stores};
-use crate::{complain, safe};
+use crate::{complain, migrate, safe};
 
 /// A small store's time goes to waiting for the disk.
 const STORES_AT_ONCE: usize = 16;
@@ -61,27 +61,44 @@ fn finish(succeeded: bool, line: String) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub(crate) fn backup(options: &Options, to: &Path) -> Result<ExitCode> {
-    let stores = Stores::of(options)?;
-    let places = places(&stores)?;
+pub(crate) async fn backup(options: &Options, to: &Path) -> Result<ExitCode> {
     ensure!(stores::names(to)?.is_empty(), "{} is not empty; name a new folder.", to.display());
+    let copied = Stores::with(options, async |stores| match &stores.database {
+        Some(database) => migrate::back_up(&database.store, to).await.map(|()| true),
+        None => copy_folder(stores, to),
+    });
+    finish(copied.await?, format!("Backed up. Open the copy with --data {}", to.display()))
+}
+
+fn copy_folder(stores: &Stores, to: &Path) -> Result<bool> {
+    let places = places(stores)?;
     let copy = async |place: &Place| {
         let folder = to.join(place.folder.strip_prefix(stores.root())?);
         place.observe()?.backup(&folder).await.map_err(|error| place.explain(error))?;
-        place.chat().map_or(Ok(()), |chat| Place { folder, own: true }.label(chat))
+        place.chat().map_or(Ok(()), |chat| Place::own(folder).label(chat))
     };
     // The shared store goes first, while the folder is still empty.
     let (shared, own) = places.split_at(usize::from(!places[0].own));
     let copied = [shared, own].map(|places| each(places, copy).is_some());
-    finish(copied == [true; 2], format!("Backed up. Open the copy with --data {}", to.display()))
+    Ok(copied == [true; 2])
 }
 
-pub(crate) fn run(options: &Options, command: StoreCommand) -> Result<ExitCode> {
-    let places = places(&Stores::of(options)?)?;
-    match command {
-        StoreCommand::Verify => verify(&places),
-        StoreCommand::Compact => compact(&places),
-    }
+pub(crate) async fn run(options: &Options, command: StoreCommand) -> Result<ExitCode> {
+    Stores::with(options, async |stores| match (command, &stores.database) {
+        (StoreCommand::Verify, None) => verify(&places(stores)?),
+        (StoreCommand::Verify, Some(database)) => verified(migrate::verify(&database.store).await?),
+        (StoreCommand::Compact, None) => compact(&places(stores)?),
+        (StoreCommand::Compact, Some(_)) => {
+            bail!("PostgreSQL reuses free space by itself, and VACUUM FULL gives it back.")
+        }
+    })
+    .await
+}
+
+/// Ends a check that found this many chats and events, or else damage.
+fn verified(found: Option<(u64, u64)>) -> Result<ExitCode> {
+    let Some((chats, events)) = found else { return Ok(ExitCode::FAILURE) };
+    finish(true, format!("Nothing is damaged: {}, {}.", count(chats, "chat"), count(events, "event")))
 }
 
 fn verify(places: &[Place]) -> Result<ExitCode> {
@@ -98,8 +115,7 @@ fn verify(places: &[Place]) -> Result<ExitCode> {
     let sound = found.as_ref().is_some_and(|found| found.iter().all(|found| found.is_sound()));
     let chats = found.iter().flatten().map(|found| found.trees).sum();
     let events = found.iter().flatten().map(|found| found.records).sum();
-    let line = format!("Nothing is damaged: {}, {}.", count(chats, "chat"), count(events, "event"));
-    finish(sound, line)
+    verified(sound.then_some((chats, events)))
 }
 
 fn compact(places: &[Place]) -> Result<ExitCode> {

@@ -61,7 +61,11 @@ pub(crate) enum Format {
 }
 
 pub(crate) async fn run(options: &Options, command: Chats) -> Result<ExitCode> {
-    let (stores, mut out) = (Stores::of(options)?, BufWriter::new(io::stdout()));
+    Stores::with(options, async |stores| run_on(stores, options, command).await).await
+}
+
+async fn run_on(stores: &Stores, options: &Options, command: Chats) -> Result<ExitCode> {
+    let mut out = BufWriter::new(io::stdout());
     let read = async |id: &str| {
         let id = chat_id(id)?;
         anyhow::Ok((stores.find(id).await?.read()?, id))
@@ -95,7 +99,7 @@ pub(crate) async fn run(options: &Options, command: Chats) -> Result<ExitCode> {
         },
         Chats::Delete { ids } => {
             for id in ids {
-                match delete(&stores, &id).await {
+                match delete(stores, &id).await {
                     Ok(id) => writeln!(out, "Deleted {id}.")?,
                     Err(error) => errors.push(error),
                 }

@@ -6,6 +6,7 @@ mod bad_input;
 mod chat;
 mod load;
 mod mock;
+mod postgres;
 mod run;
 mod serve;
 mod stored;

@@ -164,11 +164,16 @@ impl Running {
         }
     }
 
+    /// Sends a signal that does not end it.
+    pub(crate) fn nudge(&self, signal: rustix::process::Signal) {
+        rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), signal)
+            .unwrap();
+    }
+
     /// Sends a signal, and gives the exit code.
     pub(crate) fn signal(mut self, signal: rustix::process::Signal) -> Option<i32> {
         let _open = self.child.stdin.take();
-        rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), signal)
-            .unwrap();
+        self.nudge(signal);
         self.child.wait().unwrap().code()
     }
 
