@@ -98,7 +98,10 @@ pub(crate) async fn run(options: &Options, command: StoreCommand) -> Result<Exit
 /// Ends a check that found this many chats and events, or else damage.
 fn verified(found: Option<(u64, u64)>) -> Result<ExitCode> {
     let Some((chats, events)) = found else { return Ok(ExitCode::FAILURE) };
-    finish(true, format!("Nothing is damaged: {}, {}.", count(chats, "chat"), count(events, "event")))
+    finish(
+        true,
+        format!("Nothing is damaged: {}, {}.", count(chats, "chat"), count(events, "event")),
+    )
 }
 
 fn verify(places: &[Place]) -> Result<ExitCode> {

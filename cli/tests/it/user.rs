@@ -112,8 +112,7 @@ impl User {
     }
 
     pub(crate) fn start(&self, arguments: &[&str]) -> Running {
-        let mut child = self.command(arguments).stderr(Stdio::inherit()).spawn().unwrap();
-        Running { output: chunks(child.stdout.take().unwrap()), child, unread: Vec::new() }
+        Running::spawn(self.command(arguments))
     }
 
     pub(crate) fn chats(&self) -> Vec<Value> {
@@ -143,6 +142,11 @@ impl Ran {
 }
 
 impl Running {
+    pub(crate) fn spawn(mut command: Command) -> Self {
+        let mut child = command.stderr(Stdio::inherit()).spawn().unwrap();
+        Self { output: chunks(child.stdout.take().unwrap()), child, unread: Vec::new() }
+    }
+
     pub(crate) fn send(&mut self, line: &str) -> &mut Self {
         writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
         self
