@@ -175,7 +175,8 @@ impl Load {
             }
         };
         let before = process::disk_bytes(folder);
-        let runtime = team.data(folder).start().await?;
+        // A script and stubs would spoil any unfinished chat that the store already holds.
+        let runtime = team.data(folder).resume_on_demand().start().await?;
         let report = self.in_process(&runtime, Some(folder.to_owned())).await;
         runtime.shutdown().await;
         let (mut report, grown) = (report?, process::disk_bytes(folder).saturating_sub(before));
