@@ -15,6 +15,7 @@ const POLL_MS = { busy: 400, idle: 1500, hidden: 15_000 };
 const CHECK_MS = 10_000;
 const LEAST_GAP_MS = 80;
 const PAGE = 1000;
+const PAGES_AT_ONCE = 3;
 
 export class Feed {
   transcript = new Transcript();
@@ -90,19 +91,48 @@ export class Feed {
     const view = await get(chatPath(this.id));
     const isSilent = performance.now() - this.#heardAtMs > CHECK_MS;
     if (isSilent && this.transcript.seq < view.seq) this.#stream?.abort();
-    while (!this.#stream && !this.#closed && this.transcript.seq < view.seq) {
-      /** @type {{ events: Event[] }} */
-      const { events } = await get(
-        `${chatPath(this.id)}/events?after=${this.transcript.seq}&limit=${PAGE}`,
-      );
-      if (events.length === 0) break;
-      events.forEach((event) => this.#fold(event));
-    }
+    if (!this.#stream) await this.#catchUp(view.seq);
     if (this.#closed) return;
     this.view = view;
     this.error = "";
     this.onRefreshed();
     if (!this.#stream && !document.hidden) void this.#listen();
+  }
+
+  /**
+   * Events are numbered with no gap, so several pages can be asked for at once.
+   * @param {number} last
+   */
+  async #catchUp(last) {
+    for (
+      let from = this.transcript.seq;
+      from < last && !this.#closed;
+      from += PAGES_AT_ONCE * PAGE
+    ) {
+      const starts = Array.from({ length: PAGES_AT_ONCE }, (_, at) => from + at * PAGE);
+      const pages = await Promise.all(
+        starts.map((after) => this.#read(after, Math.min(after + PAGE, last))),
+      );
+      pages.flat().forEach((event) => this.#fold(event));
+    }
+  }
+
+  /**
+   * @param {number} after
+   * @param {number} last
+   */
+  async #read(after, last) {
+    /** @type {Event[]} */
+    const all = [];
+    while (after + all.length < last) {
+      const from = after + all.length;
+      const { events } = await get(
+        `${chatPath(this.id)}/events?after=${from}&limit=${last - from}`,
+      );
+      if (events.length === 0) throw new Error("The chat's log ends sooner than it should.");
+      all.push(...events);
+    }
+    return all;
   }
 
   async #listen() {

@@ -7,7 +7,6 @@ import { launch, World } from "../test/support/world.js";
 const browser = await launch();
 const world = await World.start(browser, {
   viewport: { width: 1440, height: 900 },
-  deviceScaleFactor: 1.5,
 });
 try {
   const page = await world.tab((await showcase(world)).review);

@@ -29,6 +29,19 @@ function spread(times) {
   return `median ${at(0.5)} ms, 95th percentile ${at(0.95)} ms, worst ${at(1)} ms (n = ${sorted.length})`;
 }
 
+/**
+ * Reads the CPU time that a page's main thread has used, which other load disturbs little.
+ * @param {import("playwright-core").Page} page
+ */
+async function meter(page) {
+  const session = await page.context().newCDPSession(page);
+  await session.send("Performance.enable");
+  return async () => {
+    const { metrics } = await session.send("Performance.getMetrics");
+    return 1000 * Number(metrics.find(({ name }) => name === "ThreadTime")?.value);
+  };
+}
+
 const browser = await launch();
 const world = await World.start(browser, { viewport: { width: 1440, height: 900 } });
 try {
@@ -47,10 +60,11 @@ try {
     ({ seq } = await reaches(world, chat, "idle"));
   }
 
-  const openings = [];
+  const [openings, work] = /** @type {[number[], number[]]} */ ([[], []]);
   for (let count = 0; count < OPENINGS; count += 1) {
     const context = await browser.newContext({ viewport: { width: 1440, height: 900 } });
     const page = await context.newPage();
+    const busyMs = await meter(page);
     await page.addInitScript(() => {
       const look = () =>
         document.querySelector(".turn-end")
@@ -63,11 +77,14 @@ try {
     openings.push(
       Number(await (await page.waitForFunction(painted, null, { polling: 500 })).jsonValue()),
     );
+    work.push(await busyMs());
     await context.close();
   }
   console.log(
     `From navigation to a painted chat of ${seq} events, with a cold cache: ${spread(openings)}`,
   );
+
+  console.log(`  CPU time of the page's main thread: ${spread(work)}`);
 
   let [isTyping, streamed] = [true, 0];
   async function* reply() {
@@ -92,13 +109,17 @@ try {
     return delays;
   });
   await page.getByLabel("Message", { exact: true }).focus();
+  const busyMs = await meter(page);
+  const [busyBefore, started] = [await busyMs(), performance.now()];
   await page.keyboard.type("The quick brown fox jumps over the lazy dog. ".repeat(6), {
     delay: 50,
   });
+  const share = ((await busyMs()) - busyBefore) / (performance.now() - started);
   isTyping = false;
   console.log(
     `From key to painted frame while ${streamed} characters streamed: ${spread(await delays.jsonValue())}`,
   );
+  console.log(`  The main thread used ${(100 * share).toFixed(0)}% of a core.`);
 } finally {
   await world.stop();
   await browser.close();
