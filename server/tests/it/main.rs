@@ -7,5 +7,6 @@ mod client;
 mod hiding;
 mod hosts;
 mod operations;
+mod page;
 mod streams;
 mod world;
