@@ -2,7 +2,7 @@
 
 use oda::{
     Author, CallRef, Chat, ChatId, ChatView, Digest, Draft, ErrorKind, Event, File, Runtime,
-    Status, ToolError, ToolOutput,
+    Status, Subscription, ToolError, ToolOutput,
 };
 use serde::{Deserialize, Serialize};
 
@@ -33,11 +33,14 @@ pub(super) async fn take(
     before: &ChatView,
     input: &RunAgentInput,
     out: &mut Writer,
-) -> Result<Position, Problem> {
+) -> Result<(Position, Subscription), Problem> {
     let told = Position::deserialize(&input.state["oda"]).ok();
     let told = told.filter(|told| told.chat == chat.id() && told.seq <= before.seq);
     let knows_its_place = told.is_some();
     let mut position = told.unwrap_or(Position { chat: chat.id(), seq: before.seq, context: None });
+
+    // Before anything is sent, so that the first words of the reply are not missed.
+    let mut updates = chat.subscribe(position.seq).await?;
 
     chat.declare_tools(input.tools.iter().flatten().map(|tool| tool.spec()).collect()).await?;
     let entries = input.resume.as_deref().unwrap_or_default();
@@ -74,13 +77,14 @@ pub(super) async fn take(
         if may_be_repeat && !news.iter().any(|record| is_sent(&record.event)) {
             let since = log::since_last(chat, before.seq, is_sent).await?;
             position.seq = since.first().map_or(position.seq, |sent| sent.seq - 1);
+            updates = chat.subscribe(position.seq).await?;
         }
     }
     let moved_on = news.iter().any(|record| is_persons(&record.event));
     for call in waiting {
         finish(runtime, call, &input.messages, moved_on, out).await?;
     }
-    Ok(position)
+    Ok((position, updates))
 }
 
 fn is_persons(event: &Event) -> bool {

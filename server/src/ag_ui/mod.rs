@@ -64,8 +64,8 @@ async fn run(
     let mut out = Writer::default();
     let (thread_id, run_id) = (&*input.thread_id, &*input.run_id);
     out.emit(None, Wire::RunStarted { thread_id, run_id, protocol_version: "1.0" });
-    let position = match intake::take(&session, &chat, &before, &input, &mut out).await {
-        Ok(position) => position,
+    let start = match intake::take(&session, &chat, &before, &input, &mut out).await {
+        Ok(start) => start,
         Err(problem) if problem.is_passing() => return Err(problem),
         Err(problem) => {
             out.fail(&problem);
@@ -73,7 +73,7 @@ async fn run(
         }
     };
     let before = Before { chat: before, helpers };
-    let run = Box::new(Run::start(session, chat, before, input, position, out).await?);
+    let run = Box::new(Run::start(session, chat, before, input, start, out).await?);
     let events = stream::unfold(run, async |mut run| run.next().await.map(|frames| (frames, run)));
     Ok(sse::respond(events, keep_alive))
 }

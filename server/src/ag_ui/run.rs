@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use oda::{
     CallRef, Chat, ChatView, Event, HelperStatus, Outcome, Pause, Record, Request, Standing,
-    Status, Text, Update, Usage,
+    Status, Subscription, Text, Update, Usage,
 };
 use serde_json::{Value, json};
 
@@ -65,7 +65,7 @@ impl Run {
         chat: Chat,
         before: Before,
         input: RunAgentInput,
-        position: Position,
+        (position, updates): (Position, Subscription),
         out: Writer,
     ) -> Result<Self, Problem> {
         let speaker = Speaker::new(chat.id(), position.seq, None);
@@ -86,7 +86,7 @@ impl Run {
         };
         run.transcript.rewind(&speaker);
         run.send_state();
-        run.sources.follow(speaker).await?;
+        run.sources.follow(speaker, updates);
         run.sources.rejoin(&before.helpers, &mut run.transcript).await?;
         Ok(run)
     }

@@ -4,7 +4,10 @@ use std::collections::HashMap;
 use std::task::{Context, Poll};
 
 use futures_util::stream::{self, BoxStream, StreamExt};
-use oda::{CallId, CallRef, ChatId, ChatView, Error, HelperStatus, Request, Runtime, Text, Update};
+use oda::{
+    CallId, CallRef, ChatId, ChatView, Error, HelperStatus, Request, Runtime, Subscription, Text,
+    Update,
+};
 
 use super::transcript::{Speaker, Transcript};
 use super::wire::{Subagent, SubagentOutcome, Wire};
@@ -46,8 +49,7 @@ impl Sources {
         Self { runtime, shows_calls, open: Vec::new(), ending: Vec::new(), ended: HashMap::new() }
     }
 
-    pub(super) async fn follow(&mut self, speaker: Speaker) -> Result<&mut Source, Error> {
-        let subscription = self.runtime.chat(speaker.log).subscribe(speaker.seq).await?;
+    pub(super) fn follow(&mut self, speaker: Speaker, subscription: Subscription) -> &mut Source {
         let updates = stream::unfold(subscription, async |mut subscription| {
             Some((subscription.next().await, subscription))
         });
@@ -60,7 +62,7 @@ impl Sources {
             reported: false,
             goal: None,
         });
-        Ok(self.open.last_mut().expect("one was just added"))
+        self.open.last_mut().expect("one was just added")
     }
 
     /// Follows the helpers of `before` that were running then, each from where it stood.
@@ -121,7 +123,8 @@ impl Sources {
         transcript.out.emit(Some(&id), Wire::SubagentStarted(subagent));
         let speaker = Speaker::new(helper.id, seq, Some(id));
         transcript.rewind(&speaker);
-        self.follow(speaker).await
+        let subscription = self.runtime.chat(helper.id).subscribe(seq).await?;
+        Ok(self.follow(speaker, subscription))
     }
 
     /// Notes that the event numbered `seq` in its caller's log ended `helper`.

@@ -125,12 +125,20 @@ const cases: Record<string, (thread: Thread) => Promise<void>> = {
     assert.deepEqual([thread.answer, thread.agent.state.mode], ["Plan mode off.", "default"]);
   },
 
-  async "approvals and a question are answered together"(thread) {
+  async "a question is answered, and a step's approvals together"(thread) {
     const question = ["ask_user", { question: "Which?", options: ["this"] }];
-    await thread.script([[question, ["refund", { n: 1 }], ["refund", { n: 2 }]]]);
-    const reasons = thread.agent.pendingInterrupts.map((interrupt) => interrupt.reason);
-    assert.deepEqual(reasons, ["input_required", "tool_call", "tool_call"]);
-    await thread.resume({ text: "that" }, { choice: "approve" }, null);
+    const reasons = () => thread.agent.pendingInterrupts.map((interrupt) => interrupt.reason);
+    await thread.script([
+      [question],
+      [
+        ["refund", { n: 1 }],
+        ["refund", { n: 2 }],
+      ],
+    ]);
+    assert.deepEqual(reasons(), ["input_required"]);
+    await thread.resume({ text: "that" });
+    assert.deepEqual(reasons(), ["tool_call", "tool_call"]);
+    await thread.resume({ choice: "approve" }, null);
     const denied = "The user denied this call, so it was not run.";
     assert.deepEqual(thread.texts("tool").sort(), [denied, "refunded", "that"]);
   },
