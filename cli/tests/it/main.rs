@@ -4,6 +4,7 @@
 
 mod bad_input;
 mod chat;
+mod durability;
 mod load;
 mod mock;
 mod postgres;

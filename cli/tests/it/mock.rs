@@ -50,6 +50,12 @@ impl Asked {
             .any(|tool| tool["function"]["name"] == "delegate")
     }
 
+    /// What first stands between `open` and `close` in the messages.
+    pub(crate) fn between(&self, open: &str, close: &str) -> String {
+        let messages = self.0["messages"].to_string();
+        messages.split_once(open).unwrap().1.split_once(close).unwrap().0.to_owned()
+    }
+
     pub(crate) fn mentions(&self, text: &str) -> bool {
         self.0["messages"].to_string().contains(text)
     }
@@ -82,6 +88,11 @@ impl Mock {
     /// Answers each message with its own text.
     pub(crate) fn echo() -> Self {
         Self::start(|asked| say(format!("Heard <{}>", asked.last())))
+    }
+
+    /// Drops the requests so far, and says how many they were.
+    pub(crate) fn forget(&self) -> usize {
+        self.asked.lock().unwrap().drain(..).count()
     }
 
     pub(crate) fn asked(&self) -> Vec<Asked> {

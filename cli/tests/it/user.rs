@@ -90,8 +90,10 @@ impl User {
         fs::write(self.path(path), content).unwrap();
     }
 
+    /// Runs the binary of this build, or the one that `ODA_BINARY` names.
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_oda"));
+        let binary = std::env::var_os("ODA_BINARY");
+        let mut command = Command::new(binary.unwrap_or(env!("CARGO_BIN_EXE_oda").into()));
         command.args(&self.flags).args(arguments).current_dir(self.path("work"));
         command.env_clear().env("HOME", self.home.path()).env("PATH", "/usr/bin:/bin");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

@@ -1,0 +1,106 @@
+//! A file system that really fills up. `ODA_FILLS` says how often.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, RwLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::job::{Commands, Job, script, under_load};
+use super::service::Service;
+use super::{eventually, setting};
+use crate::mock::Mock;
+
+/// Takes whatever room there is or comes free, until the server has been unwell for a second.
+fn fill(service: &Service, filler: &str) {
+    let mut filler = File::options().create(true).append(true).open(filler).unwrap();
+    let mut last_well = Instant::now();
+    eventually("health to turn bad", || {
+        let error = (0..).find_map(|_| filler.write_all(&[1; 4096]).err()).unwrap();
+        assert_eq!(error.kind(), ErrorKind::StorageFull);
+        if service.text("/healthz").0 == 200 {
+            last_well = Instant::now();
+        }
+        (last_well.elapsed() > Duration::from_secs(1)).then_some(())
+    });
+}
+
+#[test]
+#[ignore = "needs a small file system of its own in ODA_SMALL_DISK"]
+fn a_full_disk_refuses_writes_runs_no_tool_and_mends_once_there_is_room() {
+    let disk = std::env::var("ODA_SMALL_DISK").expect("ODA_SMALL_DISK");
+    let size = rustix::fs::statvfs(&disk).unwrap();
+    assert!(size.f_blocks * size.f_frsize <= 256 << 20, "{disk} is too large to fill");
+    let (data, filler) = (format!("{disk}/store"), format!("{disk}/filler"));
+
+    // While this is locked, the model holds back the command of a job named `held…`.
+    let gate = Arc::new(RwLock::new(()));
+    let mock = Mock::start({
+        let gate = gate.clone();
+        move |asked| {
+            if asked.mentions("job<held") && asked.results() == 4 {
+                drop(gate.read());
+            }
+            script(asked)
+        }
+    });
+    let service = Service::new(&mock);
+    service.start(&data);
+
+    let work = |name, _| {
+        let mut job = Job::begin(&service, name);
+        job.finish();
+        job
+    };
+    let mut held = Vec::new();
+    let mut jobs = under_load(work, || {
+        for round in 0..setting("ODA_FILLS", 4) {
+            let closed = gate.write().unwrap();
+            let mut job = Job::begin(&service, format!("held{round}"));
+            job.approve();
+            job.hang_up();
+            let has_run = || job.marks().contains(&"main".into());
+
+            fill(&service, &filler);
+            drop(closed);
+            let (status, problem) = service.ask("POST /v1/chats", "", "").unwrap();
+            assert_eq!((status, problem["code"].as_str()), (503, Some("unavailable")));
+            println!("{problem}\n{:?}", service.text("/healthz"));
+            assert!(service.log().contains("No space left"));
+            assert!(service.text("/metrics").1.contains("oda_healthy 0"));
+            println!("read: {:?}", service.ask(&format!("GET /v1/chats/{}", job.chat), "", "").map(|a| a.0));
+            thread::sleep(Duration::from_secs(1));
+            assert!(!has_run());
+
+            let restarts = round % 2 == 1;
+            if restarts {
+                assert_eq!(service.kill(), None);
+                service.spawn(&data);
+                println!("listens when full: {}", service.listens());
+                service.kill();
+            }
+            fs::remove_file(&filler).unwrap();
+            let freed = Instant::now();
+            if restarts {
+                service.start(&data);
+            }
+            eventually("health to mend", || (service.text("/healthz").0 == 200).then_some(()));
+            println!("well again after {:?}", freed.elapsed());
+            eventually("the untouched chat to go on", || has_run().then_some(()));
+            job.finish();
+            held.push(job);
+            mock.forget();
+        }
+    });
+    jobs.extend(held);
+    let mut commands = Commands::default();
+    jobs.iter().for_each(|job| job.check(&mut commands));
+    assert_eq!(service.all("chats").len(), jobs.len());
+    service.kill();
+    service.verify(&data, jobs.len());
+    assert!(!service.log().contains("panic"));
+    let (acknowledged, refused) = (&service.acknowledged, service.refused.load(Relaxed));
+    println!("{} chats, {acknowledged:?} writes acknowledged, {refused} refused", jobs.len());
+    println!("{commands:?}\n{}", service.log());
+}
