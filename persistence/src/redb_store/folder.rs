@@ -31,6 +31,8 @@ const BACKUP_FILE: &str = "trees.backup";
 
 /// The longest that a reading process can hold commits up.
 const GATE_PATIENCE: Duration = Duration::from_millis(250);
+/// How long a lock may outlive its writer: a child process shares it from `fork` until `exec`.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A folder that this process alone writes.
 pub(super) struct Folder {
@@ -90,10 +92,18 @@ impl Folder {
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
         builder.recursive(true).create(dir).map_err(at(dir))?;
         let lock = private_file(&dir.join(LOCK_FILE))?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => StoreError::Locked(dir.display().to_string()),
-            TryLockError::Error(error) => at(dir)(error),
-        })?;
+        let started = Instant::now();
+        while let Err(error) = lock.try_lock() {
+            match error {
+                TryLockError::WouldBlock if started.elapsed() < LOCK_PATIENCE => {
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+                TryLockError::WouldBlock => {
+                    return Err(StoreError::Locked(dir.display().to_string()));
+                }
+                TryLockError::Error(error) => return Err(at(dir)(error)),
+            }
+        }
         let gate = private_file(&dir.join(GATE_FILE))?;
         Ok(Self { dir: dir.into(), _lock: lock, gate, overstayed: AtomicBool::new(false) })
     }
