@@ -99,6 +99,11 @@ async fn load(store: &dyn Store, root: ChatId) -> Found {
         Ok(Claim::Missing) => return Found::Nothing(Error::no_such_chat()),
         Err(error) => return Found::Nothing(error.into()),
     };
+    // Its work would resume, and be paid for, with no way to store the result.
+    if let Err(error) = store.health() {
+        store.release(tree_id(root), epoch);
+        return Found::Nothing(error.into());
+    }
     let loaded = crate::jobs::guarded(recovery::load(store, root, epoch)).await;
     let panicked =
         |_| Err(ErrorKind::Damaged.because(format!("The log of chat {root} cannot be folded.")));

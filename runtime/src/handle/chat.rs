@@ -61,9 +61,9 @@ impl Chat {
         }
     }
 
-    /// How it stands now.
+    /// How it stands now. While the store refuses writes, that is as its log leaves it.
     pub async fn view(&self) -> Result<ChatView, Error> {
-        if self.id.is_helper() {
+        if self.id.is_helper() || self.runtime.health().is_err() {
             let archive = self.runtime.archive()?;
             archive.reach(self.id, self.runtime.user()).await?;
             return archive.view(self.id).await;
