@@ -66,19 +66,29 @@ fn a_full_disk_refuses_writes_runs_no_tool_and_mends_once_there_is_room() {
             drop(closed);
             let (status, problem) = service.ask("POST /v1/chats", "", "").unwrap();
             assert_eq!((status, problem["code"].as_str()), (503, Some("unavailable")));
-            println!("{problem}\n{:?}", service.text("/healthz"));
             assert!(service.log().contains("No space left"));
             assert!(service.text("/metrics").1.contains("oda_healthy 0"));
-            println!("read: {:?}", service.ask(&format!("GET /v1/chats/{}", job.chat), "", "").map(|a| a.0));
             thread::sleep(Duration::from_secs(1));
-            assert!(!has_run());
+
+            // Reading a chat works, and does not set it going.
+            mock.forget();
+            for _ in 0..20 {
+                assert_eq!(service.read(&format!("/v1/chats/{}", job.chat))["status"], "running");
+                thread::sleep(Duration::from_millis(20));
+            }
+            assert_eq!((mock.forget(), has_run()), (0, false));
 
             let restarts = round % 2 == 1;
             if restarts {
                 assert_eq!(service.kill(), None);
                 service.spawn(&data);
-                println!("listens when full: {}", service.listens());
+                assert!(!service.listens());
                 service.kill();
+                assert!(service.log().lines().last().unwrap().contains("No space left"));
+            } else {
+                let copy = format!("../copy-{round}");
+                service.user.run(&["backup", &copy, "--data", &data]).ok();
+                service.verify(&copy, service.all("chats").len());
             }
             fs::remove_file(&filler).unwrap();
             let freed = Instant::now();
@@ -102,5 +112,5 @@ fn a_full_disk_refuses_writes_runs_no_tool_and_mends_once_there_is_room() {
     assert!(!service.log().contains("panic"));
     let (acknowledged, refused) = (&service.acknowledged, service.refused.load(Relaxed));
     println!("{} chats, {acknowledged:?} writes acknowledged, {refused} refused", jobs.len());
-    println!("{commands:?}\n{}", service.log());
+    println!("{commands:?}");
 }

@@ -71,7 +71,7 @@ impl<'a> Job<'a> {
 
     /// Its own for each job. One in four is large enough to bypass the journal.
     fn attachment(&self) -> String {
-        let seed = self.name.bytes().fold(0, |sum: u64, byte| sum.wrapping_mul(31) + byte as u64);
+        let seed = self.name.bytes().fold(0, |sum: u64, byte| sum.wrapping_mul(31) ^ byte as u64);
         let mut random = fastrand::Rng::with_seed(seed);
         let length = if random.u8(..4) == 0 { 20_000 } else { 1_000 };
         (0..length).map(|_| random.alphanumeric()).collect()
@@ -108,7 +108,7 @@ impl<'a> Job<'a> {
                     assert!(!failed, "{what}: {event}");
                     self.seen.push(event);
                     self.given_by.push(self.service.starts.load(Relaxed));
-                } else if self.stream.is_some() && event.is_null() && self.is_silent() {
+                } else if self.is_silent() {
                     return None;
                 }
             }
@@ -159,7 +159,8 @@ impl<'a> Job<'a> {
 
     /// Who has run their command, once for each run.
     pub(super) fn marks(&self) -> Vec<String> {
-        let marks = fs::read_to_string(self.service.user.path(&format!("work/{}.marks", self.name)));
+        let marks =
+            fs::read_to_string(self.service.user.path(&format!("work/{}.marks", self.name)));
         marks.unwrap_or_default().lines().map(String::from).collect()
     }
 

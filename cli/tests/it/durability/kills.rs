@@ -1,5 +1,6 @@
 //! SIGKILL at seeded moments. `ODA_KILLS` says how many, and `ODA_SEED` which.
 
+use std::fs::File;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
@@ -24,7 +25,7 @@ fn kill_often(service: &Service, mock: &Mock, kills: u64, seed: u64) {
         if moment == 0 {
             thread::sleep(start_up.mul_f64(random.f64()));
         } else {
-            assert!(service.listens());
+            assert!(service.listens(), "{}", service.log());
             start_up = began.elapsed();
             mock.forget();
             let mut steps = if moment == 1 { 0 } else { random.usize(1..40) };
@@ -101,4 +102,17 @@ fn kills_lose_nothing_acknowledged_repeat_no_command_and_leave_no_chat_stuck() {
         jobs.iter().map(|job| job.seen.len()).sum::<usize>(),
         jobs.iter().map(|job| job.carried_reviews).sum::<u64>(),
     );
+}
+
+#[test]
+fn a_server_starts_although_the_lock_outlives_the_last_one_for_a_moment() {
+    let service = Service::new(&Mock::echo());
+    service.start(DATA);
+    service.kill();
+    let lock = File::open(service.user.path("store/lock")).unwrap();
+    lock.lock().unwrap();
+    service.spawn(DATA);
+    thread::sleep(Duration::from_millis(300));
+    lock.unlock().unwrap();
+    assert!(service.listens(), "{}", service.log());
 }

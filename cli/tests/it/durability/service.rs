@@ -103,7 +103,8 @@ impl Service {
             self.address.read().unwrap().as_ref().and_then(|at| TcpStream::connect(at).ok())
         });
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        let key = if key.is_empty() { String::new() } else { format!("idempotency-key: {key}\r\n") };
+        let key =
+            if key.is_empty() { String::new() } else { format!("idempotency-key: {key}\r\n") };
         let head = format!("authorization: Bearer token\r\n{key}content-length: {}", body.len());
         socket.write_all(format!("{request} HTTP/1.0\r\n{head}\r\n\r\n{body}").as_bytes()).ok()?;
         let mut answer = BufReader::new(socket);
