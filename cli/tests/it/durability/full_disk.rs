@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -35,12 +35,12 @@ fn a_full_disk_refuses_writes_runs_no_tool_and_mends_once_there_is_room() {
     let (data, filler) = (format!("{disk}/store"), format!("{disk}/filler"));
 
     // While this is locked, the model holds back the command of a job named `held…`.
-    let gate = Arc::new(RwLock::new(()));
+    let gate = Arc::new(Mutex::new(()));
     let mock = Mock::start({
         let gate = gate.clone();
         move |asked| {
             if asked.mentions("job<held") && asked.results() == 4 {
-                drop(gate.read());
+                drop(gate.lock());
             }
             script(asked)
         }
@@ -56,7 +56,7 @@ fn a_full_disk_refuses_writes_runs_no_tool_and_mends_once_there_is_room() {
     let mut held = Vec::new();
     let mut jobs = under_load(work, || {
         for round in 0..setting("ODA_FILLS", 4) {
-            let closed = gate.write().unwrap();
+            let closed = gate.lock().unwrap();
             let mut job = Job::begin(&service, format!("held{round}"));
             job.approve();
             job.hang_up();

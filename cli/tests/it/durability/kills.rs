@@ -53,7 +53,10 @@ fn kills_lose_nothing_acknowledged_repeat_no_command_and_leave_no_chat_stuck() {
         match round % 8 {
             // Nothing touches this one again, so only a restart can resume it.
             0 => {}
-            1 => drop((job.review(), job.hang_up())),
+            1 => {
+                job.review();
+                job.hang_up();
+            }
             2 => {
                 job.finish();
                 job.check(&mut commands.lock().unwrap());

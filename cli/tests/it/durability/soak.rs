@@ -50,7 +50,10 @@ fn memory_disk_threads_and_descriptors_level_off_while_chats_come_and_go() {
         opened.fetch_add(1, Relaxed);
         match round % 8 {
             0 => job.delete(),
-            1 => drop((job.review(), job.delete())),
+            1 => {
+                job.review();
+                job.delete();
+            }
             _ => {
                 job.finish();
                 job.check(&mut Commands::default());
