@@ -23,10 +23,11 @@ pub(crate) fn start(format: LogFormat) -> Result<Telemetry> {
     // A log that nobody reads any more must not fail a request.
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     let (lines, usual) = match format {
-        LogFormat::Text => (lines.boxed(), "warn"),
-        LogFormat::Json => {
-            (lines.json().flatten_event(true).boxed(), "warn,oda::serve=info,oda_server=info")
-        }
+        LogFormat::Text => (lines.boxed(), "warn,deadpool=error"),
+        LogFormat::Json => (
+            lines.json().flatten_event(true).boxed(),
+            "warn,deadpool=error,oda::serve=info,oda_server=info",
+        ),
     };
     let wanted = variable("ODA_LOG").unwrap_or_else(|| usual.to_owned());
     let wanted: Targets =

@@ -1,8 +1,10 @@
 //! Answering the calls that other nodes forward.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use oda_persistence::NodeId;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -12,7 +14,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::Cluster;
 use super::wire::Message;
 use crate::actors::Router;
-use crate::call::{Call, Op};
+use crate::call::{Answer, Call, Op};
 
 /// The pause before an answer is sent again, while the database is down.
 const RESEND: Duration = Duration::from_millis(250);
@@ -51,13 +53,18 @@ impl Cluster {
             let wait = (Instant::now(), unwanted.clone().drop_guard());
             self.waits.0.lock().insert((from, number), wait);
         }
-        let (cluster, answering) = (self.clone(), router.call_here(call));
+        // A call for a lease that has ended was given up by its sender, and may have been redone.
+        let answering = match self.lease() == Some(lease) {
+            true => router.call_here(call).left_future(),
+            false => ready(Ok(Answer::Elsewhere(lease.0))).right_future(),
+        };
+        let cluster = self.clone();
         self.errands.spawn(async move {
             let Some(outcome) = unwanted.run_until_cancelled(answering).await else { return };
             cluster.waits.forget(from, number);
             let message = Message::Answer(number, outcome).encode();
             // Once this lease has ended, the sender stops waiting by itself.
-            while cluster.lease() == Some(lease)
+            while cluster.peers.id() == lease
                 && cluster.peers.send(from, message.clone()).await.is_err()
             {
                 sleep(RESEND).await;

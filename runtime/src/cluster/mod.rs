@@ -101,10 +101,7 @@ impl Cluster {
         let feeds = &router.shared.feeds;
         match message {
             Message::Call { to, number, call } => {
-                // One for an earlier lease was given up by its sender, and may have been redone.
-                if self.lease() == Some(NodeId(to)) {
-                    self.answer(router, from, NodeId(to), number, call);
-                }
+                self.answer(router, from, NodeId(to), number, call)
             }
             Message::Answer(number, answer) => self.asked.settle(number, answer),
             Message::Forget(number) => self.waits.forget(from, number),

@@ -37,7 +37,7 @@ fn a_review_that_was_open_before_a_migration_is_answered_after_it() {
 
     let user = user.with_store(&database);
     assert_eq!(user.chats(), json_lines(&listed));
-    user.pipe(&["chat", "--continue"], "approve\n").ok();
+    user.pipe(&["chat", "--continue"], "/approve\n").ok();
     let chat = &user.chats()[0];
     assert_eq!([&chat["mode"], &chat["requests"]], [&json!("default"), &json!([])]);
 }

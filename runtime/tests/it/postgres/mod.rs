@@ -21,7 +21,10 @@ struct Node {
 
 impl Node {
     async fn start(database: &TestPostgres, builder: Builder) -> Self {
-        let url = database.url();
+        Self::start_at(&database.url(), builder).await
+    }
+
+    async fn start_at(url: &str, builder: Builder) -> Self {
         let server = url.split(['@', '/']).nth(3).unwrap().to_owned();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = url.replace(&server, &listener.local_addr().unwrap().to_string());

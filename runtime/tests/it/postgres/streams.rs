@@ -115,6 +115,27 @@ async fn a_gap_in_live_text_is_filled() {
     assert_eq!(shown.trim_matches(['.', '!']), lost);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn events_reach_another_node_without_its_reading_the_log() {
+    let (database, (agent, say)) = (TestPostgres::start(), puppet());
+    let [a] = nodes(&database, agent.clone()).await;
+    database.sql("CREATE ROLE watcher SUPERUSER LOGIN PASSWORD 'test-password'");
+    let url = database.url().replace("//oda:", "//watcher:");
+    let b = Node::start_at(&url, Runtime::builder().agent(agent)).await;
+    let chat = chat_with(&a.oda, "hi").await;
+    let mut updates = b.reach(&chat).subscribe(0).await.unwrap();
+    show(&mut updates, &mut String::new(), || say("."), |shown| !shown.is_empty()).await;
+    database.sql(
+        "GRANT ALL ON ALL TABLES IN SCHEMA public TO watcher;
+         REVOKE ALL ON oda_segments FROM watcher; ALTER ROLE watcher NOSUPERUSER",
+    );
+    assert!(b.reach(&chat).events(0, 1).await.is_err());
+    say("end");
+    let seen: Vec<_> = records(turn_updates(&mut updates).await).collect();
+    assert!(seen.len() > 1 && chat.events(0, 100).await.unwrap().ends_with(&seen));
+}
+
 /// Follows a chat from another node through a switch, large and small events, and its deletion.
 async fn follow_from_afar(database: &TestPostgres) {
     let gate = Gate::new();
