@@ -1,6 +1,6 @@
 //! Nodes that die, freeze and leave, and a database that restarts.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, mpsc};
 
@@ -54,13 +54,13 @@ async fn a_call_whose_holder_dies_before_it_answers_is_applied_once() {
 /// Stops the thread that is about to start a tool, whose span it opens, until it is told to go on.
 struct Freeze {
     thaw: Mutex<mpsc::Receiver<()>>,
-    frozen: Arc<AtomicBool>,
+    frozen: Arc<AtomicUsize>,
 }
 
 impl Layer<Registry> for Freeze {
     fn on_new_span(&self, span: &Attributes<'_>, _: &Id, _: Context<'_, Registry>) {
         if span.metadata().name() == "tool" {
-            self.frozen.store(true, SeqCst);
+            self.frozen.fetch_add(1, SeqCst);
             let _ = self.thaw.lock().unwrap().recv();
         }
     }
@@ -70,10 +70,10 @@ impl Layer<Registry> for Freeze {
 #[ignore = "needs PostgreSQL"]
 async fn a_node_frozen_between_a_commit_and_its_tool_does_not_start_the_tool() {
     let (database, gate) = (TestPostgres::start(), Gate::new());
-    let ((thaw, thawing), frozen) = (mpsc::channel(), Arc::<AtomicBool>::default());
+    let ((thaw, thawing), frozen) = (mpsc::channel(), Arc::<AtomicUsize>::default());
     let freeze = Freeze { thaw: thawing.into(), frozen: frozen.clone() };
     let freeze = Dispatch::new(Registry::default().with(freeze));
-    let agent = agent().tool(gate.tool());
+    let agent = agent().tool(gate.tool().read_only());
     let team = Runtime::builder().agent(agent.clone()).in_actor(move |_, event| {
         if matches!(event, Event::CallStarted { .. }) {
             std::mem::forget(tracing::dispatcher::set_default(&freeze));
@@ -81,17 +81,21 @@ async fn a_node_frozen_between_a_commit_and_its_tool_does_not_start_the_tool() {
     });
     let a = Node::start(&database, team).await;
     let [b] = nodes(&database, agent).await;
-    let chat = chat_with(&a.oda, "gate {}").await;
-    eventually(async || frozen.load(SeqCst)).await;
+    let chat = chat_with(&a.oda, "gate {}\ngate {}").await;
+    eventually(async || frozen.load(SeqCst) == 1).await;
     let lease = a.id();
     a.expire(&database);
     eventually(async || a.id() != lease && a.oda.health().is_ok()).await;
     ended(&b.reach(&chat)).await;
 
+    // The first call reaches the tools' threads, and the second keeps the tree from being dropped.
+    thaw.send(()).unwrap();
+    eventually(async || frozen.load(SeqCst) == 2).await;
+    tokio::time::sleep(std::time::Duration::from_millis(300)).await;
     drop(thaw);
     eventually(async || a.oda.stats().await.loaded_chats == 0).await;
     assert_eq!(answer(&chat, "back").await, "heard back");
-    assert_eq!((outcomes(&chat).await, gate.calls()), (vec![CallOutcome::Unknown], 0));
+    assert_eq!((outcomes(&chat).await, gate.calls()), (vec![CallOutcome::Unknown; 2], 0));
 }
 
 #[tokio::test(flavor = "multi_thread")]
