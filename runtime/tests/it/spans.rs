@@ -1,6 +1,7 @@
 //! The `tracing` spans.
 
-use std::sync::{Arc, Mutex};
+use std::cell::RefCell;
+use std::sync::{Arc, LazyLock, Mutex};
 
 use oda::tool;
 use tracing::span::{Attributes, Id};
@@ -12,10 +13,28 @@ use crate::support::*;
 
 /// For each span, the names from the root down and the fields of all of them.
 #[derive(Clone, Default)]
-struct Spans(Arc<Mutex<Vec<(String, String)>>>);
+pub(crate) struct Spans(Arc<Mutex<Vec<(String, String)>>>);
+
+/// The process's one subscriber, from its first use on.
+pub(crate) static SPANS: LazyLock<Spans> = LazyLock::new(|| {
+    let spans = Spans::default();
+    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(spans.clone()))
+        .unwrap();
+    spans
+});
+
+thread_local! {
+    /// Runs as this thread opens a tool's span, which it does just before it starts the tool.
+    pub(crate) static AT_TOOL: RefCell<Option<Arc<dyn Fn()>>> = const { RefCell::new(None) };
+}
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Spans {
     fn on_new_span(&self, span: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
+        if let Some(hook) =
+            AT_TOOL.with_borrow(Clone::clone).filter(|_| span.metadata().name() == "tool")
+        {
+            hook();
+        }
         let this = context.span(id).unwrap();
         let mut fields = this
             .parent()
@@ -32,9 +51,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Spans {
 
 #[tokio::test]
 async fn a_chat_its_steps_model_calls_and_tools_have_nested_spans_without_their_words() {
-    let spans = Spans::default();
-    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(spans.clone()))
-        .unwrap();
+    let spans = &*SPANS;
     let oda = start(agent().tool(tool("look", "", async |_: Nothing| "private").read_only())).await;
     let chat = oda.open_chat().await.unwrap();
     answer(&chat, r#"look {"for": "private"}"#).await;

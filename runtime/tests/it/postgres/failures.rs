@@ -2,15 +2,12 @@
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Mutex, mpsc};
+use std::sync::{LazyLock, Mutex, mpsc};
 
 use oda::{CallOutcome, ErrorKind, Event};
-use tracing::Dispatch;
-use tracing::span::{Attributes, Id};
-use tracing_subscriber::layer::{Context, SubscriberExt};
-use tracing_subscriber::{Layer, Registry};
 
 use super::*;
+use crate::spans::{AT_TOOL, SPANS};
 use crate::support::*;
 
 async fn outcomes(chat: &Chat) -> Vec<CallOutcome> {
@@ -51,32 +48,21 @@ async fn a_call_whose_holder_dies_before_it_answers_is_applied_once() {
     assert_eq!(events_of(&chat, "message").await.len(), 1);
 }
 
-/// Stops the thread that is about to start a tool, whose span it opens, until it is told to go on.
-struct Freeze {
-    thaw: Mutex<mpsc::Receiver<()>>,
-    frozen: Arc<AtomicUsize>,
-}
-
-impl Layer<Registry> for Freeze {
-    fn on_new_span(&self, span: &Attributes<'_>, _: &Id, _: Context<'_, Registry>) {
-        if span.metadata().name() == "tool" {
-            self.frozen.fetch_add(1, SeqCst);
-            let _ = self.thaw.lock().unwrap().recv();
-        }
-    }
-}
-
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL"]
 async fn a_node_frozen_between_a_commit_and_its_tool_does_not_start_the_tool() {
     let (database, gate) = (TestPostgres::start(), Gate::new());
-    let ((thaw, thawing), frozen) = (mpsc::channel(), Arc::<AtomicUsize>::default());
-    let freeze = Freeze { thaw: thawing.into(), frozen: frozen.clone() };
-    let freeze = Dispatch::new(Registry::default().with(freeze));
+    let ((thaw, thawing), frozen) = (mpsc::channel::<()>(), Arc::<AtomicUsize>::default());
+    let (thawing, freezes) = (Mutex::new(thawing), frozen.clone());
+    let freeze = Arc::new(move || {
+        freezes.fetch_add(1, SeqCst);
+        let _ = thawing.lock().unwrap().recv();
+    });
+    LazyLock::force(&SPANS);
     let agent = agent().tool(gate.tool().read_only());
     let team = Runtime::builder().agent(agent.clone()).in_actor(move |_, event| {
         if matches!(event, Event::CallStarted { .. }) {
-            std::mem::forget(tracing::dispatcher::set_default(&freeze));
+            AT_TOOL.set(Some(freeze.clone()));
         }
     });
     let a = Node::start(&database, team).await;
