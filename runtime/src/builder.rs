@@ -120,7 +120,7 @@ impl Builder {
         self
     }
 
-    /// Sets how many threads the actors run on. The default is one for every two cores.
+    /// Sets how many threads the actors run on. The default is one for each core.
     pub fn threads(mut self, threads: usize) -> Self {
         self.threads = Some(threads.max(1));
         self

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use oda_chat::{ChatId, Record, Standing};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc;
 
@@ -13,7 +13,7 @@ use crate::cluster::Relay;
 
 /// A subscriber that falls this far behind is dropped, and catches up from the log.
 const BUFFERED_ITEMS: usize = 256;
-const STRIPES: usize = 16;
+const STRIPES: usize = 1_024;
 
 #[derive(Debug, Clone)]
 pub(crate) enum Item {
@@ -51,13 +51,17 @@ struct Subscriber {
     following: Option<u64>,
 }
 
-type Stripe = FxHashMap<ChatId, Vec<Subscriber>>;
+/// The subscribers of some of the trees.
+#[derive(Default)]
+struct Stripe {
+    by_chat: Mutex<FxHashMap<ChatId, Vec<Subscriber>>>,
+    /// Lets most publishers see without the lock that nobody listens.
+    count: AtomicU64,
+}
 
 /// The subscribers of every chat. They do not keep a chat loaded.
-#[derive(Default)]
 pub(crate) struct Feeds {
-    stripes: [Mutex<Stripe>; STRIPES],
-    count: AtomicU64,
+    stripes: Box<[Stripe]>,
     last_id: AtomicU64,
     /// The subscribers on other nodes.
     relay: Option<Arc<Relay>>,
@@ -65,11 +69,17 @@ pub(crate) struct Feeds {
 
 impl Feeds {
     pub(crate) fn new(relay: Option<Arc<Relay>>) -> Self {
-        Self { relay, ..Self::default() }
+        let stripes = (0..STRIPES).map(|_| Stripe::default()).collect();
+        Self { stripes, last_id: AtomicU64::new(0), relay }
     }
 
     pub(crate) fn count(&self) -> u64 {
-        self.count.load(SeqCst)
+        self.stripes.iter().map(|stripe| stripe.count.load(SeqCst)).sum()
+    }
+
+    /// False only if nobody, on any node, follows a chat of this tree.
+    pub(crate) fn may_be_watched(&self, chat: ChatId) -> bool {
+        self.relay.is_some() || self.stripe(chat).count.load(SeqCst) > 0
     }
 
     /// A number that no other subscriber or try has.
@@ -77,15 +87,16 @@ impl Feeds {
         self.last_id.fetch_add(1, Relaxed)
     }
 
-    fn stripe(&self, chat: ChatId) -> MutexGuard<'_, Stripe> {
-        self.stripes[chat.parts().0 as usize % STRIPES].lock()
+    fn stripe(&self, chat: ChatId) -> &Stripe {
+        &self.stripes[chat.parts().0 as usize % STRIPES]
     }
 
     pub(crate) fn subscribe(&self, chat: ChatId, id: u64) -> mpsc::Receiver<Item> {
         let (sender, receiver) = mpsc::channel(BUFFERED_ITEMS);
-        let mut stripe = self.stripe(chat);
-        stripe.entry(chat).or_default().push(Subscriber { id, sender, following: None });
-        self.count.fetch_add(1, SeqCst);
+        let stripe = self.stripe(chat);
+        let mut by_chat = stripe.by_chat.lock();
+        by_chat.entry(chat).or_default().push(Subscriber { id, sender, following: None });
+        stripe.count.fetch_add(1, SeqCst);
         receiver
     }
 
@@ -103,13 +114,14 @@ impl Feeds {
 
     /// [`Self::interrupt`] on this node only.
     pub(crate) fn interrupt_here(&self, root: Option<ChatId>) {
-        let drop_from = |mut stripe: MutexGuard<'_, Stripe>| {
-            let dropped = stripe.extract_if(|chat, _| root.is_none_or(|root| root == chat.root()));
-            self.count.fetch_sub(dropped.map(|(_, gone)| gone.len() as u64).sum(), SeqCst);
+        let drop_from = |stripe: &Stripe| {
+            let mut by_chat = stripe.by_chat.lock();
+            let dropped = by_chat.extract_if(|chat, _| root.is_none_or(|root| root == chat.root()));
+            stripe.count.fetch_sub(dropped.map(|(_, gone)| gone.len() as u64).sum(), SeqCst);
         };
         match root {
             Some(root) => drop_from(self.stripe(root)),
-            None => self.stripes.iter().map(Mutex::lock).for_each(drop_from),
+            None => self.stripes.iter().for_each(drop_from),
         }
     }
 
@@ -158,16 +170,17 @@ impl Feeds {
     }
 
     fn retain(&self, chat: ChatId, keep: impl FnMut(&mut Subscriber) -> bool) {
-        if self.count() == 0 {
+        let stripe = self.stripe(chat);
+        if stripe.count.load(SeqCst) == 0 {
             return;
         }
-        let mut stripe = self.stripe(chat);
-        let Some(subscribers) = stripe.get_mut(&chat) else { return };
+        let mut by_chat = stripe.by_chat.lock();
+        let Some(subscribers) = by_chat.get_mut(&chat) else { return };
         let before = subscribers.len();
         subscribers.retain_mut(keep);
-        self.count.fetch_sub((before - subscribers.len()) as u64, SeqCst);
+        stripe.count.fetch_sub((before - subscribers.len()) as u64, SeqCst);
         if subscribers.is_empty() {
-            stripe.remove(&chat);
+            by_chat.remove(&chat);
         }
     }
 }

@@ -1,6 +1,8 @@
 //! Commit, then act: the one place that keeps this order.
 
-use oda_chat::{ChatId, Effect, Event, Output, Record, Standing, Text, Tree};
+use std::sync::Arc;
+
+use oda_chat::{ChatId, Effect, Event, Job, Output, Record, Standing, Text, Tree};
 use oda_persistence::{Append, Blob, Epoch, Head, LogWrite, NewTree, Records, RequestChange};
 
 use crate::stored::{encode, encode_into, request_key, totals, tree_id};
@@ -12,7 +14,9 @@ const SNAPSHOT_EVERY: u64 = 1_024;
 #[derive(Debug)]
 pub enum Release<A> {
     /// An event for subscribers.
-    Record(ChatId, Record),
+    Record(ChatId, Arc<Record>),
+    /// The log has reached this `seq`, for subscribers who came after its events were staged.
+    Tip(ChatId, u64),
     /// The chat's status and modes as of this `seq`, for subscribers.
     Standing(u64, Standing),
     /// Work for an actor.
@@ -50,6 +54,8 @@ pub struct Ledger<A> {
     face_changed: bool,
     trusted: bool,
     staged: Option<Append>,
+    /// Whether anything but a model request depends on what is staged.
+    pressing: bool,
     behind_staged: Vec<Release<A>>,
     /// What waits for the append in flight, if there is one.
     behind_flight: Option<Vec<Release<A>>>,
@@ -72,6 +78,7 @@ impl<A> Ledger<A> {
             face_changed: false,
             trusted: true,
             staged: None,
+            pressing: false,
             behind_staged: Vec::new(),
             behind_flight: None,
             blobs_in_flight: false,
@@ -102,19 +109,34 @@ impl<A> Ledger<A> {
         self.staged.is_some() && self.behind_flight.is_none()
     }
 
+    /// Whether that append may wait a moment for the reply of the model that is being asked, since
+    /// nothing else waits for it. A quick model then costs one commit a step and not two.
+    pub fn may_linger(&self) -> bool {
+        !self.pressing
+    }
+
     /// Whether the store has all of it.
     pub fn is_clean(&self) -> bool {
         self.staged.is_none() && self.behind_flight.is_none()
     }
 
-    /// Takes in what the rules gave. What need not wait goes into `ready`.
-    pub fn stage(&mut self, out: &mut Output, ready: &mut Vec<Release<A>>) {
+    /// Takes in what the rules gave. What need not wait goes into `ready`. Events are kept for
+    /// publishing only if the tree is `watched`.
+    pub fn stage(&mut self, out: &mut Output, watched: bool, ready: &mut Vec<Release<A>>) {
         for (digest, bytes) in out.blobs.drain(..) {
             self.append().blobs.push(Blob { digest: digest.0, bytes: Some(bytes) });
         }
-        for (chat, record) in out.records.drain(..) {
+        let asks =
+            out.effects.iter().any(|(_, effect)| matches!(effect, Effect::Start(Job::Model(_))));
+        self.pressing |= !asks && !out.records.is_empty();
+        let mut records = out.records.drain(..).peekable();
+        while let Some((chat, record)) = records.next() {
             self.write(chat, &record);
-            self.hold(Release::Record(chat, record), ready);
+            if watched {
+                self.hold(Release::Record(chat, Arc::new(record)), ready);
+            } else if records.peek().is_none_or(|(next, _)| *next != chat) {
+                self.hold(Release::Tip(chat, record.seq), ready);
+            }
         }
         let face = Face::of(&self.tree);
         let before = self.face.replace(face);
@@ -140,7 +162,10 @@ impl<A> Ledger<A> {
     /// Keeps `release` back until everything staged before it is durable.
     pub fn hold(&mut self, release: Release<A>, ready: &mut Vec<Release<A>>) {
         match (&self.staged, &mut self.behind_flight) {
-            (Some(_), _) => self.behind_staged.push(release),
+            (Some(_), _) => {
+                self.pressing |= matches!(release, Release::Effect(..) | Release::Answer(_));
+                self.behind_staged.push(release);
+            }
             (None, Some(behind_flight)) => behind_flight.push(release),
             (None, None) => ready.push(release),
         }
@@ -157,7 +182,7 @@ impl<A> Ledger<A> {
         for log in &mut append.logs {
             log.snapshot = self.snapshot_if_due(ChatId::from_parts(append.tree.0, log.node));
         }
-        self.blobs_in_flight = !append.blobs.is_empty();
+        (self.blobs_in_flight, self.pressing) = (!append.blobs.is_empty(), false);
         self.behind_flight = Some(std::mem::take(&mut self.behind_staged));
         Some(append)
     }

@@ -170,7 +170,7 @@ async fn assemble_on(builder: Builder, store: Arc<dyn Store>) -> Result<Router, 
         stats: Default::default(),
         draining: Default::default(),
     };
-    Router::start(Arc::new(shared), threads.unwrap_or(cores.div_ceil(2))).await
+    Router::start(Arc::new(shared), threads.unwrap_or(cores)).await
 }
 
 /// Loads the trees that have work and no owner: at start-up, when a deadline comes, once a failed

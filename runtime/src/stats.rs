@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use oda_chat::{Event, Usage};
+use parking_lot::Mutex;
 
 use crate::ErrorKind;
 
@@ -22,7 +23,7 @@ pub struct Stats {
     pub waiting_chats: u64,
     /// Open subscriptions.
     pub subscribers: u64,
-    /// Model replies made durable.
+    /// Model replies.
     pub steps: u64,
     /// Tokens and their cost.
     pub usage: Usage,
@@ -51,14 +52,14 @@ impl Stats {
         self.commit_time += took;
     }
 
-    pub(crate) fn count_event(&mut self, event: &Event) {
-        match event {
-            Event::Reply(reply) => {
-                self.steps += 1;
-                self.usage += reply.usage;
-            }
-            Event::Compacted { usage, .. } => self.usage += *usage,
-            _ => {}
-        }
+    pub(crate) fn count_event(stats: &Mutex<Self>, event: &Event) {
+        let (steps, usage) = match event {
+            Event::Reply(reply) => (1, reply.usage),
+            Event::Compacted { usage, .. } => (0, *usage),
+            _ => return,
+        };
+        let mut stats = stats.lock();
+        stats.steps += steps;
+        stats.usage += usage;
     }
 }

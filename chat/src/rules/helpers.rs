@@ -43,7 +43,10 @@ impl Rules<'_> {
             .filter(|&wanted| wanted)
             .map(|_| caller.history[..caller.history.len() - 1].to_vec());
         let helper = self.tree.chats.len();
-        self.tree.chats.push(State::new(caller.id.child(call.id)));
+        let state = State::new(caller.id.child(call.id));
+        // States are large, and most trees never have more than two.
+        self.tree.chats.reserve_exact(usize::from(helper == 1));
+        self.tree.chats.push(state);
         self.emit(helper, Event::Opened(Arc::new(opening)));
         if let Some(history) = history {
             self.emit(helper, Event::HistoryCopied { history: history.into() });

@@ -30,7 +30,14 @@ pub(super) fn keep_planning(feedback: Option<&str>) -> String {
 }
 
 fn starts_with_heading(plan: &str) -> bool {
-    let mut events = Parser::new(plan.trim_start_matches('\u{feff}'));
+    let plan = plan.trim_start_matches('\u{feff}');
+    // A line that is a heading by itself stays one, unless a later line defines a link in it.
+    let first_line = plan.lines().next().filter(|line| !line.contains('['));
+    first_line.is_some_and(first_block_is_heading) || first_block_is_heading(plan)
+}
+
+fn first_block_is_heading(markdown: &str) -> bool {
+    let mut events = Parser::new(markdown);
     matches!(events.next(), Some(Markdown::Start(Tag::Heading { .. })))
         && events.take_while(|event| !matches!(event, Markdown::End(TagEnd::Heading(_)))).any(
             |event| matches!(event, Markdown::Text(text) | Markdown::Code(text) if !text.trim().is_empty()),

@@ -57,10 +57,6 @@ impl Round {
 }
 
 impl Claims {
-    pub(super) fn count(&self) -> usize {
-        self.held.len()
-    }
-
     pub(super) fn claim(&mut self, view: &View, tree: TreeId) -> Result<Claim, StoreError> {
         if !contain(|| view.exists(tree))? {
             return Ok(Claim::Missing);

@@ -123,7 +123,7 @@ impl SimulatedDisk {
 
     fn writer(&self) -> Result<Writer, StoreError> {
         let bytes = 1 << self.0.lock().random.u32(11..17);
-        let size = GenerationSize { least_bytes: bytes, bytes_per_claim: 0, most_bytes: bytes };
+        let size = GenerationSize { least_bytes: bytes, bytes_per_append: 0, most_bytes: bytes };
         Writer::open(Box::new(self.mount()), size)
     }
 

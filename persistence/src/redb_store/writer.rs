@@ -55,18 +55,18 @@ impl Change {
     }
 }
 
-/// How much a generation may hold before it is moved to the tables. The more trees are being
-/// written, the longer each takes to finish, and a finished tree is the cheapest to move.
+/// How much a generation may hold before it is moved to the tables. The more trees one commit
+/// writes, the longer each takes to finish, and a finished tree is the cheapest to move.
 #[derive(Clone, Copy)]
 pub(crate) struct GenerationSize {
     pub(crate) least_bytes: usize,
-    pub(crate) bytes_per_claim: usize,
+    pub(crate) bytes_per_append: usize,
     pub(crate) most_bytes: usize,
 }
 
 impl Default for GenerationSize {
     fn default() -> Self {
-        Self { least_bytes: 2 << 20, bytes_per_claim: 20 << 10, most_bytes: 32 << 20 }
+        Self { least_bytes: 2 << 20, bytes_per_append: 32 << 10, most_bytes: 32 << 20 }
     }
 }
 
@@ -78,13 +78,16 @@ pub(super) struct Writer {
     claims: Claims,
     size: GenerationSize,
     rounds: u64,
+    /// The most changes that one commit has had lately. It halves with each generation.
+    widest_round: usize,
 }
 
 impl Writer {
     pub(super) fn open(disk: Box<dyn Disk>, size: GenerationSize) -> Result<Self, StoreError> {
         let shared = Arc::new(Shared::load(&*disk)?);
         let claims = Claims::default();
-        let mut writer = Self { shared, disk, journal: None, claims, size, rounds: 0 };
+        let mut writer =
+            Self { shared, disk, journal: None, claims, size, rounds: 0, widest_round: 0 };
         writer.restart()?;
         Ok(writer)
     }
@@ -156,6 +159,8 @@ impl Writer {
             answers.push((write.reply, self.admit(&mut round, write.change)));
             pins.extend(write.pins);
         }
+        let width = answers.iter().map(|(_, outcomes)| outcomes.len()).sum();
+        self.widest_round = self.widest_round.max(width);
         let committed = self.commit(&mut round, progress.entry + 1, pins);
         match &committed {
             Ok(()) => self.claims.committed(&round),
@@ -214,8 +219,8 @@ impl Writer {
 
     /// Freezes the active generation if it is full or `aged`, and says whether it did.
     pub(super) fn rotate(&mut self, aged: bool) -> bool {
-        let GenerationSize { least_bytes, bytes_per_claim, most_bytes } = self.size;
-        let limit = (self.claims.count() * bytes_per_claim).clamp(least_bytes, most_bytes);
+        let GenerationSize { least_bytes, bytes_per_append, most_bytes } = self.size;
+        let limit = (self.widest_round * bytes_per_append).clamp(least_bytes, most_bytes);
         let (bytes, busy) = {
             let layers = self.shared.view.0.read();
             (layers.active.memory_bytes(), layers.frozen.is_some())
@@ -228,6 +233,7 @@ impl Writer {
             return false;
         }
         self.shared.freeze();
+        self.widest_round /= 2;
         true
     }
 

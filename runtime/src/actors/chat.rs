@@ -2,9 +2,10 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use actix::{Actor, AsyncContext, Context, Handler, SpawnHandle};
+use actix::{Actor, AsyncContext, Context, Handler};
+use async_task::Task;
 use oda_agents::ChatInfo;
 use oda_chat::{Action, ChatId, Effect, Env, Input, Job, State};
 use tracing::Span;
@@ -12,7 +13,7 @@ use tracing::Span;
 use super::live::Live;
 use super::{Ask, messages};
 use crate::call::{Answer, Op};
-use crate::jobs::{self, Done, Worker};
+use crate::jobs::{Done, Worker};
 
 /// An effect that may be carried out now.
 pub(super) struct Carry(pub(super) Effect);
@@ -22,20 +23,12 @@ pub(super) struct Wind;
 
 messages!(Carry, Wind, Done);
 
-struct Started {
-    job: Job,
-    at: Instant,
-    /// Dropping it cancels the job.
-    _running: jobs::Running,
-}
-
 pub(super) struct ChatActor {
     id: ChatId,
     live: Rc<Live>,
     worker: Worker,
-    jobs: Vec<Started>,
-    /// Fires no later than the oldest job's time-out. It runs here, where no tool can block it.
-    timer: Option<SpawnHandle>,
+    /// Dropping a task cancels its job.
+    jobs: Vec<(Job, Task<()>)>,
     retired: bool,
     span: Span,
     step_span: Span,
@@ -70,16 +63,7 @@ impl ChatActor {
             oda.chat = %id,
         );
         let worker = Worker::new(live.shard.shared.clone(), Arc::new(info), live.shard.lease.get());
-        Self {
-            id,
-            live,
-            worker,
-            jobs: Vec::new(),
-            timer: None,
-            retired: false,
-            span,
-            step_span: Span::none(),
-        }
+        Self { id, live, worker, jobs: Vec::new(), retired: false, span, step_span: Span::none() }
     }
 
     fn start_job(&mut self, job: Job, ctx: &mut Context<Self>) {
@@ -98,42 +82,24 @@ impl ChatActor {
             self.step_span = tracing::info_span!(parent: &self.span, "step", oda.seq = state.seq());
         }
         let actor = ctx.address();
-        let running =
-            self.worker.start(job, work, state, &self.step_span, move |done| actor.do_send(done));
-        drop(inner);
-        self.jobs.push(Started { job, at: Instant::now(), _running: running });
+        let (runnable, task) =
+            self.worker.prepare(job, work, state, &self.step_span, move |done| actor.do_send(done));
+        self.jobs.push((job, task));
         if is_for_a_call(job) {
-            self.live.shard.busy_tools.update(|busy| busy + 1);
-            self.arm_timer(ctx);
+            self.live.shard.calls.borrow_mut().insert((self.id, job), Instant::now());
         }
+        self.live.shard.start_job(runnable);
     }
 
     /// Cancels the jobs that `which` picks, and says whether there were any.
     fn drop_jobs(&mut self, which: impl Fn(Job) -> bool) -> bool {
-        let dropped = self.jobs.extract_if(.., |started| which(started.job));
-        let (all, calls) = dropped.fold((0, 0), |(all, calls), started| {
-            (all + 1, calls + usize::from(is_for_a_call(started.job)))
-        });
-        self.live.shard.busy_tools.update(|busy| busy - calls);
-        all > 0
-    }
-
-    fn arm_timer(&mut self, ctx: &mut Context<Self>) {
-        let oldest = self.jobs.iter().find(|started| is_for_a_call(started.job));
-        let Some(&Started { job, at, .. }) = oldest.filter(|_| self.timer.is_none()) else {
-            return;
-        };
-        let seconds = self.live.shard.shared.limits().tool_call_seconds;
-        let left = Duration::from_secs(seconds).saturating_sub(at.elapsed());
-        self.timer = Some(ctx.run_later(left, move |actor, ctx| {
-            actor.timer = None;
-            let is_same = actor.jobs.iter().any(|started| started.job == job && started.at == at);
-            if let Some(input) = jobs::timed_out(job, seconds).filter(|_| is_same) {
-                actor.drop_jobs(|started| started == job);
-                actor.live.input(actor.id, input);
+        let before = self.jobs.len();
+        for (job, _) in self.jobs.extract_if(.., |(job, _)| which(*job)) {
+            if is_for_a_call(job) {
+                self.live.shard.calls.borrow_mut().remove(&(self.id, job));
             }
-            actor.arm_timer(ctx);
-        }));
+        }
+        self.jobs.len() < before
     }
 }
 
@@ -170,11 +136,10 @@ impl Handler<Carry> for ChatActor {
         match effect {
             Effect::Start(job) => self.start_job(job, ctx),
             Effect::Abort(job) => drop(self.drop_jobs(|started| started == job)),
-            // With no job, timer or address left, the actor stops once its mailbox is empty.
+            // With no job or address left, the actor stops once its mailbox is empty.
             Effect::Retire => {
                 self.retired = true;
                 self.drop_jobs(|_| true);
-                self.timer.take().map(|timer| ctx.cancel_future(timer));
             }
         }
     }
@@ -183,13 +148,13 @@ impl Handler<Carry> for ChatActor {
 impl Handler<Done> for ChatActor {
     type Result = ();
 
-    fn handle(&mut self, Done { job, input, setup }: Done, _: &mut Context<Self>) {
+    fn handle(&mut self, Done { job, input, setup }: Done, ctx: &mut Context<Self>) {
         let goes_on = matches!(input, Input::Retrying(..));
         if self.retired || !(goes_on || self.drop_jobs(|started| started == job)) {
             return;
         }
         let id = self.id;
-        self.live.run(id, None, |tree, env, out| {
+        let next = self.live.run_in_actor(id, None, |tree, env, out| {
             if let Some(setup) = setup.filter(|setup| {
                 tree.state(id).is_some_and(|state| state.setup() != Some(setup.digest()))
             }) {
@@ -203,6 +168,9 @@ impl Handler<Done> for ChatActor {
             && !goes_on
         {
             self.step_span = Span::none();
+        }
+        if let Some(job) = next {
+            self.start_job(job, ctx);
         }
     }
 }

@@ -3,10 +3,9 @@
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
-use std::sync::Arc;
 
 use actix::{Actor, Addr};
-use oda_chat::{ChatId, Effect, Env, Input, Output, Text, Tree};
+use oda_chat::{ChatId, Effect, Env, Input, Job, Output, Text, Tree};
 use oda_persistence::StoreError;
 
 use super::Ask;
@@ -15,8 +14,9 @@ use super::shard::Shard;
 use super::supervisor::Closed;
 use crate::call::{Answer, Call, Op, Responder, Response, respond};
 use crate::feed::Item;
+use crate::jobs::Done;
 use crate::ledger::{Ledger, Release};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Stats};
 
 /// Why a tree leaves memory.
 pub(super) enum Fate {
@@ -25,6 +25,14 @@ pub(super) enum Fate {
     Panicked(ChatId),
     /// A commit failed, so memory and the store may disagree.
     Failed,
+}
+
+/// Whether the shard knows of a tree's staged append.
+#[derive(Clone, Copy, PartialEq)]
+enum Queued {
+    No,
+    Lingering,
+    ForNextBatch,
 }
 
 pub(super) struct Live {
@@ -43,7 +51,7 @@ pub(super) struct Inner {
     closed: bool,
     /// Kept until its last commit has ended.
     fate: Option<Fate>,
-    in_commit_queue: bool,
+    queued: Queued,
     counted_running: bool,
     deadline_ms: Option<u64>,
     /// Counts its inputs, so that a note of when it came to rest can be told to be stale.
@@ -64,7 +72,7 @@ impl Live {
             waiters: Vec::new(),
             closed: false,
             fate: None,
-            in_commit_queue: false,
+            queued: Queued::No,
             counted_running: false,
             deadline_ms: None,
             stirs: 0,
@@ -94,6 +102,12 @@ impl Live {
         actor
     }
 
+    pub(super) fn tell(&self, chat: ChatId, done: Done) {
+        if let Some((_, actor)) = self.cell.borrow().actors.iter().find(|(id, _)| *id == chat) {
+            actor.do_send(done);
+        }
+    }
+
     pub(super) fn each_actor(&self, visit: impl FnMut(&Addr<ChatActor>)) {
         self.cell.borrow().actors.iter().map(|(_, actor)| actor).for_each(visit);
     }
@@ -121,8 +135,21 @@ impl Live {
         responder: Option<Responder>,
         rules: impl FnOnce(&mut Tree, Env<'_>, &mut Output) -> Result<Answer, Error>,
     ) {
+        if let Some(job) = self.run_in_actor(chat, responder, rules) {
+            self.dispatch(chat, Effect::Start(job));
+        }
+    }
+
+    /// [`Self::run`], but gives back a job that `chat` may start at once, and does not post it.
+    pub(super) fn run_in_actor(
+        self: &Rc<Self>,
+        chat: ChatId,
+        responder: Option<Responder>,
+        rules: impl FnOnce(&mut Tree, Env<'_>, &mut Output) -> Result<Answer, Error>,
+    ) -> Option<Job> {
         if self.is_closed() {
-            return responder.into_iter().for_each(|to| respond(to, Err(restarting())));
+            responder.into_iter().for_each(|to| respond(to, Err(restarting())));
+            return None;
         }
         let shared = &self.shard.shared;
         let (mut out, mut ready) = self.shard.scratch.take();
@@ -133,13 +160,17 @@ impl Live {
             if let Some(probe) = &shared.hooks.in_actor {
                 out.records.iter().for_each(|(chat, record)| probe(*chat, &record.event));
             }
-            ledger.stage(&mut out, &mut ready);
+            out.records
+                .iter()
+                .for_each(|(_, record)| Stats::count_event(&shared.stats, &record.event));
+            ledger.stage(&mut out, shared.feeds.may_be_watched(self.root), &mut ready);
             answer
         }));
         let Ok(answer) = answer else {
             responder.into_iter().for_each(|to| respond(to, Err(restarting())));
             self.cell.borrow_mut().ledger.distrust_tree();
-            return self.close(Fate::Panicked(chat));
+            self.close(Fate::Panicked(chat));
+            return None;
         };
 
         let mut inner = self.cell.borrow_mut();
@@ -158,14 +189,30 @@ impl Live {
         inner.stirs += 1;
         self.take_stock(&mut inner);
         drop(inner);
+        let own = match ready.last() {
+            Some(&Release::Effect(of, Effect::Start(job))) if of == chat => {
+                ready.pop().and(Some(job))
+            }
+            _ => None,
+        };
         self.release(ready.drain(..));
         self.shard.scratch.set((out, ready));
+        own
     }
 
     /// Tells the shard and the door what has changed for them.
     fn take_stock(self: &Rc<Self>, inner: &mut Inner) {
-        if inner.ledger.wants_commit() && !std::mem::replace(&mut inner.in_commit_queue, true) {
-            self.shard.queue_commit(self.clone());
+        match (inner.queued, inner.ledger.may_linger() && !inner.closed) {
+            _ if !inner.ledger.wants_commit() => {}
+            (Queued::No, true) => {
+                inner.queued = Queued::Lingering;
+                self.shard.commit_soon(self.clone());
+            }
+            (Queued::No | Queued::Lingering, false) => {
+                inner.queued = Queued::ForNextBatch;
+                self.shard.commit_next(self.clone());
+            }
+            (Queued::Lingering, true) | (Queued::ForNextBatch, _) => {}
         }
         if inner.closed {
             return self.leave(inner);
@@ -190,7 +237,7 @@ impl Live {
 
     pub(super) fn take_append(&self) -> Option<oda_persistence::Append> {
         let mut inner = self.cell.borrow_mut();
-        inner.in_commit_queue = false;
+        inner.queued = Queued::No;
         inner.ledger.take_append()
     }
 
@@ -217,9 +264,9 @@ impl Live {
         for release in releases {
             match release {
                 Release::Record(chat, record) => {
-                    shared.stats.lock().count_event(&record.event);
-                    shared.feeds.publish(chat, || Item::Record(Arc::new(record)));
+                    shared.feeds.publish(chat, || Item::Record(record))
                 }
+                Release::Tip(chat, seq) => shared.feeds.publish_here(chat, || Item::Tip(seq, None)),
                 Release::Standing(seq, standing) => {
                     shared.feeds.publish(self.root, || Item::Standing(seq, standing));
                 }

@@ -1,4 +1,4 @@
-//! What the trees on one thread have in common: their group commit, deadlines and eviction.
+//! What the trees on one thread have in common: batches of commits and jobs, and eviction.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, VecDeque};
@@ -7,9 +7,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use actix::Addr;
-use oda_chat::{ChatId, Output};
+use async_task::Runnable;
+use oda_chat::{ChatId, Job, Output};
 use oda_persistence::NodeId;
+use rustc_hash::FxHashMap;
 use tokio::sync::Notify;
+use tokio::time::timeout_at;
 
 use super::live::{Fate, Live};
 use super::supervisor::Supervisor;
@@ -18,7 +21,13 @@ use crate::ledger::Release;
 use crate::shared::Shared;
 
 /// A chat that was just answered is often called again at once, so it is not evicted sooner.
-const LEAST_REST: Duration = Duration::from_millis(50);
+const LEAST_REST: Duration = Duration::from_millis(25);
+
+/// How long events that only a model request follows may wait for its reply, to share a commit.
+const LINGER: Duration = Duration::from_millis(5);
+
+/// Jobs are handed to the pool this many at a time, or as soon as the actors have nothing to do.
+const JOBS_AT_ONCE: usize = 64;
 
 struct Resting {
     live: Weak<Live>,
@@ -31,11 +40,16 @@ pub(super) struct Shard {
     pub(super) supervisor: Addr<Supervisor>,
     /// Buffers that every run of the rules reuses.
     pub(super) scratch: Cell<(Output, Vec<Release<Response>>)>,
-    /// Tools and hooks that have started and not ended, which a shutdown waits for.
-    pub(super) busy_tools: Cell<usize>,
+    /// The tools and hooks at work on calls, and since when. They are timed here, where no tool can
+    /// block the clock, and a shutdown waits for them.
+    pub(super) calls: RefCell<FxHashMap<(ChatId, Job), Instant>>,
+    to_start: RefCell<Vec<Runnable>>,
+    start_wanted: Notify,
     /// The lease under which every tree that is open here was claimed.
     pub(super) lease: Cell<Option<NodeId>>,
     to_commit: RefCell<Vec<Rc<Live>>>,
+    /// Each with the time by which it is to be committed, soonest first.
+    lingering: RefCell<VecDeque<(Instant, Rc<Live>)>>,
     commit_wanted: Notify,
     deadlines: RefCell<BTreeSet<(u64, ChatId)>>,
     /// Oldest first. An entry is stale once its tree has been stirred again.
@@ -55,17 +69,47 @@ impl Shard {
             shared,
             supervisor,
             scratch: Cell::default(),
-            busy_tools: Cell::default(),
+            calls: RefCell::default(),
+            to_start: RefCell::default(),
+            start_wanted: Notify::new(),
+            lingering: RefCell::default(),
             to_commit: RefCell::default(),
             commit_wanted: Notify::new(),
             deadlines: RefCell::default(),
             resting: RefCell::default(),
         });
         actix::spawn(shard.clone().commit_for_ever());
+        actix::spawn(shard.clone().start_jobs_for_ever());
         shard
     }
 
-    pub(super) fn queue_commit(&self, live: Rc<Live>) {
+    /// Waking another thread costs more than most jobs do, so they go to it in batches.
+    pub(super) fn start_job(&self, job: Runnable) {
+        let mut to_start = self.to_start.borrow_mut();
+        to_start.push(job);
+        match to_start.len() {
+            1 => self.start_wanted.notify_one(),
+            JOBS_AT_ONCE => self.shared.pool.run(to_start.drain(..)),
+            _ => {}
+        }
+    }
+
+    async fn start_jobs_for_ever(self: Rc<Self>) {
+        loop {
+            self.start_wanted.notified().await;
+            self.shared.pool.run(self.to_start.borrow_mut().drain(..));
+        }
+    }
+
+    pub(super) fn commit_soon(&self, live: Rc<Live>) {
+        let mut lingering = self.lingering.borrow_mut();
+        if lingering.is_empty() {
+            self.commit_wanted.notify_one();
+        }
+        lingering.push_back((Instant::now() + LINGER, live));
+    }
+
+    pub(super) fn commit_next(&self, live: Rc<Live>) {
         let mut to_commit = self.to_commit.borrow_mut();
         if to_commit.is_empty() {
             self.commit_wanted.notify_one();
@@ -76,10 +120,19 @@ impl Shard {
     /// Keeps one batch in flight. All that is staged meanwhile makes up the next.
     async fn commit_for_ever(self: Rc<Self>) {
         loop {
-            self.commit_wanted.notified().await;
-            let staged = self.to_commit.take().into_iter();
-            let (batch, trees): (Vec<_>, Vec<_>) =
-                staged.filter_map(|live| Some((live.take_append()?, live))).unzip();
+            let soonest = self.lingering.borrow().front().map(|(by, _)| *by);
+            match soonest {
+                Some(by) => drop(timeout_at(by.into(), self.commit_wanted.notified()).await),
+                None => self.commit_wanted.notified().await,
+            }
+            let (now, mut trees) = (Instant::now(), self.to_commit.take());
+            while let Some((_, live)) =
+                self.lingering.borrow_mut().pop_front_if(|(by, _)| *by <= now)
+            {
+                trees.push(live);
+            }
+            let mut batch = Vec::with_capacity(trees.len());
+            trees.retain(|live| live.take_append().map(|append| batch.push(append)).is_some());
             if batch.is_empty() {
                 continue;
             }

@@ -17,6 +17,7 @@ use super::live::{Fate, Live};
 use super::shard::Shard;
 use super::{Ask, messages};
 use crate::call::{Answer, Call, Op, Responder, Response, respond};
+use crate::jobs::{self, Done};
 use crate::ledger::Ledger;
 use crate::recovery::{self, Fork};
 use crate::shared::{Shared, now_ms};
@@ -104,7 +105,7 @@ async fn load(store: &dyn Store, root: ChatId) -> Found {
         store.release(tree_id(root), epoch);
         return Found::Nothing(error.into());
     }
-    let loaded = crate::jobs::guarded(recovery::load(store, root, epoch)).await;
+    let loaded = jobs::guarded(recovery::load(store, root, epoch)).await;
     let panicked =
         |_| Err(ErrorKind::Damaged.because(format!("The log of chat {root} cannot be folded.")));
     match loaded.unwrap_or_else(panicked) {
@@ -124,6 +125,7 @@ async fn load(store: &dyn Store, root: ChatId) -> Found {
 impl Supervisor {
     pub(super) fn new(shared: Arc<Shared>, shards: usize, ctx: &mut Context<Self>) -> Self {
         ctx.run_interval(TICK, |supervisor, _| supervisor.tick());
+        ctx.run_interval(Duration::from_secs(1), |supervisor, _| supervisor.time_out_calls());
         let shard = Shard::start(shared, ctx.address(), shards);
         Self {
             shard,
@@ -154,6 +156,20 @@ impl Supervisor {
             }
         }
         self.shard.evict();
+    }
+
+    fn time_out_calls(&self) {
+        let (now, seconds) = (Instant::now(), self.shard.shared.limits().tool_call_seconds);
+        let calls = self.shard.calls.borrow();
+        for (&(chat, job), _) in
+            calls.iter().filter(|(_, since)| (now - **since).as_secs() >= seconds)
+        {
+            if let (Some(Slot::Live(live)), Some(input)) =
+                (self.trees.get(&chat.root()), jobs::timed_out(job, seconds))
+            {
+                live.tell(chat, Done { job, input, setup: None });
+            }
+        }
     }
 
     fn route(&mut self, Ask(call, responder): Ask) {
@@ -410,7 +426,8 @@ impl Handler<Drain> for Supervisor {
                     supervisor.lives().filter(|live| !live.cell.borrow().ledger.tree.runs_a_tool());
                 done.for_each(|live| live.close(Fate::Unloaded));
             }
-            let tools_ended = supervisor.shard.busy_tools.get() == 0 || Instant::now() >= give_up;
+            let tools_ended =
+                supervisor.shard.calls.borrow().is_empty() || Instant::now() >= give_up;
             let committed = || supervisor.lives().all(|live| live.cell.borrow().ledger.is_clean());
             if tools_ended && committed() {
                 supervisor.lives().for_each(|live| live.close(Fate::Unloaded));

@@ -9,6 +9,7 @@ mod tool;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
 
+use async_task::{Runnable, Task};
 use futures_util::FutureExt;
 use oda_agents::ChatInfo;
 use oda_agents::model::Setup;
@@ -29,20 +30,6 @@ pub(crate) struct Done {
     pub(crate) input: Input,
     /// The instructions and tools behind a reply, if they are this chat's own and so not stored yet.
     pub(crate) setup: Option<Arc<Setup>>,
-}
-
-/// A job under way. Dropping it cancels the job.
-pub(crate) enum Running {
-    Io(#[expect(dead_code, reason = "held for its drop")] AbortOnDrop),
-    Pooled(#[expect(dead_code, reason = "held for its drop")] async_task::Task<()>),
-}
-
-pub(crate) struct AbortOnDrop(tokio::task::JoinHandle<()>);
-
-impl Drop for AbortOnDrop {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
 }
 
 /// What the jobs of one chat or helper have in common.
@@ -95,16 +82,16 @@ impl Worker {
         Self { scope: Arc::new(Scope { shared, chat, member, lease }), own_setup: None }
     }
 
-    pub(crate) fn start(
+    /// Makes a job's task, and the runnable with which the pool starts it.
+    pub(crate) fn prepare(
         &mut self,
         job: Job,
         work: Work,
         state: &State,
         step: &Span,
         tell: impl Fn(Done) + Send + Sync + 'static,
-    ) -> Running {
-        let scope = self.scope.clone();
-        let (io, pool) = (&self.scope.shared.io, &self.scope.shared.pool);
+    ) -> (Runnable, Task<()>) {
+        let (scope, pool) = (self.scope.clone(), &self.scope.shared.pool);
         let done = move |input| Done { job, input, setup: None };
         match work {
             Work::Reply(attempt) | Work::Summarise(attempt, _) => {
@@ -112,31 +99,33 @@ impl Worker {
                     if let Work::Summarise(_, entries) = work { Some(entries) } else { None };
                 let own_setup = Self::own_setup(&mut self.own_setup, &scope, state);
                 let asking = model::Asking::new(scope, attempt, state, summarising, own_setup);
-                Running::Io(AbortOnDrop(io.spawn(asking.run(tell).instrument(step.clone()))))
+                pool.io_task(asking.run(tell).instrument(step.clone()))
             }
-            Work::Vet(reply, index, access) => Running::Pooled(pool.spawn(async move {
+            Work::Vet(reply, index, access) => pool.task(async move {
                 let call = &reply.calls[index];
                 tell(done(Input::Vetted(call.id, Box::new(tool::vet(&scope, call, access).await))));
-            })),
+            }),
             Work::Tool(reply, index, access) => {
                 let span = tool::span(step, &reply.calls[index]);
                 let run = async move {
                     let call = &reply.calls[index];
                     tell(done(Input::CallEnded(call.id, tool::run(&scope, call, access).await)));
                 };
-                Running::Pooled(pool.spawn(run.instrument(span)))
+                pool.task(run.instrument(span))
             }
-            Work::Load(call, helper) => Running::Io(AbortOnDrop(io.spawn(async move {
-                let folded = recovery::fold(&*scope.shared.store, helper).await;
-                let state = folded
-                    .map(|(state, _)| Box::new(state))
-                    .map_err(|error| error.to_string().into());
+            Work::Load(call, helper) => pool.io_task(async move {
+                let folded = guarded(recovery::fold(&*scope.shared.store, helper)).await;
+                let state = match folded {
+                    Ok(Ok((state, _))) => Ok(Box::new(state)),
+                    Ok(Err(error)) => Err(error.to_string().into()),
+                    Err(()) => Err("Its log cannot be folded.".into()),
+                };
                 tell(done(Input::Loaded(call, state)));
-            }))),
-            Work::Notify(seq, notification) => Running::Pooled(pool.spawn(async move {
+            }),
+            Work::Notify(seq, notification) => pool.task(async move {
                 notify::deliver(&scope, seq, &notification).await;
                 tell(done(Input::Notified));
-            })),
+            }),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Threads for the host's tools and hooks, which may block.
+//! Threads for the host's code, which may block: tools, hooks, and the start of a model request.
 //!
 //! One thread takes tasks for as long as it keeps up, which is cheapest. When the queue stops
 //! moving, a watcher sets more threads to it, so a tool that blocks holds up only itself.
@@ -23,15 +23,15 @@ struct Queue {
     /// How many tasks have ever been taken.
     taken: u64,
     threads: usize,
-    /// Threads that wait for a task and have not been woken.
-    asleep: usize,
+    /// How to wake each thread that waits for a task. The newest is woken first, so that the same
+    /// few stay warm and the rest time out.
+    asleep: Vec<Arc<Condvar>>,
     watching: bool,
     closed: bool,
 }
 
 struct Inner {
     queue: Mutex<Queue>,
-    work: Condvar,
     watch: Condvar,
     /// Entered on every thread, so that tools can use tokio's timers, sockets and `spawn`.
     io: Handle,
@@ -42,30 +42,45 @@ pub(crate) struct Pool(Arc<Inner>);
 
 impl Pool {
     pub(crate) fn new(io: Handle, cores: usize) -> io::Result<Self> {
-        let inner = Arc::new(Inner {
-            queue: Mutex::default(),
-            work: Condvar::new(),
-            watch: Condvar::new(),
-            io,
-            cores,
-        });
+        let inner = Arc::new(Inner { queue: Mutex::default(), watch: Condvar::new(), io, cores });
         let watcher = inner.clone();
         std::thread::Builder::new().name("oda-tool-watch".into()).spawn(move || watcher.watch())?;
         Ok(Self(inner))
     }
 
-    /// Dropping the task cancels it, and drops its future on one of the pool's threads.
-    pub(crate) fn spawn(&self, future: impl Future<Output = ()> + Send + 'static) -> Task<()> {
+    /// A task that runs on the pool throughout. Dropping it cancels it, and drops its future there.
+    pub(crate) fn task(
+        &self,
+        future: impl Future<Output = ()> + Send + 'static,
+    ) -> (Runnable, Task<()>) {
         let inner = self.0.clone();
-        let (runnable, task) = async_task::spawn(future, move |runnable| inner.push(runnable));
-        runnable.schedule();
-        task
+        async_task::spawn(future, move |runnable| inner.push([runnable]))
+    }
+
+    /// A task that only starts on the pool. Once it has waited, it goes on beside the sockets that
+    /// wake it, as a stream would otherwise change threads for every piece.
+    pub(crate) fn io_task(
+        &self,
+        future: impl Future<Output = ()> + Send + 'static,
+    ) -> (Runnable, Task<()>) {
+        let io = self.0.io.clone();
+        async_task::spawn(future, move |runnable: Runnable| {
+            drop(io.spawn(async move { runnable.run() }))
+        })
+    }
+
+    /// Starts tasks.
+    pub(crate) fn run(&self, runnables: impl IntoIterator<Item = Runnable>) {
+        self.0.push(runnables);
     }
 
     /// Lets the threads end once the queue is empty.
     pub(crate) fn close(&self) {
-        self.0.queue.lock().closed = true;
-        self.0.work.notify_all();
+        let mut queue = self.0.queue.lock();
+        queue.closed = true;
+        for sleeper in queue.asleep.drain(..) {
+            sleeper.notify_one();
+        }
         self.0.watch.notify_all();
     }
 }
@@ -77,10 +92,13 @@ impl Drop for Pool {
 }
 
 impl Inner {
-    fn push(self: &Arc<Self>, runnable: Runnable) {
+    fn push(self: &Arc<Self>, runnables: impl IntoIterator<Item = Runnable>) {
         let mut queue = self.queue.lock();
-        queue.tasks.push_back(runnable);
-        if queue.asleep == queue.threads {
+        queue.tasks.extend(runnables);
+        if queue.tasks.is_empty() {
+            return;
+        }
+        if queue.asleep.len() == queue.threads {
             self.add_hands(&mut queue);
         }
         if !std::mem::replace(&mut queue.watching, true) {
@@ -90,8 +108,8 @@ impl Inner {
 
     /// Wakes a thread, or starts one.
     fn add_hands(self: &Arc<Self>, queue: &mut Queue) {
-        if queue.asleep > 0 && self.work.notify_one() {
-            queue.asleep -= 1;
+        if let Some(sleeper) = queue.asleep.pop() {
+            sleeper.notify_one();
         } else if queue.threads < MOST_THREADS {
             let inner = self.clone();
             let started =
@@ -101,7 +119,7 @@ impl Inner {
     }
 
     fn serve(&self) {
-        let _io = self.io.enter();
+        let (_io, bell) = (self.io.enter(), Arc::new(Condvar::new()));
         let mut queue = self.queue.lock();
         loop {
             while let Some(runnable) = queue.tasks.pop_front() {
@@ -113,16 +131,15 @@ impl Inner {
             if queue.closed {
                 break;
             }
-            queue.asleep += 1;
-            if self.work.wait_for(&mut queue, SPARE_THREAD_LIFE).timed_out() {
-                queue.asleep -= 1;
+            queue.asleep.push(bell.clone());
+            if bell.wait_for(&mut queue, SPARE_THREAD_LIFE).timed_out() {
+                queue.asleep.retain(|sleeper| !Arc::ptr_eq(sleeper, &bell));
                 if queue.tasks.is_empty() {
                     break;
                 }
             }
         }
         queue.threads -= 1;
-        queue.asleep = queue.asleep.min(queue.threads);
     }
 
     fn watch(self: Arc<Self>) {
@@ -134,7 +151,8 @@ impl Inner {
             }
             let (taken, waiting) = (queue.taken, queue.tasks.len());
             MutexGuard::unlocked(&mut queue, || std::thread::sleep(PATIENCE));
-            let (moved, awake) = ((queue.taken - taken) as usize, queue.threads - queue.asleep);
+            let (moved, awake) =
+                ((queue.taken - taken) as usize, queue.threads - queue.asleep.len());
             let wanted = match moved {
                 0 => waiting.min(awake.max(1)),
                 _ => usize::from(moved < waiting && awake < self.cores),

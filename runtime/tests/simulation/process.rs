@@ -75,7 +75,7 @@ impl Process {
         let env = Env { roster: &self.roster, now_ms, draining, crowded: None };
         let (mut out, mut ready) = (Output::default(), Vec::new());
         let answer = rules(&mut ledger.tree, env, &mut out);
-        ledger.stage(&mut out, &mut ready);
+        ledger.stage(&mut out, true, &mut ready);
         if let Some(answer) = answer {
             ledger.hold(Release::Answer(answer), &mut ready);
         }
@@ -92,12 +92,14 @@ impl Process {
     fn release(&mut self, releases: Vec<Release<Answer>>) {
         for release in releases {
             match release {
-                Release::Record(chat, record) => self.seen.push(Seen::Published(chat, record)),
+                Release::Record(chat, record) => {
+                    self.seen.push(Seen::Published(chat, (*record).clone()))
+                }
                 Release::Effect(chat, effect) => self.mail.push_back((chat, effect)),
                 Release::Answer((order, at_ms, Ok(reply))) => {
                     self.seen.push(Seen::Acknowledged(order, at_ms, reply));
                 }
-                Release::Answer(_) | Release::Standing(..) => {}
+                Release::Answer(_) | Release::Standing(..) | Release::Tip(..) => {}
             }
         }
     }
