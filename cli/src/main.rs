@@ -1,5 +1,6 @@
 //! The `oda` command.
 
+mod allocator;
 mod chat;
 mod chats;
 mod check;
@@ -24,9 +25,6 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::options::Options;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Teams of LLM agents that plan first, and lose nothing to a crash.
 #[derive(Parser)]
