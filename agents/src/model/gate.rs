@@ -13,7 +13,14 @@ use parking_lot::Mutex;
 use tokio::sync::{Mutex as Line, Notify, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::ModelRequest;
+use super::retry::in_words;
+use super::{ModelError, ModelErrorKind, ModelRequest, Progress};
+
+/// How long a request waits on a rate limit before the person is told.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// A server that asks for an absurd wait closes the model for no longer than this.
+const LONGEST_CLOSURE: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Zero means no limit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -25,7 +32,7 @@ pub(super) struct Limits {
 
 pub(super) struct Gate {
     pub(super) limits: Limits,
-    /// Whether `state` may hold a pause. It spares a model with no limits the lock.
+    /// Whether `state` may hold a pause or a closure. It spares a model with no limits the lock.
     paused: AtomicBool,
     state: Mutex<State>,
     refunded: Notify,
@@ -36,6 +43,10 @@ pub(super) struct Gate {
 
 struct State {
     pause_until: Option<Instant>,
+    /// Until when requests fail without being sent.
+    closed_until: Option<Instant>,
+    /// Until when the head of the line waits for a pause or an allowance.
+    held_until: Option<Instant>,
     requests: Option<Bucket>,
     tokens: Option<Bucket>,
 }
@@ -61,6 +72,8 @@ impl Gate {
             paused: AtomicBool::new(false),
             state: Mutex::new(State {
                 pause_until: None,
+                closed_until: None,
+                held_until: None,
                 requests: Bucket::new(limits.requests_per_minute.into()),
                 tokens: Bucket::new(limits.tokens_per_minute),
             }),
@@ -78,11 +91,58 @@ impl Gate {
         self.paused.store(true, Relaxed);
     }
 
-    pub(super) async fn enter(&self, request: &ModelRequest) -> Pass<'_> {
+    /// Fails every request until `time` has passed.
+    pub(super) fn close(&self, time: Duration) {
+        let mut state = self.state.lock();
+        state.closed_until =
+            state.closed_until.max(Some(Instant::now() + time.min(LONGEST_CLOSURE)));
+        self.paused.store(true, Relaxed);
+    }
+
+    pub(super) async fn enter(
+        &self,
+        model: &str,
+        request: &ModelRequest,
+        progress: &mut dyn Progress,
+    ) -> Result<Pass<'_>, ModelError> {
         if self.limits == Limits::default() && !self.paused.load(Relaxed) {
-            return Pass { gate: self, charged_tokens: 0, _slot: None };
+            return Ok(Pass { gate: self, charged_tokens: 0, _slot: None });
         }
-        Box::pin(self.queue(request)).await
+        Box::pin(self.wait(model, request, progress)).await
+    }
+
+    async fn wait(
+        &self,
+        model: &str,
+        request: &ModelRequest,
+        progress: &mut dyn Progress,
+    ) -> Result<Pass<'_>, ModelError> {
+        let (mut queued, mut told) = (std::pin::pin!(self.queue(request)), false);
+        loop {
+            self.check_open(model)?;
+            if let Ok(pass) = timeout(PATIENCE, &mut queued).await {
+                if let Err(closed) = self.check_open(model) {
+                    pass.settle(0);
+                    return Err(closed);
+                }
+                return Ok(pass);
+            }
+            let held = time_left(self.state.lock().held_until);
+            if let Some(delay) = held.filter(|_| !told) {
+                let why = format!("The model {model} is at its rate limit, so this request waits.");
+                progress.retrying(&ModelError::new(ModelErrorKind::RateLimited, why), delay);
+                told = true;
+            }
+        }
+    }
+
+    fn check_open(&self, model: &str) -> Result<(), ModelError> {
+        let Some(left) = time_left(self.state.lock().closed_until) else { return Ok(()) };
+        let why = format!(
+            "The server of the model {model} has asked for a pause. Try again in {}.",
+            in_words(left)
+        );
+        Err(ModelError::new(ModelErrorKind::RateLimited, why).retry_after(left))
     }
 
     async fn queue(&self, request: &ModelRequest) -> Pass<'_> {
@@ -108,7 +168,8 @@ impl Gate {
         let now = Instant::now();
         let state = &mut *self.state.lock();
         state.pause_until = state.pause_until.filter(|until| *until > now);
-        self.paused.store(state.pause_until.is_some(), Relaxed);
+        state.closed_until = state.closed_until.filter(|until| *until > now);
+        self.paused.store(state.pause_until.or(state.closed_until).is_some(), Relaxed);
         let mut wait = state.pause_until.map(|until| until - now);
         let mut charges = [(&mut state.requests, 1.0), (&mut state.tokens, tokens as f64)];
         for (bucket, amount) in &mut charges {
@@ -119,8 +180,15 @@ impl Gate {
                 bucket.iter_mut().for_each(|bucket| bucket.take(amount));
             }
         }
+        state.held_until = wait.and_then(|wait| now.checked_add(wait));
         wait
     }
+}
+
+fn time_left(until: Option<Instant>) -> Option<Duration> {
+    until
+        .map(|until| until.saturating_duration_since(Instant::now()))
+        .filter(|left| !left.is_zero())
 }
 
 impl Pass<'_> {

@@ -42,9 +42,7 @@ impl Retry {
     pub(super) fn shared_pause(&self, error: &ModelError, attempt: u32) -> Option<Duration> {
         match (error.kind, error.retry_after) {
             (ModelErrorKind::RateLimited, None) => Some(self.backoff(attempt) / 2),
-            (ModelErrorKind::RateLimited | ModelErrorKind::Transient, Some(hint)) => {
-                (hint <= self.max_delay).then_some(hint)
-            }
+            (ModelErrorKind::RateLimited | ModelErrorKind::Transient, Some(hint)) => Some(hint),
             _ => None,
         }
     }

@@ -211,7 +211,7 @@ impl SharedModel {
         let mut attempt = 0;
         loop {
             attempt += 1;
-            let pass = gate.enter(request).await;
+            let pass = gate.enter(self.name(), request, progress).await?;
             let error = match silence::attempt(&**model, request, silence, progress).await {
                 Ok(mut reply) => {
                     if reply.usage.tokens() > 0 {
@@ -225,8 +225,10 @@ impl SharedModel {
                 Err(error) => error,
             };
             // The pause starts before the slot is freed, so that no waiting request slips through.
-            if let Some(pause) = retry.shared_pause(&error, attempt) {
-                gate.pause(pause);
+            match retry.shared_pause(&error, attempt) {
+                Some(pause) if pause > retry.max_delay => gate.close(pause),
+                Some(pause) => gate.pause(pause),
+                None => {}
             }
             pass.settle(0);
             let delay = retry.delay(&error, attempt)?;
