@@ -96,3 +96,30 @@ impl Default for Limits {
         }
     }
 }
+
+impl Limits {
+    /// Names the first limit under which nothing could work, or which no clock can count to.
+    pub fn check(&self) -> Result<(), String> {
+        const TEN_YEARS: u64 = 10 * 365 * 24 * 60 * 60;
+        let (count, time, any_time) = (1..=u64::MAX, 1..=TEN_YEARS, 0..=TEN_YEARS);
+        let ranges = [
+            ("message_bytes", self.message_bytes as u64, &count),
+            ("plan_bytes", self.plan_bytes as u64, &count),
+            ("tool_result_bytes", self.tool_result_bytes as u64, &count),
+            ("turn_steps", self.turn_steps, &count),
+            ("tree_steps", self.tree_steps, &count),
+            ("identical_calls", self.identical_calls, &count),
+            ("turn_tokens", self.turn_tokens, &count),
+            ("tool_call_seconds", self.tool_call_seconds, &time),
+            ("model_silence_seconds", self.model_silence_seconds, &time),
+            ("approval_seconds", self.approval_seconds.unwrap_or(1), &time),
+            ("resting_seconds", self.resting_seconds, &any_time),
+            ("shutdown_seconds", self.shutdown_seconds, &any_time),
+        ];
+        match ranges.into_iter().find(|(_, value, range)| !range.contains(value)) {
+            Some((name, 0, _)) => Err(format!("the limit {name} must be at least 1")),
+            Some((name, ..)) => Err(format!("the limit {name} must be at most {TEN_YEARS}")),
+            None => Ok(()),
+        }
+    }
+}

@@ -172,6 +172,12 @@ impl Decision {
         let text = self.text.as_deref().map(crate::command::trim).filter(|text| !text.is_empty());
         let choice = match (form, self.choice, text) {
             (Form::Review, None | Some(Approve), Some(_)) => Some(KeepPlanning),
+            (Form::Approval, Some(Approve | Always), Some(_)) => {
+                return Err(RefusalKind::Invalid.because(
+                    "Only deny takes a text, so nothing was decided. Approve without it, and send \
+                     it as a message.",
+                ));
+            }
             (Form::Review, Some(Approve | KeepPlanning | Close), _)
             | (Form::Approval, Some(Approve | Always | Deny), _)
             | (Form::Question, Some(Close), _)

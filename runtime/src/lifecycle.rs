@@ -119,6 +119,9 @@ fn protected(paths: &[PathBuf]) -> Result<Arc<[PathBuf]>, Error> {
 }
 
 async fn assemble(mut builder: Builder) -> Result<Router, Error> {
+    let senseless =
+        |problem| ErrorKind::Config.because(format!("The runtime cannot start: {problem}."));
+    builder.limits.check().map_err(senseless)?;
     let store: Arc<dyn Store> = match builder.source.take() {
         Some(Source::Folder(folder)) => Arc::new(RedbStore::open(folder)?),
         #[cfg(feature = "postgres")]

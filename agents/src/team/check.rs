@@ -24,6 +24,7 @@ impl Team {
                 return Err(source.error_at(name, problem));
             }
         }
+        file.limits.check().map_err(|problem| source.error(problem))?;
         self.check_models()?;
         for agent in file.agents.values() {
             known(&agent.model, "model", &file.models, source)?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use cap_std::fs::{Metadata, MetadataExt};
 use cap_tempfile::TempFile;
-use oda_chat::ToolKind;
+use oda_chat::{Digest, ToolKind};
 use parking_lot::{Mutex, MutexGuard};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -39,7 +39,13 @@ impl Operation for WriteFile {
         let old = match target.existing.as_ref().map(|_| target.read()) {
             None => String::new(),
             Some(Ok(file)) => file.text().into_owned(),
-            Some(Err(_)) => "[content that cannot be shown]\n".to_owned(),
+            Some(Err(_)) => {
+                let stamp = |old: &Metadata| (old.len(), old.mtime());
+                let (bytes, time) = target.existing.as_ref().map(stamp).unwrap_or_default();
+                format!(
+                    "[content that cannot be shown] ({bytes} bytes, saved at Unix time {time})\n"
+                )
+            }
         };
         Ok(target.preview(&old, &self.content))
     }
@@ -172,8 +178,15 @@ impl<'a> Target<'a> {
         let mut diff = lines.unified_diff().header(&before, &format!("b/{name}")).to_string();
         if diff.len() > OUTPUT_BYTES {
             let dropped = diff.len() - OUTPUT_BYTES;
+            // The checksum tells an approved diff from one that differs only past the cut.
+            let sum = Digest::of(diff.as_bytes()).to_string();
             diff.truncate(diff.floor_char_boundary(OUTPUT_BYTES));
-            remark(&mut diff, format!("{dropped} more bytes of this diff are not shown."));
+            remark(
+                &mut diff,
+                format!(
+                    "{dropped} more bytes of this diff are not shown. Its checksum is {sum:.16}."
+                ),
+            );
         }
         Preview { diff: Some(diff), warning: None }
     }

@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::{ROOT, Rules};
 use crate::builtin::{ASK_USER, DELEGATE, EXIT_PLAN_MODE, MANAGE_HELPERS};
 use crate::state::{Activity, Call, Stage};
 use crate::{
-    CallEnd, CallId, CallOutcome, ChatId, Digest, Effect, Event, File, Job, Profile, READ_OUTPUT,
-    Refusal, RefusalKind, Text, ToolCall, ToolKind, ToolResult, ToolTraits,
+    CallEnd, CallId, CallOutcome, ChatId, Effect, Event, File, Job, Profile, Refusal, RefusalKind,
+    Text, ToolCall, ToolKind, ToolResult, ToolTraits,
 };
 
 pub(super) const MALFORMED: &str = "The arguments were cut off or are not a JSON object, so the call was not \
@@ -83,7 +81,7 @@ impl Rules<'_> {
 
     /// Deals with whatever in a call does not depend on the calls before it.
     fn admit(&mut self, at: usize, call: &ToolCall) {
-        let Some(Call { stage, activity }) = self.state(at).call(call.id) else { return };
+        let Some(Call { stage, activity, .. }) = self.state(at).call(call.id) else { return };
         match (stage, activity, self.target(at, call)) {
             (Stage::New, _, Target::Plan) => self.present_plan(at, call),
             (Stage::New, ..) if call.malformed => self.fail_call(at, call.id, MALFORMED),
@@ -123,7 +121,7 @@ impl Rules<'_> {
 
     /// Starts a call whose turn has come, if it is ready.
     fn start(&mut self, at: usize, call: &ToolCall, target: Target) {
-        let Some(Call { stage, activity }) = self.state(at).call(call.id) else { return };
+        let Some(Call { stage, activity, .. }) = self.state(at).call(call.id) else { return };
         let result = match (stage, activity, target) {
             (Stage::New, Activity::None, Target::Delegate) => self.delegate(at, call),
             (Stage::New | Stage::Started, Activity::None, Target::Manage) => self.manage(at, call),
@@ -204,7 +202,7 @@ impl Rules<'_> {
     /// Gives every open call of the step its result, and withdraws their requests.
     pub(super) fn cancel_calls(&mut self, at: usize) {
         let Some(step) = self.state(at).step.clone() else { return };
-        for (Call { stage, activity }, call) in step.calls.iter().zip(&step.reply.calls) {
+        for (Call { stage, activity, .. }, call) in step.calls.iter().zip(&step.reply.calls) {
             match activity {
                 Activity::Vetting => self.effect(at, Effect::Abort(Job::Vet(call.id))),
                 Activity::Running => self.effect(at, Effect::Abort(Job::Tool(call.id))),
@@ -248,7 +246,7 @@ impl Rules<'_> {
         text: Text,
         files: Vec<File>,
     ) {
-        let (text, whole) = self.clip(text);
+        let (text, whole) = self.clip_result(at, call, text);
         let attachments = self.store_files(files);
         self.record_result(at, ToolResult { call, outcome, text, attachments, whole });
     }
@@ -257,28 +255,5 @@ impl Rules<'_> {
     pub(super) fn record_result(&mut self, at: usize, result: ToolResult) {
         self.emit(at, Event::CallFinished(Arc::new(result)));
         self.stir(at);
-    }
-
-    /// Stores a text that is too long to show, and gives its head and tail.
-    pub(super) fn clip(&mut self, text: Text) -> (Text, Option<Digest>) {
-        const NOTE_BYTES: usize = 256;
-        let limit = self.limits().tool_result_bytes;
-        if text.len() <= limit {
-            return (text, None);
-        }
-        let half = limit.saturating_sub(NOTE_BYTES) / 2;
-        let (head, tail) =
-            (text.floor_char_boundary(half), text.ceil_char_boundary(text.len() - half));
-        let id = Digest::of(text.as_bytes());
-        let clipped = format!(
-            "{}\n[{} of {} bytes are left out here. Call {READ_OUTPUT} with {{\"id\": \"{id}\", \
-             \"offset\": {head}}} to read on.]\n{}",
-            &text[..head],
-            tail - head,
-            text.len(),
-            &text[tail..],
-        );
-        self.out.blobs.push((id, Bytes::from_owner(Arc::<[u8]>::from(text))));
-        (clipped.into(), Some(id))
     }
 }

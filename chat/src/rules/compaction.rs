@@ -2,7 +2,7 @@
 
 use super::Rules;
 use crate::state::trimmed_tokens;
-use crate::{Entry, Event, Mode, State, Text, Usage};
+use crate::{Author, Entry, Event, Mode, State, Text, Usage};
 
 /// How often one step may compact before it gives up.
 const MOST_COMPACTIONS: u32 = 3;
@@ -30,6 +30,40 @@ fn old_entries(state: &State, kept_tokens: u64) -> usize {
     state.newest_message().filter(is_unanswered).map_or(cut, |newest| cut.min(newest))
 }
 
+/// Where what the model has yet to read begins: the newest step with its results, or else the
+/// first report or context since the last reply.
+fn first_unread(history: &[Entry]) -> usize {
+    let reply = history.iter().rposition(|entry| matches!(entry, Entry::Reply(_)));
+    let unread =
+        (reply.map_or(0, |reply| reply + 1)..history.len()).find_map(|index| {
+            match history[index] {
+                Entry::Result(_) => reply,
+                Entry::User { from: Author::Helper | Author::Host, .. } => Some(index),
+                _ => None,
+            }
+        });
+    unread.unwrap_or(history.len())
+}
+
+/// Whether the first `entries` hold more than a summary, guidance and the message that stays whole.
+fn can_shrink(state: &State, entries: usize) -> bool {
+    let newest = state.newest_message();
+    state.history[..entries].iter().enumerate().any(|(index, entry)| {
+        Some(index) != newest && !matches!(entry, Entry::User { from: Author::Runtime, .. })
+    })
+}
+
+fn check_newest_fits(state: &State, window: Option<u64>) -> Result<(), String> {
+    let newest = state.newest_message().filter(|_| state.owes_reply);
+    match newest.map(|index| state.history[index].estimated_tokens()).zip(window) {
+        Some((tokens, window)) if tokens > window => Err(format!(
+            "The message has about {tokens} tokens, and the model's window is {window} \
+             (context_tokens). Send a shorter message or use a larger model."
+        )),
+        _ => Ok(()),
+    }
+}
+
 impl Rules<'_> {
     /// Makes room for the next request if it needs any. Gives the number of entries to summarise
     /// first, if trimming is not enough, or the reason why nothing helps.
@@ -46,26 +80,32 @@ impl Rules<'_> {
         if !filling && !asked && overflow.is_none() {
             return Ok(None);
         }
+        check_newest_fits(state, window)?;
 
         // The provider's count and our guess differ, so sizes are taken as shares of the guess.
-        let all = tokens(&state.history);
-        let old = old_entries(state, if asked { 0 } else { all / 4 / 4_u64.pow(tries) });
-        let (trimmable, summarisable) =
-            (trimmed_tokens(&state.history[..old]), tokens(&state.history[..old]));
-        let worth_it = if overflow.is_some() || asked { old > 0 } else { summarisable > all / 4 };
+        let (all, forced) = (tokens(&state.history), asked || overflow.is_some());
+        let read = old_entries(state, if asked { 0 } else { all / 4 / 4_u64.pow(tries) })
+            .min(first_unread(&state.history));
+        // What is unread is never trimmed, and is summarised only when nothing else can go.
+        let fallbacks = [first_unread(&state.history), usize::MAX];
+        let fallbacks = fallbacks.into_iter().filter(|_| forced);
+        let mut cuts = std::iter::once(read).chain(fallbacks.map(|n| old_entries(state, 0).min(n)));
+        let old = cuts.find(|&cut| can_shrink(state, cut)).unwrap_or(0);
+        let trimmable = trimmed_tokens(&state.history[..read]);
+        let worth_it = if forced { old > 0 } else { tokens(&state.history[..old]) > all / 4 };
         if !worth_it || (tries >= MOST_COMPACTIONS && !asked) {
             return match overflow {
                 Some(error) => Err(format!(
                     "The conversation does not fit in the model's window, and compacting it cannot \
                      help. Send a shorter message or use a larger model. The model said: {error}"
                 )),
-                None if asked => Err("There is nothing to compact.".into()),
+                None if asked && !state.owes_reply => Err("There is nothing to compact.".into()),
                 None => Ok(None),
             };
         }
         self.state_mut(at).live.compactions += 1;
         if !asked && trimmable > all / 3 {
-            self.emit(at, Event::Trimmed { entries: old });
+            self.emit(at, Event::Trimmed { entries: read });
             return Ok(None);
         }
         Ok(Some(old))

@@ -108,11 +108,12 @@ impl Rules<'_> {
                 self.abandon_helper(at, error);
             }
             _ if state.running_helpers().next().is_some() => {}
-            end => self.end_helper(
-                at,
-                HelperStatus::Done,
-                Some(end.map(|end| end.answer).unwrap_or_default()),
-            ),
+            end => {
+                let report = end.map(|end| end.answer).filter(|report| !report.trim().is_empty());
+                let report =
+                    report.unwrap_or_else(|| "The helper ended and gave no report.".into());
+                self.end_helper(at, HelperStatus::Done, Some(report));
+            }
         }
     }
 
@@ -156,7 +157,7 @@ impl Rules<'_> {
             }
             (Some(call), _) => self.fail_call(caller, call, report),
             (None, _) => {
-                let (text, whole) = self.clip(report);
+                let (text, whole) = self.clip_report(caller, report);
                 let message = Message {
                     from: Author::Helper,
                     helper: Some(helper),

@@ -62,8 +62,14 @@ impl Rules<'_> {
         if draft.delivery == Delivery::Interrupt { Ok(()) } else { self.check_room(ROOT) }
     }
 
-    /// Refuses what would start a turn while too many chats are running.
+    /// Refuses what would start a turn while too many chats are running, or the host is far behind.
     pub(super) fn check_crowd(&self) -> Result<(), Refusal> {
+        let owed = self.state(ROOT).outbox.len();
+        if owed > self.limits().waiting_messages {
+            return Err(RefusalKind::TooMany.because(format!(
+                "The application has yet to take {owed} notifications of this chat (waiting_messages)."
+            )));
+        }
         match self.env.crowded.filter(|_| self.state(ROOT).turn.is_none()) {
             Some(reason) => Err(RefusalKind::TooMany.because(reason)),
             None => Ok(()),

@@ -4,6 +4,7 @@
 //! allow, judging by the states alone. So recovery is the same code, run on freshly folded logs.
 
 mod calls;
+mod clipping;
 mod compaction;
 mod helpers;
 mod inbox;

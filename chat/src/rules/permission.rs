@@ -12,6 +12,9 @@ use crate::{
     ToolTraits, Verdict, Vetting,
 };
 
+const UNSEEN: &str =
+    "What this changes cannot be shown, as it depends on an earlier call of the step.";
+
 impl Rules<'_> {
     fn access(&self, at: usize) -> Access {
         self.tree.access(at, self.env.roster)
@@ -107,11 +110,12 @@ impl Rules<'_> {
         found: Vetting,
         follows_a_change: bool,
     ) {
-        let Vetting { access, verdict, diff, mut warning, error } = found;
+        let Vetting { access, verdict, diff, warning, error } = found;
         if let Verdict::Deny(reason) = &verdict {
             let text = format!("The application did not allow this call: {reason}");
             return self.finish_call(at, call.id, CallOutcome::Denied, text);
         }
+        let unseen = error.is_some().then(|| UNSEEN.into());
         match error {
             // An earlier call may yet mend the cause, as by creating the file that this one edits.
             Some(error) if !follows_a_change || traits.kind == ToolKind::Command => {
@@ -120,13 +124,9 @@ impl Rules<'_> {
             _ => {}
         }
         let wary = warning.is_some() || traits.permission(access) == Permission::Ask;
-        let (decider, within) = match verdict {
-            Verdict::Ask { decider, reason, within } => {
-                let reasons: Vec<Text> = reason.into_iter().chain(warning).collect();
-                warning = (!reasons.is_empty()).then(|| reasons.join(" ").into());
-                (decider, within)
-            }
-            Verdict::ByAccess if wary && !self.is_granted(call, traits.kind) => (None, None),
+        let (decider, reason, within) = match verdict {
+            Verdict::Ask { decider, reason, within } => (decider, reason, within),
+            Verdict::ByAccess if wary && !self.is_granted(call, traits.kind) => (None, None, None),
             _ => return self.set_activity(at, call.id, Activity::Cleared(access)),
         };
         if self.state(ROOT).opening.unattended {
@@ -145,6 +145,8 @@ impl Rules<'_> {
             Ok(arguments) => arguments,
             Err(error) => return self.fail_call(at, call.id, error),
         };
+        let warnings: Vec<Text> = [reason, warning, unseen].into_iter().flatten().collect();
+        let warning = (!warnings.is_empty()).then(|| warnings.join(" ").into());
         let kind = RequestKind::Approval { tool: call.name.clone(), arguments, diff, warning };
         let usual = self.request(at, call.id, kind);
         let within = within.or(self.limits().approval_seconds.map(Duration::from_secs));

@@ -119,7 +119,7 @@ impl<'a> Rules<'a> {
         let reply = Arc::new(reply);
         self.emit(at, Event::Reply(reply.clone()));
         if reply.calls.is_empty() {
-            return self.answered(at, &reply.stop, answer);
+            return self.answered(at, &reply, answer);
         }
         let limit = self.limits().identical_calls;
         if self.state(at).turn.as_ref().is_some_and(|turn| turn.repeats > limit) {
@@ -131,9 +131,15 @@ impl<'a> Rules<'a> {
     }
 
     /// A reply with no calls ends the turn, unless it must be sent back for its form.
-    fn answered(&mut self, at: usize, stop: &Stop, answer: Option<Result<Text, Text>>) {
+    fn answered(&mut self, at: usize, reply: &Reply, answer: Option<Result<Text, Text>>) {
         let wrong_answers = self.state(at).turn.as_ref().map_or(0, |turn| turn.wrong_answers);
-        let error = match (stop, answer.transpose()) {
+        let is_first = self.state(at).turn.as_ref().is_some_and(|turn| turn.steps == 1);
+        let error = match (&reply.stop, answer.transpose()) {
+            (Stop::Finished, Ok(None))
+                if at == ROOT && is_first && reply.text.trim().is_empty() =>
+            {
+                format!("The model's reply was empty. {GO_ON}")
+            }
             (Stop::Finished, Ok(answer)) => {
                 return self.close_turn(at, Outcome::Completed, None, answer);
             }

@@ -6,7 +6,10 @@ use super::State;
 use crate::builtin::{ASK_USER, EXIT_PLAN_MODE};
 use crate::{Author, Entry, Text, ToolResult};
 
-const TRIMMED: &str = "[This output was removed to save room. Call the tool again if you need it.]";
+const TRIMMED: &str =
+    "[This output was removed to save room. Do not repeat the call if it changes things.]";
+const KEPT: &str = "[An earlier message, kept whole. It is not new: the summary below says what has \
+    been done about it.]\n";
 
 /// The places of the results among `entries` that are worth trimming. A person's answers are not.
 fn trimmable(entries: &[Entry]) -> impl Iterator<Item = usize> {
@@ -26,6 +29,15 @@ pub(crate) fn trimmed_tokens(entries: &[Entry]) -> u64 {
     trimmable(entries).map(|index| entries[index].estimated_tokens() - left).sum()
 }
 
+fn labelled(mut message: Entry) -> Entry {
+    if let Entry::User { text, .. } = &mut message
+        && !text.starts_with(KEPT)
+    {
+        *text = format!("{KEPT}{text}").into();
+    }
+    message
+}
+
 impl State {
     pub(super) fn trim(&mut self, entries: usize) {
         self.reshape(|history| {
@@ -43,7 +55,7 @@ impl State {
         let newest = self.newest_message().filter(|&index| index < entries);
         let summary = format!("A summary that stands for the conversation so far:\n\n{summary}");
         self.reshape(|history| {
-            let kept = newest.map(|index| history[index].clone());
+            let kept = newest.map(|index| labelled(history[index].clone()));
             let notes = std::iter::once(summary.into()).chain(restated.iter().cloned());
             let notes = notes.map(|note: Text| Entry::user(Author::Runtime, note));
             history.splice(..entries.min(history.len()), kept.into_iter().chain(notes));

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::{Activity, Call, Closed, Stage, State, Step, Turn};
 use crate::{
     Author, CallId, ChatId, Choice, Decision, Entry, Event, Helper, HelperStatus, IdempotencyKey,
-    Message, Notification, Outcome, Record, Reply, Request, RequestId, RequestKind, Spent, Text,
-    ToolResult, TurnEnd, Usage, first_words,
+    Message, Notification, Outcome, Record, Reply, Request, RequestId, RequestKind, Shown, Spent,
+    Text, ToolResult, TurnEnd, Usage, first_words,
 };
 
 /// How many idempotency keys and closed requests a chat remembers.
@@ -227,7 +227,7 @@ impl State {
 
     fn stage(&mut self, call: CallId, stage: Stage) {
         if let Some(call) = self.call_mut(call) {
-            *call = Call { stage, activity: Activity::None };
+            (call.stage, call.activity) = (stage, Activity::None);
         }
     }
 
@@ -275,8 +275,16 @@ impl State {
             (RequestKind::Review { .. }, None | Some(Choice::Close), Some(turn)) => {
                 turn.review_closed = true;
             }
-            (RequestKind::Approval { .. }, Some(Choice::Approve | Choice::Always), _) if is_own => {
+            (
+                RequestKind::Approval { diff, warning, .. },
+                Some(Choice::Approve | Choice::Always),
+                _,
+            ) if is_own => {
                 self.stage(id.0.call, Stage::Approved);
+                if let Some(call) = self.call_mut(id.0.call) {
+                    call.shown =
+                        Some(Arc::new(Shown { diff: diff.clone(), warning: warning.clone() }));
+                }
             }
             _ => {}
         }

@@ -15,7 +15,7 @@ use crate::request::Form;
 use crate::{
     Access, Attempt, Author, CallId, ChatId, ChatSummary, ChatView, Decision, Digest, Entry, Grant,
     Helper, HelperStatus, History, IdempotencyKey, Message, Mode, Notification, Opening, Reply,
-    Request, RequestId, Spent, Standing, Status, Text, ToolResult, ToolSpec, TurnEnd, Usage,
+    Request, RequestId, Shown, Spent, Standing, Status, Text, ToolResult, ToolSpec, TurnEnd, Usage,
     Vetting,
 };
 
@@ -107,6 +107,9 @@ pub(crate) struct Step {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Call {
     pub(crate) stage: Stage,
+    /// Set once a person has approved it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) shown: Option<Arc<Shown>>,
     #[serde(skip)]
     pub(crate) activity: Activity,
 }
@@ -207,6 +210,11 @@ impl State {
     /// Whether every call has its result, so that the log can be forked here.
     pub fn is_between_steps(&self) -> bool {
         self.step.is_none()
+    }
+
+    /// What the person was shown of an open call, if they approved it.
+    pub fn shown(&self, call: CallId) -> Option<Arc<Shown>> {
+        self.call(call)?.shown.clone()
     }
 
     /// The helpers that have not reported yet.

@@ -272,6 +272,7 @@ fn nobody_is_asked_about_a_call_that_must_fail_unless_an_earlier_one_may_mend_it
     };
     chat.reply(calls(&["put", "write", "put"]));
     assert_eq!((chat.result(1, Failed).as_str(), chat.view().requests.len()), ("no file", 2));
+    assert_has(json!(chat.view().requests[1])["warning"].to_string(), "cannot be shown");
 }
 
 #[test]
@@ -281,4 +282,29 @@ fn in_an_unattended_chat_an_approval_fails_at_once() {
     chat.reply(call("refund"));
     assert_has(chat.result(1, Denied), "Nothing was approved");
     assert_eq!(chat.model_requests, 2);
+}
+
+#[test]
+fn words_with_an_approval_are_refused_and_not_dropped() {
+    let mut chat = asking();
+    chat.reply(call("write"));
+    for choice in [Choice::Approve, Choice::Always] {
+        let decision = Decision { choice: Some(choice), text: Some("but not there".into()) };
+        assert_eq!(chat.decide_as("ana", chat.request().id, decision), Err(RefusalKind::Invalid));
+    }
+}
+
+#[test]
+fn an_approval_covers_the_changes_that_it_showed_and_no_new_warning() {
+    let mut chat = asking();
+    chat.vet =
+        |_| Vetting { diff: Some("@@ -1 +1 @@\n a\n-old\n+new".into()), ..Vetting::default() };
+    chat.reply(call("put"));
+    chat.decide(Decision::approve());
+    chat.restart();
+    let shown = chat.tree.state(chat.id).unwrap().shown(CallId(1)).unwrap();
+    let moved = Some("@@ -7 +7 @@\n b\n-old\n+new");
+    assert_eq!((shown.check(moved, None), shown.check(Some(""), None)), (Ok(()), Ok(())));
+    assert_has(shown.check(Some("-newer\n+new"), None).unwrap_err(), "no longer");
+    assert_has(shown.check(moved, Some("It runs unconfined.")).unwrap_err(), "unconfined");
 }

@@ -109,7 +109,9 @@ fn guidance_the_approved_plan_and_the_newest_message_survive_whole_every_time() 
         summarise(&mut chat, "Little.");
         chat.restart();
         let count = |part: &str| chat.texts().iter().filter(|text| text.contains(part)).count();
-        assert_eq!([&guidance, PLAN, "the next", "word"].map(count), [1, 1, 1, 0]);
+        assert_eq!([&guidance, PLAN, "the next", "word"].map(count), [1, 1, 1, 1]);
+        assert_eq!(chat.texts()[0].matches("It is not new").count(), 1);
+        assert!(chat.texts()[0].ends_with("\nthe next"));
         assert_eq!(chat.history_of(chat.id)[0].attachments().len(), 1);
     }
 }
@@ -160,13 +162,11 @@ fn a_message_that_cannot_fit_ends_the_turn_with_the_reason_and_the_next_one_work
 }
 
 #[test]
-fn compaction_cannot_loop() {
+fn a_lone_summary_is_not_summarised_again() {
     let mut chat = Chat::busy();
     talk(&mut chat, "more");
-    for _ in 0..3 {
-        overflow(&mut chat);
-        summarise(&mut chat, &long());
-    }
+    overflow(&mut chat);
+    summarise(&mut chat, &long());
     overflow(&mut chat);
     assert_has(chat.assert_ended(Outcome::Failed), "too long");
 }
@@ -207,4 +207,50 @@ fn outside_compaction_each_request_extends_the_last_across_switches_reports_and_
         assert!(chat.history_of(chat.id).starts_with(&before));
     }
     assert_eq!(chat.notices(), [TO_PLAN, TO_PLAN, TO_DEFAULT]);
+}
+
+#[test]
+fn a_message_larger_than_a_known_window_is_never_sent() {
+    let mut chat = Chat::busy();
+    chat.main_agent().model.window = Some(8_192);
+    talk(&mut chat, &long().repeat(200));
+    assert_has(chat.assert_ended(Outcome::Failed), "context_tokens");
+    assert_eq!(chat.model_requests, 1);
+}
+
+#[test]
+fn the_results_of_a_step_share_the_window_and_each_is_stored_whole() {
+    let mut chat = Chat::busy();
+    chat.main_agent().model.window = Some(32_768);
+    chat.reply(calls(&["read", "read", "read"]));
+    (1..=3).for_each(|call| chat.finish(call, &call.to_string().repeat(44_000)));
+    let shown = &chat.texts()[2..];
+    assert!(shown.iter().all(|text| text.len() > 10_000 && text.contains(READ_OUTPUT)));
+    assert!(shown.concat().len() <= 32_768);
+    assert_eq!((chat.blobs.len(), chat.summarising()), (3, None));
+}
+
+#[test]
+fn a_page_too_long_for_the_window_ends_sooner_and_says_where() {
+    let mut chat = Chat::busy();
+    let agent = chat.main_agent();
+    agent.model.window = Some(8_192);
+    agent.tools.insert(READ_OUTPUT.into(), agent.tools["read"]);
+    chat.reply(Reply::call(READ_OUTPUT, r#"{"id": "a", "offset": 100}"#));
+    chat.finish(1, &"x".repeat(30_000));
+    let (page, note) = chat.last_text().split_once('\n').unwrap();
+    assert!(page.len() < 8_192 && chat.blobs.is_empty());
+    assert_eq!(note, format!("[read on at offset {}]", 100 + page.len()));
+}
+
+#[test]
+fn an_unread_result_is_never_trimmed_and_is_summarised_only_when_nothing_else_can_go() {
+    let (mut chat, unread) = (Chat::busy(), long().repeat(10));
+    chat.step(&long());
+    chat.step(&unread);
+    overflow(&mut chat);
+    summarise(&mut chat, "They read.");
+    assert_eq!(chat.last_text(), unread);
+    overflow(&mut chat);
+    assert_eq!((chat.summarising(), chat.events("trimmed").len()), (Some(chat.texts().len()), 0));
 }

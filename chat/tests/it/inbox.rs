@@ -168,3 +168,16 @@ fn two_users_keys_never_meet() {
     let key = |user, key| IdempotencyKey::new(user, key, &Action::Cancel);
     assert!(key("ana", "k") != key("bo", "k") && key("an", "ak") != key("ana", "k"));
 }
+
+#[test]
+fn a_chat_whose_notifications_pile_up_takes_no_more_messages() {
+    let mut chat = Chat::new();
+    (chat.roster.notifies, chat.roster.limits.waiting_messages) = (true, 2);
+    for _ in 0..3 {
+        chat.send("more");
+        chat.say("done");
+    }
+    assert_has(chat.refuse_send("more").message, "notifications");
+    chat.end_job(chat.id, Job::Notify, Input::Notified);
+    chat.send("more");
+}

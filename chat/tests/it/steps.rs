@@ -233,3 +233,16 @@ fn the_host_hears_of_requests_and_ended_turns_in_order_and_at_least_once() {
     chat.end_job(chat.id, Job::Notify, Input::Notified);
     assert!(owed(&chat).is_none() && chat.tree.is_resting());
 }
+
+#[test]
+fn an_empty_reply_fails_the_turn_unless_a_call_came_before_it() {
+    let mut chat = Chat::busy();
+    chat.say(" \n");
+    assert_has(chat.assert_ended(Outcome::Failed), "reply was empty");
+    chat.send("again");
+    chat.reply(delegate("dig"));
+    chat.reply_as(chat.helpers[0], Reply::say(""));
+    assert_has(chat.result(1, CallOutcome::Done), "no report");
+    chat.say("");
+    chat.assert_ended(Outcome::Completed);
+}

@@ -107,9 +107,13 @@ impl Worker {
             }),
             Work::Tool(reply, index, access) => {
                 let span = tool::span(step, &reply.calls[index]);
+                let shown = state.shown(reply.calls[index].id);
                 let run = async move {
                     let call = &reply.calls[index];
-                    tell(done(Input::CallEnded(call.id, tool::run(&scope, call, access).await)));
+                    tell(done(Input::CallEnded(
+                        call.id,
+                        tool::run(&scope, call, access, shown.as_deref()).await,
+                    )));
                 };
                 pool.task(run.instrument(span))
             }

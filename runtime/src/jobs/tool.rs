@@ -1,7 +1,7 @@
 //! Looking a call over, and running it.
 
 use oda_agents::tool::{Preview, Tool, ToolContext, ToolError, ToolOutput};
-use oda_chat::{Access, CallEnd, Text, ToolCall, Verdict, Vetting};
+use oda_chat::{Access, CallEnd, Shown, Text, ToolCall, Verdict, Vetting};
 use tracing::Span;
 
 use super::{Scope, guarded};
@@ -49,8 +49,23 @@ pub(super) async fn vet(scope: &Scope, call: &ToolCall, access: Access) -> Vetti
     vetting
 }
 
-pub(super) async fn run(scope: &Scope, call: &ToolCall, access: Access) -> CallEnd {
+pub(super) async fn run(
+    scope: &Scope,
+    call: &ToolCall,
+    access: Access,
+    shown: Option<&Shown>,
+) -> CallEnd {
     let (tool, context) = prepare(scope, call, access);
+    if let Some(shown) = shown {
+        let checked = match guarded(async { tool.preview(&call.arguments, &context).await }).await {
+            Ok(Ok(Preview { diff, warning })) => shown.check(diff.as_deref(), warning.as_deref()),
+            Ok(Err(ToolError(error))) => Err(error),
+            Err(()) => Err("The tool panicked before it ran.".into()),
+        };
+        if let Err(error) = checked {
+            return CallEnd::Failed(error.into());
+        }
+    }
     if !scope.shared.still_holds(scope.lease) {
         // Another node may have the tree by now. This one is about to drop it, and the job with it.
         return std::future::pending().await;

@@ -1,0 +1,88 @@
+//! How much of a result or a report the model is shown at once.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::Deserialize;
+
+use super::Rules;
+use crate::state::Stage;
+use crate::{CallId, Digest, READ_OUTPUT, Text, builtin};
+
+/// Room for the note that says how to read on.
+const NOTE_BYTES: usize = 256;
+
+/// What a result may show, however many others share the window with it.
+const LEAST_BYTES: usize = 2 * NOTE_BYTES;
+
+/// The arguments of `read_output`.
+#[derive(Deserialize)]
+struct Page {
+    offset: Option<usize>,
+}
+
+impl Rules<'_> {
+    /// The bytes for each of `texts` that the model will read together, after `taken` for others.
+    /// All of them get a byte for each token of the window, which fills about a quarter of it.
+    fn share(&self, at: usize, taken: usize, texts: usize) -> usize {
+        let window = self.model(at).ok().and_then(|model| model.window);
+        let room = window.and_then(|tokens| usize::try_from(tokens).ok()).unwrap_or(usize::MAX);
+        let share = room.saturating_sub(taken) / texts.max(1);
+        share.max(LEAST_BYTES).min(self.limits().tool_result_bytes)
+    }
+
+    /// Fits a result into its share of what the step's earlier results have left.
+    pub(super) fn clip_result(
+        &mut self,
+        at: usize,
+        call: CallId,
+        text: Text,
+    ) -> (Text, Option<Digest>) {
+        let Some(step) = &self.state(at).step else { return (text, None) };
+        let (mut taken, mut open) = (0, 0);
+        for call in &step.calls {
+            match &call.stage {
+                Stage::Finished(result) => taken += result.text.len(),
+                _ => open += 1,
+            }
+        }
+        let limit = self.share(at, taken, open);
+        let call = step.index(call).map(|index| &step.reply.calls[index]);
+        let paging = call.filter(|call| text.len() > limit && &*call.name == READ_OUTPUT);
+        let Some(Page { offset }) = paging.and_then(|call| builtin::arguments(call).ok()) else {
+            return self.clip(text, limit);
+        };
+        // The whole of a page is stored already, so it only ends sooner.
+        let end = text.floor_char_boundary(limit.saturating_sub(NOTE_BYTES).max(limit / 2));
+        let next = offset.unwrap_or(0).saturating_add(end);
+        (format!("{}\n[read on at offset {next}]", &text[..end]).into(), None)
+    }
+
+    /// Fits a background helper's report in beside those that may yet come with it.
+    pub(super) fn clip_report(&mut self, at: usize, text: Text) -> (Text, Option<Digest>) {
+        let state = self.state(at);
+        let taken = state.inbox.iter().map(|(_, message)| message.text.len()).sum();
+        self.clip(text, self.share(at, taken, state.running_helpers().count() + 1))
+    }
+
+    /// Stores a text that is too long to show, and gives its head and tail.
+    fn clip(&mut self, text: Text, limit: usize) -> (Text, Option<Digest>) {
+        if text.len() <= limit {
+            return (text, None);
+        }
+        let half = limit.saturating_sub(NOTE_BYTES) / 2;
+        let (head, tail) =
+            (text.floor_char_boundary(half), text.ceil_char_boundary(text.len() - half));
+        let id = Digest::of(text.as_bytes());
+        let clipped = format!(
+            "{}\n[{} of {} bytes are left out here. Call {READ_OUTPUT} with {{\"id\": \"{id}\", \
+             \"offset\": {head}}} to read on.]\n{}",
+            &text[..head],
+            tail - head,
+            text.len(),
+            &text[tail..],
+        );
+        self.out.blobs.push((id, Bytes::from_owner(Arc::<[u8]>::from(text))));
+        (clipped.into(), Some(id))
+    }
+}
