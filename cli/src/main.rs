@@ -5,6 +5,7 @@ mod chat;
 mod chats;
 mod check;
 mod input;
+mod listing;
 mod load;
 mod migrate;
 mod open;

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use oda::{Chat, ChatId, NewChat, Runtime};
+use oda::{Access, Chat, ChatId, NewChat, Runtime};
 
+use crate::complain;
 use crate::options::Options;
 use crate::stores::{Place, Stores};
 
@@ -35,8 +36,9 @@ pub(crate) struct Opened {
 }
 
 impl Opened {
-    /// Opens the chat that `which` names, or else one like `new`.
-    pub(crate) async fn start(options: &Options, which: &Which, new: NewChat) -> Result<Self> {
+    /// Opens the chat that `which` names, or else a new one. `attending` says whether anyone
+    /// is there to answer its requests.
+    pub(crate) async fn start(options: &Options, which: &Which, attending: bool) -> Result<Self> {
         let (team, stores) = (options.team(true)?, Stores::of(options).await?);
         let workspace = options.workspace_or_current()?;
         let (place, old) = if let Some(id) = &which.resume {
@@ -44,9 +46,11 @@ impl Opened {
             ensure!(!id.is_helper(), "{id} is a helper; its chat is {}.", id.root());
             (stores.find(id).await?, Some(id))
         } else if which.newest {
-            let newest = stores.newest(&workspace).await?;
-            let (place, id) =
-                newest.with_context(|| format!("There is no chat to continue in {workspace}."))?;
+            let hint = if attending { " One from `oda run` opens only with --resume." } else { "" };
+            let (place, id) = stores
+                .newest(&workspace, attending)
+                .await?
+                .with_context(|| format!("There is no chat to continue in {workspace}.{hint}"))?;
             (place, Some(id))
         } else {
             (stores.for_new_chat(&workspace), None)
@@ -77,6 +81,7 @@ impl Opened {
         let stored = old.as_ref().map_or(0, |view| view.seq);
         let chat = async {
             let Some(old) = old else {
+                let new = if attending { NewChat::new() } else { NewChat::new().unattended() };
                 let new =
                     options.access.into_iter().fold(new.workspace(&workspace), NewChat::access);
                 let chat = oda.open(new).await?;
@@ -85,6 +90,19 @@ impl Opened {
             let chat = oda.chat(old.id);
             if let Some(access) = options.access.filter(|access| *access != old.access) {
                 chat.send(format!("/access {access}")).await?;
+            } else if old.access != Access::default() {
+                let (was, now) = (old.access, chat.view().await?.access);
+                if now != was {
+                    complain(format!(
+                        "This chat had {was} access and now has {now}, the most that its team \
+                         allows. With the built-in team, add --access {was}."
+                    ));
+                }
+            }
+            if attending && !old.attended {
+                complain(
+                    "This chat is unattended: its reviews, approvals and questions fail at once.",
+                );
             }
             Ok(chat)
         };

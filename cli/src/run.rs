@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use oda::{Draft, NewChat, Outcome, Pause, Update};
+use oda::{Draft, Outcome, Pause, Update};
 
 use crate::open::{Opened, Which};
 use crate::options::Options;
@@ -34,7 +34,7 @@ pub(crate) struct Run {
 
 pub(crate) async fn run(options: &Options, run: Run) -> Result<ExitCode> {
     let draft = run.draft(options)?;
-    let opened = Opened::start(options, &run.which, NewChat::new().unattended()).await?;
+    let opened = Opened::start(options, &run.which, false).await?;
     let outcome = run.carry_out(&opened, draft).await;
     opened.close().await?;
     outcome

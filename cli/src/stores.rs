@@ -11,13 +11,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use oda::model::DemoModel;
-use oda::store::{Claim, PostgresStore, RedbStore, Store, StoreError, TreeId};
+use oda::store::{Claim, Inventory, PostgresStore, RedbStore, Store, StoreError, TreeId};
 use oda::{Agent, Archive, Builder, ChatId, ChatSummary, Digest, ErrorKind, Runtime};
 
+use crate::listing::Listing;
 use crate::options::Options;
 
 const OWN_STORES: &str = "chats";
-const PAGE: usize = 1_000;
 
 /// A data folder, with all the stores in it.
 pub(crate) struct Stores {
@@ -181,19 +181,44 @@ impl Stores {
         }
     }
 
-    /// The chat that `--continue` means. The chats of a server count only if `--data` names them.
-    pub(crate) async fn newest(&self, workspace: &str) -> Result<Option<(Place, ChatId)>> {
-        let mut own = self.own(Some(workspace))?.into_iter();
-        let mut found =
-            Vec::from_iter(own.find_map(|place| place.chat().map(|chat| (place, chat))));
-        if let Some(shared) = self.shared()?.filter(|_| self.named) {
-            let newest = shared.chats(Some(workspace), 1).await?.pop();
-            found.extend(newest.map(|chat| (shared, chat.id)));
+    /// The chat that `--continue` means, passing over unattended ones if a person is `attending`.
+    /// The chats of a server count only if `--data` names them. One that cannot be read may be the
+    /// one that is meant, so it is an error.
+    pub(crate) async fn newest(
+        &self,
+        workspace: &str,
+        attending: bool,
+    ) -> Result<Option<(Place, ChatId)>> {
+        let suits = async |place: &Place, chat| {
+            anyhow::Ok(!attending || place.listing(None)?.is_attended(chat).await?)
+        };
+        let mut found = Vec::new();
+        for place in self.own(Some(workspace))? {
+            let Some(chat) = place.chat() else { continue };
+            let suits = suits(&place, chat).await;
+            if !matches!(suits, Ok(false)) {
+                found.push((chat, suits.map(|_| place)));
+                break;
+            }
         }
-        Ok(found.into_iter().max_by_key(|(_, chat)| chat.parts()))
+        if let Some(shared) = self.shared()?.filter(|_| self.named) {
+            let mut listing = shared.listing(Some(workspace))?;
+            while let Some((chat, summary)) = listing.next().await? {
+                let suits = match summary {
+                    Ok(_) if attending => listing.is_attended(chat).await,
+                    other => other.map(|_| true),
+                };
+                if !matches!(suits, Ok(false)) {
+                    found.push((chat, suits.map(|_| shared)));
+                    break;
+                }
+            }
+        }
+        let newest = found.into_iter().max_by_key(|(chat, _)| chat.parts());
+        newest.map(|(chat, place)| Ok((place?, chat))).transpose()
     }
 
-    /// The newest chats of all stores, and why each store that was left out cannot be read.
+    /// The newest chats of all stores, and why each chat or store that was left out cannot be read.
     pub(crate) async fn chats(
         &self,
         workspace: Option<&str>,
@@ -202,10 +227,21 @@ impl Stores {
         let own = self.own(workspace)?.into_iter().filter(|place| place.chat().is_some());
         let (mut chats, mut errors) = (Vec::new(), Vec::new());
         for place in self.shared()?.into_iter().chain(own.take(limit)) {
-            match place.chats(workspace, limit).await {
-                Ok(found) => chats.extend(found),
-                Err(error) => errors.push(error),
-            }
+            let read = async {
+                let (mut listing, enough) =
+                    (place.listing(workspace)?, chats.len().saturating_add(limit));
+                while chats.len() < enough
+                    && let Some((_, summary)) = listing.next().await?
+                {
+                    match summary {
+                        Ok(summary) => chats.push(summary),
+                        Err(error) => errors.push(error),
+                    }
+                }
+                anyhow::Ok(())
+            };
+            let failure = read.await.err();
+            errors.extend(failure);
         }
         chats.sort_by_key(|chat| std::cmp::Reverse(chat.id.parts()));
         chats.truncate(limit);
@@ -261,19 +297,12 @@ impl Place {
         })
     }
 
-    async fn chats(&self, workspace: Option<&str>, limit: usize) -> Result<Vec<ChatSummary>> {
-        let (archive, mut chats, mut cursor) = (self.read()?, Vec::new(), None);
-        loop {
-            let size = (limit - chats.len()).clamp(100, PAGE);
-            let page = archive.chats(None, cursor.as_deref(), size).await?;
-            let wanted =
-                |chat: &ChatSummary| workspace.is_none() || chat.workspace.as_deref() == workspace;
-            chats.extend(page.items.into_iter().filter(wanted).take(limit - chats.len()));
-            cursor = page.next;
-            if cursor.is_none() || chats.len() == limit {
-                return Ok(chats);
-            }
-        }
+    fn listing<'a>(&self, workspace: Option<&'a str>) -> Result<Listing<'a>> {
+        let store: Arc<dyn Inventory> = match &self.database {
+            Some(database) => database.store.clone(),
+            None => Arc::new(self.observe()?),
+        };
+        Ok(Listing::new(store, workspace))
     }
 
     /// Removes a chat without loading it, so that none of its unfinished work runs.

@@ -14,7 +14,6 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use oda::NewChat;
 
 use self::editor::Editor;
 use self::teletype::Teletype;
@@ -23,7 +22,7 @@ use crate::options::Options;
 use crate::show::Paint;
 
 pub(crate) async fn run(options: &Options, which: &Which) -> Result<ExitCode> {
-    let opened = Opened::start(options, which, NewChat::new()).await?;
+    let opened = Opened::start(options, which, true).await?;
     let paint = Paint::of(&io::stdout());
     let has_person = io::stdin().is_terminal() && io::stdout().is_terminal();
     let outcome = if !has_person {

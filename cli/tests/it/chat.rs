@@ -203,7 +203,7 @@ fn chats_run_side_by_side_and_each_resumes_only_itself() {
     assert_eq!(user.run(&["run", "Other"]).ok(), "Quick.\n");
     assert_eq!(slow.signal(Signal::TERM), Some(143));
 
-    assert!(user.pipe(&["chat", "--continue"], "More\n").ok().contains("Quick."));
+    assert!(user.run(&["run", "--continue", "More"]).ok().contains("Quick."));
     assert_eq!(mock.asked().len(), 3);
     user.start(&["chat", "--resume", &id]).until("Hm");
 }

@@ -116,3 +116,40 @@ fn local_model_answers_a_task_and_a_chat_that_is_continued() {
     assert!(!text.is_empty() && shown.contains(text), "{text:?} in {shown}");
     assert!(reply["usage"]["output_tokens"].as_u64() > Some(0));
 }
+
+#[test]
+fn a_chat_is_not_continued_into_a_task_and_says_what_resuming_one_changes() {
+    for user in [User::demo(), User::demo().with_data()] {
+        user.pipe(&["chat"], "/plan Tidy up\n").ok();
+        user.run(&["run", "Hi", "--access", "workspace"]).ok();
+        assert!(user.pipe(&["chat", "--continue"], "/approve\n").ok().contains("Plan approved"));
+        let resumed = user.run(&["chat", "--resume", &user.newest()]);
+        assert!(resumed.err.contains("unattended"), "{resumed:?}");
+        assert!(resumed.err.contains("--access workspace"), "{resumed:?}");
+    }
+}
+
+#[test]
+fn a_write_whose_file_was_edited_since_its_diff_was_shown_is_not_run() {
+    let mock = Mock::start(|asked| match asked.results() {
+        0 => Answer::Call("write_file", json!({ "path": "a.txt", "content": "new\n" })),
+        _ => say("Over."),
+    });
+    let user = User::of(&mock);
+    user.write("work/a.txt", "old\n");
+    user.pipe(&["chat"], "Write\n").ok();
+    user.write("work/a.txt", "mine\n");
+    user.pipe(&["chat", "--continue"], "/approve\n").ok();
+    assert_eq!(std::fs::read_to_string(user.path("work/a.txt")).unwrap(), "mine\n");
+    assert!(mock.asked()[1].mentions("no longer what the user approved"));
+}
+
+#[test]
+fn a_limit_that_makes_no_sense_is_refused_by_name() {
+    let user = User::new(&["--config", "../team.toml"]);
+    for (name, value) in [("turn_steps", 0), ("resting_seconds", i64::MAX)] {
+        let team = "models.demo.api = 'demo'\nagents.main.model = 'demo'";
+        user.write("team.toml", format!("{team}\nlimits.{name} = {value}"));
+        user.run(&["check"]).refused(&[name]);
+    }
+}

@@ -99,3 +99,19 @@ fn one_damaged_chat_is_named_and_keeps_no_other_from_being_listed_or_backed_up()
     user.run(&["chats", "delete", &broken]).ok();
     assert!(user.run(&["store", "verify"]).ok().contains("2 chats"));
 }
+
+#[test]
+fn a_chat_whose_head_is_damaged_is_named_and_no_older_one_is_continued_in_its_place() {
+    let user = User::demo().with_data();
+    user.pipe(&["chat"], "Older\n").ok();
+    user.pipe(&["chat"], "Newer\n").ok();
+    let (broken, path) = (user.newest(), user.path("store/trees.redb"));
+    let (mut bytes, title) = (fs::read(&path).unwrap(), br#""title":"Newer""#);
+    let places = Vec::from_iter((0..bytes.len()).filter(|at| bytes[*at..].starts_with(title)));
+    assert!(!places.is_empty());
+    places.into_iter().for_each(|at| bytes[at + 1] ^= 1);
+    fs::write(path, bytes).unwrap();
+
+    user.pipe(&["chat", "--continue"], "More\n").refused(&[&broken, "damaged"]);
+    assert!(user.run(&["chats", "list"]).refused(&[&broken, "damaged"]).contains("Older"));
+}

@@ -205,7 +205,7 @@ pub(super) fn check_format(dir: &Path) -> Result<(), StoreError> {
     }
 }
 
-fn missing(path: &Path) -> StoreError {
+pub(super) fn missing(path: &Path) -> StoreError {
     StoreError::Damaged(format!("{} is missing", path.display()))
 }
 

@@ -37,6 +37,9 @@ pub(super) fn observe(dir: &Path) -> Result<(ReadOnlyDatabase, View), StoreError
 }
 
 fn try_to_observe(dir: &Path) -> Result<(ReadOnlyDatabase, View), StoreError> {
+    if matches!(dir.join(TREES_FILE).try_exists(), Ok(false)) {
+        return Err(folder::missing(&dir.join(TREES_FILE)));
+    }
     let open = || {
         Builder::new()
             .set_cache_size(CACHE_BYTES)

@@ -106,6 +106,8 @@ async fn damaged_files_are_refused_untouched() {
     for name in ["format", "trees.redb"] {
         let dir = small_store().await;
         fs::remove_file(dir.path().join(name)).unwrap();
+        let unread = RedbStore::open_read_only(&dir).unwrap_err().to_string();
+        assert!(unread.contains("damaged") && unread.contains(name), "{unread}");
         assert!(matches!(refused_untouched(&dir), StoreError::Damaged(_)));
     }
 }
