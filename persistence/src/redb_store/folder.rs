@@ -56,7 +56,9 @@ impl Folder {
         }
         let folder = Self::lock(dir)?;
         if !exists(TREES_FILE) {
-            if exists(JOURNAL_FILE) || exists(BACKUP_FILE) {
+            // A creation that was cut short after it wrote the format has left its draft.
+            let was_made = check_format(dir).is_ok() && !exists(NEW_FILE);
+            if was_made || exists(JOURNAL_FILE) || exists(BACKUP_FILE) {
                 return Err(missing(&dir.join(TREES_FILE)));
             }
             folder.replace_trees(NEW_FILE, initialize)?;
@@ -124,6 +126,7 @@ impl Folder {
         // The file grows by doubling, and this cuts off what was not used.
         database.compact(CompactionMode::Balanced).map_err(fault)?;
         database.close().map_err(fault)?;
+        sync_folder(&self.dir).map_err(at(&self.dir))?;
         let mut format = private_file(&self.dir.join(FORMAT_FILE))?;
         writeln!(format, "{FORMAT_PREFIX}{FORMAT}")
             .and_then(|()| format.sync_all())

@@ -254,3 +254,19 @@ async fn deleted_space_is_reused_and_compacting_leaves_no_trace() {
         assert!(files(&dir).values().all(|bytes| positions(bytes, trace).is_empty()));
     }
 }
+
+#[tokio::test]
+async fn a_backup_that_lost_its_tables_is_refused_but_an_unfinished_creation_is_finished() {
+    let (dir, copy) = (small_store().await, tempdir().unwrap());
+    RedbStore::open_read_only(&dir).unwrap().backup(&copy).await.unwrap();
+    fs::remove_file(copy.path().join("trees.redb")).unwrap();
+    for error in [
+        refused_untouched(&copy),
+        RedbStore::open_read_only(&copy).unwrap_err(),
+        RedbStore::compact(&copy).unwrap_err(),
+    ] {
+        assert!(error.to_string().contains("trees.redb is missing"), "{error}");
+    }
+    fs::write(copy.path().join("trees.new"), "a draft").unwrap();
+    assert!(listed(&RedbStore::open(&copy).unwrap(), None, None, 9).await.is_empty());
+}
