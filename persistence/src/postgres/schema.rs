@@ -8,6 +8,14 @@ use crate::StoreError;
 /// Each takes the schema to the next version. One that has been released never changes.
 const MIGRATIONS: [&str; 1] = [include_str!("schema_1.sql")];
 
+const _: () = {
+    let mut at = 0;
+    while at < MIGRATIONS.len() {
+        assert!(MIGRATIONS[at].is_ascii(), "only ASCII fits every database's encoding");
+        at += 1;
+    }
+};
+
 /// "oda" and a one, as the key of an advisory lock.
 const MIGRATION_LOCK: i64 = 0x6f64_6101;
 

@@ -111,7 +111,7 @@ BEGIN
     END IF;
 END $$;
 
--- Commits a batch, given as columns; a `…_of` column numbers the append that each row belongs to.
+-- Commits a batch, given as columns; a column ending in `_of` numbers the append of each row.
 -- Answers for each append with 0 if it was written, 1 if it is stale, 2 if its key is taken.
 CREATE FUNCTION oda_append(
     me bigint,
