@@ -4,10 +4,11 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use oda::ChatId;
 use oda::store::{
-    Copied, Inventory, LogId, PostgresStore, RedbStore, Store, StoreError, TreeId, copy_store,
+    Copied, CopyError, Inventory, LogId, PostgresStore, RedbStore, Store, StoreError, TreeId,
+    copy_store,
 };
 
 use crate::complain;
@@ -34,7 +35,13 @@ pub(crate) async fn run(options: &Options) -> Result<ExitCode> {
             "Other nodes are using this database; stop them first. One that was killed counts \
              for 8 seconds more."
         );
-        Ok(copy_store(&from, &to).await?)
+        copy_store(&from, &to).await.map_err(|error| match error {
+            CopyError::Differs(_) => error.into(),
+            _ => anyhow!(
+                "The database may hold a partial copy, so start no node on it. Running \
+                 `oda migrate` again resumes the copy, which stopped because {error}"
+            ),
+        })
     };
     let copied = copied.await;
     tokio::join!(from.close(), to.close());
@@ -62,7 +69,7 @@ pub(crate) async fn back_up(database: &PostgresStore, to: &Path) -> Result<()> {
     let copy = RedbStore::open(to)?;
     let copied = copy_store(database, &copy).await;
     copy.close().await;
-    Ok(copied.map(drop)?)
+    copied.map(drop).with_context(|| format!("The copy in {} is incomplete", to.display()))
 }
 
 /// Reads all that the database holds, and gives its chats and events, unless some are damaged.

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail, ensure};
 use clap::Subcommand;
 use oda::ChatId;
-use oda::store::RedbStore;
+use oda::store::{RedbStore, Verification};
 
 use crate::options::Options;
 use crate::show::{count, size};
@@ -75,7 +75,11 @@ fn copy_folder(stores: &Stores, to: &Path) -> Result<bool> {
     let copy = async |place: &Place| {
         let folder = to.join(place.folder.strip_prefix(stores.root())?);
         place.observe()?.backup(&folder).await.map_err(|error| place.explain(error))?;
-        place.chat().map_or(Ok(()), |chat| Place::own(folder).label(chat))
+        place.chat().map_or(Ok(()), |chat| Place::own(folder.clone()).label(chat))?;
+        let copy = RedbStore::open_read_only(&folder).map_err(|error| place.explain(error))?;
+        let is_sound = check(place, &copy).await?.is_sound();
+        ensure!(is_sound, "The copy in {} was made, and has that damage too.", folder.display());
+        Ok(())
     };
     // The shared store goes first, while the folder is still empty.
     let (shared, own) = places.split_at(usize::from(!places[0].own));
@@ -104,17 +108,20 @@ fn verified(found: Option<(u64, u64)>) -> Result<ExitCode> {
     )
 }
 
+/// Reads all of `store`, which is that of `place` or its copy, and names what is damaged.
+async fn check(place: &Place, store: &RedbStore) -> Result<Verification> {
+    let found = store.verify().await.map_err(|error| place.explain(error))?;
+    for (tree, reason) in &found.damaged {
+        complain(format!("Chat {} is damaged: {reason}", ChatId::from_parts(tree.0, 0)));
+    }
+    for problem in &found.problems {
+        complain(format!("The store at {} is damaged: {problem}", place.folder.display()));
+    }
+    Ok(found)
+}
+
 fn verify(places: &[Place]) -> Result<ExitCode> {
-    let found = each(places, async |place| {
-        let found = place.observe()?.verify().await.map_err(|error| place.explain(error))?;
-        for (tree, reason) in &found.damaged {
-            complain(format!("Chat {} is damaged: {reason}", ChatId::from_parts(tree.0, 0)));
-        }
-        for problem in &found.problems {
-            complain(format!("The store at {} is damaged: {problem}", place.folder.display()));
-        }
-        Ok(found)
-    });
+    let found = each(places, async |place| check(place, &place.observe()?).await);
     let sound = found.as_ref().is_some_and(|found| found.iter().all(|found| found.is_sound()));
     let chats = found.iter().flatten().map(|found| found.trees).sum();
     let events = found.iter().flatten().map(|found| found.records).sum();
@@ -129,7 +136,10 @@ fn compact(places: &[Place]) -> Result<ExitCode> {
     };
     let before = bytes();
     let done = each(places, async |place| {
-        RedbStore::compact(&place.folder).map_err(|error| place.explain(error))
+        RedbStore::compact(&place.folder).map_err(|error| place.explain(error))?;
+        let is_sound = check(place, &place.observe()?).await?.is_sound();
+        ensure!(is_sound, "{} was compacted, and still has that damage.", place.folder.display());
+        Ok(())
     });
     finish(done.is_some(), format!("Compacted from {} to {}.", size(before), size(bytes())))
 }

@@ -115,3 +115,27 @@ fn a_chat_whose_head_is_damaged_is_named_and_no_older_one_is_continued_in_its_pl
     user.pipe(&["chat", "--continue"], "More\n").refused(&[&broken, "damaged"]);
     assert!(user.run(&["chats", "list"]).refused(&[&broken, "damaged"]).contains("Older"));
 }
+
+#[test]
+fn backing_up_or_compacting_a_damaged_row_is_done_and_fails() {
+    let mut user = User::demo().with_data();
+    user.run(&["run", "Zqxjkv"]).ok();
+    let broken = user.newest();
+    user.run(&["run", "Sound"]).ok();
+    let mut bytes = fs::read(user.path("store/trees.redb")).unwrap();
+    let found = Vec::from_iter((0..bytes.len()).filter(|at| bytes[*at..].starts_with(b"Zqxjkv")));
+    found.into_iter().for_each(|at| bytes[at] ^= 1);
+    fs::write(user.path("store/trees.redb"), bytes).unwrap();
+
+    for (command, done) in
+        [(["backup", "../copy"], "was made"), (["store", "compact"], "was compacted")]
+    {
+        let ran = user.run(&command);
+        assert_eq!((ran.code, &*ran.out), (Some(1), ""), "{ran:#?}");
+        assert_in_order(&ran.err, &[&broken, "damaged", done]);
+    }
+    user.flags = ["--data", "../copy"].map(String::from).into();
+    assert!(user.run(&["chats", "list"]).out.contains("Sound"));
+    fs::remove_file(user.path("copy/trees.redb")).unwrap();
+    user.run(&["store", "verify"]).refused(&["trees.redb is missing"]);
+}
