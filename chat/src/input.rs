@@ -31,8 +31,8 @@ pub enum Action {
     FinishCall(CallId, Result<(Text, Vec<File>), Text>),
     /// Replaces the tools that a client carries out itself.
     DeclareTools(Vec<ToolSpec>),
-    /// Does nothing. It describes the call that created the chat, so that its key is kept and
-    /// checked like any other.
+    /// Does nothing. It describes a call, such as the one that created the chat, so that its key is
+    /// kept and checked like any other.
     Create(Text),
 }
 
@@ -119,6 +119,11 @@ impl IdempotencyKey {
     pub fn new(user: &str, key: &str, action: &Action) -> Self {
         let key = Digest::of(format!("{}:{user}{key}", user.len()).as_bytes());
         Self { key, action: action.digest() }
+    }
+
+    /// Whether `event` records this key, with the same action.
+    pub fn is_recorded_by(&self, event: &crate::Event) -> bool {
+        matches!(*event, crate::Event::KeyUsed { key, action, .. } if *self == Self { key, action })
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use http_body_util::BodyExt;
-use oda::{ErrorKind, Limits};
+use oda::{Digest, ErrorKind, Limits};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 
@@ -35,7 +35,27 @@ impl Session {
         body: Body,
         limit: usize,
     ) -> Result<T, Problem> {
-        let mut json = self.collect(body, limit).await?;
+        let json = self.collect(body, limit).await?;
+        self.parse(json).await
+    }
+
+    /// As [`Self::read`], with the body's hash if the request has an idempotency key.
+    pub(crate) async fn read_keyed<T: DeserializeOwned + Send + 'static>(
+        &mut self,
+        body: Body,
+        limit: usize,
+    ) -> Result<(T, Option<Digest>), Problem> {
+        let (mut json, mut digest) = (self.collect(body, limit).await?, None);
+        if self.key.is_some() {
+            (digest, json) = off_thread(json.len(), || (Some(Digest::of(&json)), json)).await;
+        }
+        Ok((self.parse(json).await?, digest))
+    }
+
+    async fn parse<T: DeserializeOwned + Send + 'static>(
+        &mut self,
+        mut json: Vec<u8>,
+    ) -> Result<T, Problem> {
         if json.len() > SMALL_BYTES {
             let values;
             (values, json) = off_thread(json.len(), || (count_values(&json), json)).await;
@@ -106,12 +126,19 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
         _ => return Err(Problem::malformed("The body must be a JSON object.")),
     };
     serde_json::from_slice(json).map_err(|error| {
-        if !error.is_data() {
-            return Problem::malformed(format!("The body is not valid JSON: {error}."));
-        }
         // Keeping track of the path is slow, so it is done only once something is wrong.
-        let mut again = serde_json::Deserializer::from_slice(json);
-        let placed = serde_path_to_error::deserialize::<_, T>(&mut again).err();
+        let placed = if error.is_data() {
+            let mut again = serde_json::Deserializer::from_slice(json);
+            serde_path_to_error::deserialize::<_, T>(&mut again).err()
+        } else {
+            // The parser takes a value of the wrong type for an enum as bad syntax.
+            match serde_json::from_slice::<serde_json::Value>(json) {
+                Ok(value) => serde_path_to_error::deserialize::<_, T>(value).err(),
+                Err(error) => {
+                    return Problem::malformed(format!("The body is not valid JSON: {error}."));
+                }
+            }
+        };
         let cause = placed.map_or_else(|| error.to_string(), |error| error.to_string());
         let cause = cause.strip_prefix(".: ").unwrap_or(&cause);
         let cause = &cause[..cause.floor_char_boundary(DETAIL_BYTES)];

@@ -27,6 +27,12 @@ impl Chat {
         Self { runtime: self.runtime.once(key), id: self.id }
     }
 
+    /// Ties this handle's idempotency key to `content`, for work that takes several calls. It fails
+    /// if the key was used for anything else.
+    pub async fn reserve_key(&self, content: Digest) -> Result<(), Error> {
+        self.runtime.act(self.id, Action::Create(content.to_string().into())).await.map(drop)
+    }
+
     /// Sends a message or a command, and gives a command's one line of reply. It does not wait for
     /// the agent: [`Chat::paused`] does.
     pub async fn send(&self, message: impl Into<Draft>) -> Result<Option<Text>, Error> {
@@ -77,14 +83,32 @@ impl Chat {
     /// Up to `limit` events after the one numbered `after`. It is empty only at the log's end.
     pub async fn events(&self, after: u64, limit: usize) -> Result<Vec<Record>, Error> {
         let archive = self.runtime.archive()?;
-        archive.reach(self.id, self.runtime.user()).await?;
-        archive.events(self.id, after, limit).await
+        if self.runtime.user().is_some() {
+            archive.reach(self.id.root(), self.runtime.user()).await?;
+        }
+        let page = archive.events(self.id, after, limit).await?;
+        // Any event shows that the log exists.
+        let exists = !page.is_empty()
+            || match self.id.is_helper() {
+                true => !archive.events(self.id, 0, 1).await?.is_empty(),
+                false => {
+                    self.runtime.user().is_some()
+                        || archive.reach(self.id, None).await.map(|_| true)?
+                }
+            };
+        if exists { Ok(page) } else { Err(Error::no_such_chat()) }
     }
 
     /// Follows the chat from the event after the one numbered `after`: first what is stored, then
     /// live, with no gap and no repeat.
     pub async fn subscribe(&self, after: u64) -> Result<Subscription, Error> {
         Subscription::start(self.clone(), after).await
+    }
+
+    /// Its view, and a [subscription](Chat::subscribe) to all that follows it. For a loaded chat
+    /// that is quiet, this reads nothing from the store.
+    pub async fn view_and_subscribe(&self) -> Result<(ChatView, Subscription), Error> {
+        Subscription::from_view(self).await
     }
 
     /// The content of one of its attachments or long outputs.
@@ -97,7 +121,13 @@ impl Chat {
     /// Makes an idle copy of the chat as it was at the last point between steps that is not past
     /// `seq`. It keeps the mode settled there, and nothing that was answered `always`.
     pub async fn fork(&self, seq: Option<u64>) -> Result<Chat, Error> {
-        self.runtime.fork(self.id, seq).await
+        Ok(self.runtime.chat(self.runtime.fork(self.id, seq).await?.id))
+    }
+
+    /// [Forks](Chat::fork) it and gives the copy's view. A repeat under an idempotency key gets the
+    /// view that the first call got.
+    pub async fn fork_and_view(&self, seq: Option<u64>) -> Result<ChatView, Error> {
+        self.runtime.first_view(self.runtime.fork(self.id, seq).await?).await
     }
 
     /// Stops the chat and removes it, with its helpers and attachments.

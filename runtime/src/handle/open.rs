@@ -2,7 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use oda_chat::{Access, Action, ChatId, Digest, Opening, Text};
+use oda_chat::{
+    Access, Action, ChatId, ChatView, Digest, Draft, IdempotencyKey, Opening, Output, State, Text,
+    ToolSpec, Tree,
+};
 use serde::Serialize;
 
 use super::runtime::DEFAULT_OWNER;
@@ -80,6 +83,13 @@ impl NewChat {
     }
 }
 
+/// The chat that a call made or found.
+pub(super) struct Made {
+    pub(super) id: ChatId,
+    /// The call's idempotency key, if the chat was there before it.
+    repeated: Option<IdempotencyKey>,
+}
+
 /// Ids rise with time, which keeps the store's writes close together and its listings in order.
 fn mint() -> ChatId {
     ChatId::from_parts(uuid::Uuid::now_v7().as_u128(), 0)
@@ -98,6 +108,40 @@ impl Runtime {
 
     /// Opens a chat. It belongs to this handle's user, or for the host to the user `default`.
     pub async fn open(&self, new: NewChat) -> Result<Chat, Error> {
+        Ok(self.chat(self.make(new).await?.id))
+    }
+
+    /// [Opens](Runtime::open) a chat and gives its view. A repeat under an idempotency key gets the
+    /// view that the first call got.
+    pub async fn open_and_view(&self, new: NewChat) -> Result<ChatView, Error> {
+        self.first_view(self.make(new).await?).await
+    }
+
+    /// Fails as a chat opened like this would, if it were given `tools` and then `message`. Nothing
+    /// is stored and nothing runs, so input that is refused need leave no chat behind.
+    pub fn rehearse(
+        &self,
+        new: &NewChat,
+        tools: Vec<ToolSpec>,
+        message: Option<Draft>,
+    ) -> Result<(), Error> {
+        let (id, env, out) = (mint(), self.shared().env(), &mut Output::default());
+        let mut tree = Tree::open(id, self.opening(new.clone())?, new.access, env, out)?;
+        for action in [Action::DeclareTools(tools)].into_iter().chain(message.map(Action::Send)) {
+            tree.act(id, action, None, env, out)?;
+        }
+        Ok(())
+    }
+
+    async fn make(&self, new: NewChat) -> Result<Made, Error> {
+        let asked = self.key.as_ref().map(|_| String::from_utf8_lossy(&encode(&new)).into());
+        let (key, access) = (new.key.clone(), new.access);
+        let opening = self.opening(new)?;
+        let owner = opening.owner.clone();
+        self.create(&owner, key.as_deref(), asked, async |_| Ok(Seed::New(opening, access))).await
+    }
+
+    fn opening(&self, new: NewChat) -> Result<Opening, Error> {
         let shared = self.shared();
         let owner = self.user.clone().unwrap_or_else(|| DEFAULT_OWNER.into());
         if [Some(&owner), new.decider.as_ref()]
@@ -110,18 +154,15 @@ impl Runtime {
         }
         let workspace = new.workspace.as_deref().map(workspace_text).transpose();
         let workspace = workspace.map_err(|reason| ErrorKind::Invalid.because(reason))?;
-        let asked = self.key.as_ref().map(|_| String::from_utf8_lossy(&encode(&new)).into());
-        let opening = Opening {
+        Ok(Opening {
             agent: new.agent.unwrap_or_else(|| shared.members.main.clone()),
-            owner: owner.clone(),
+            owner,
             unattended: new.unattended,
             decider: new.decider,
             workspace: workspace.or_else(|| shared.workspace.clone()),
             metadata: new.metadata,
             ..Opening::default()
-        };
-        self.create(&owner, new.key.as_deref(), asked, async |_| Ok(Seed::New(opening, new.access)))
-            .await
+        })
     }
 
     /// The chat that this user, or for the host the user `default`, opened under `key`.
@@ -135,16 +176,41 @@ impl Runtime {
         Ok(found.map(|tree| self.chat(root_id(tree))))
     }
 
-    pub(super) async fn fork(&self, from: ChatId, seq: Option<u64>) -> Result<Chat, Error> {
-        let owner = self.archive()?.reach(from, self.user()).await?.owner;
-        if from.is_helper() {
-            return Err(ErrorKind::Invalid.because("A helper cannot be forked; fork its chat."));
-        }
+    pub(super) async fn fork(&self, from: ChatId, seq: Option<u64>) -> Result<Made, Error> {
+        let source = self.archive()?.reach(from, self.user()).await;
+        let owner = match &source {
+            Ok(_) if from.is_helper() => {
+                return Err(ErrorKind::Invalid.because("A helper cannot be forked; fork its chat."));
+            }
+            Ok(source) => source.owner.clone(),
+            // The key may name a copy that has outlived its source.
+            Err(_) => self.user().unwrap_or(DEFAULT_OWNER).into(),
+        };
         let asked = self.key.as_ref().map(|_| format!("fork {from} at {seq:?}").into());
         let copy = async |id| {
+            source?;
             Ok(Seed::Fork(Box::new(Fork::read(&*self.shared().store, from, seq, id).await?)))
         };
         self.create(&owner, None, asked, copy).await
+    }
+
+    /// The chat as it stood when the call was first answered.
+    pub(super) async fn first_view(&self, Made { id, repeated }: Made) -> Result<ChatView, Error> {
+        const PAGE: usize = 256;
+        let Some(key) = repeated else { return self.chat(id).view().await };
+        let mut state = State::new(id);
+        loop {
+            let page = self.archive()?.events(id, state.seq(), PAGE).await?;
+            if page.is_empty() {
+                return Err(Error::no_such_chat());
+            }
+            for record in &page {
+                state.apply(record);
+                if key.is_recorded_by(&record.event) {
+                    return Ok(Tree::restore(vec![state]).view(self.shared().env().roster));
+                }
+            }
+        }
     }
 
     /// Creates a chat, unless the host's key or the idempotency key names one already. `asked`
@@ -155,7 +221,7 @@ impl Runtime {
         host_key: Option<&str>,
         asked: Option<Text>,
         seed: impl AsyncFnOnce(ChatId) -> Result<Seed, Error>,
-    ) -> Result<Chat, Error> {
+    ) -> Result<Made, Error> {
         let once = self.key.as_deref().map(|key| stored_key("once", key));
         let key = host_key.map(|key| stored_key("host", key)).or(once);
         let asked = asked.map(Action::Create);
@@ -177,7 +243,7 @@ impl Runtime {
                         .await
                 };
                 match self.write(0, create).await {
-                    Ok(_) => return Ok(self.chat(id)),
+                    Ok(_) => return Ok(Made { id, repeated: None }),
                     Err(error) if error.kind() == ErrorKind::Conflict => {
                         existing().await?.ok_or(error)?
                     }
@@ -185,9 +251,10 @@ impl Runtime {
                 }
             }
         };
+        let repeated = asked.as_ref().and_then(|action| self.idempotency_key(action));
         if let Some(action) = asked {
             self.act(found, action).await?;
         }
-        Ok(self.chat(found))
+        Ok(Made { id: found, repeated })
     }
 }

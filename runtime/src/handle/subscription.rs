@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use oda_chat::{Event, Record, Standing};
+use oda_chat::{ChatView, Event, Record, Standing};
 use tokio::sync::mpsc;
 
 use crate::cluster::Watch;
@@ -54,9 +54,30 @@ pub struct Subscription {
 impl Subscription {
     pub(super) async fn start(chat: Chat, after: u64) -> Result<Self, Error> {
         chat.runtime.archive()?.reach(chat.id, chat.runtime.user()).await?;
+        Ok(Self::join(chat, after))
+    }
+
+    /// The feed is joined first. If it is still empty after the view, the log has nothing newer.
+    pub(super) async fn from_view(chat: &Chat) -> Result<(ChatView, Self), Error> {
+        let is_written_here = chat.runtime.shared().cluster.is_none() && !chat.id.is_helper();
+        let early = is_written_here.then(|| Self::join(chat.clone(), 0));
+        let view = chat.view().await?;
+        let is_quiet = |early: &Self| early.feed.as_ref().is_some_and(|feed| feed.is_empty());
+        let subscription = match early.filter(is_quiet) {
+            Some(mut quiet) if chat.runtime.health().is_ok() => {
+                (quiet.cursor, quiet.behind) = (view.seq, false);
+                quiet.take_standing(view.standing());
+                quiet
+            }
+            _ => Self::join(chat.clone(), view.seq),
+        };
+        Ok((view, subscription))
+    }
+
+    fn join(chat: Chat, after: u64) -> Self {
         let id = chat.runtime.shared().feeds.next_id();
         let feed = Some(chat.runtime.shared().feeds.subscribe(chat.id, id));
-        Ok(Self {
+        Self {
             _watch: chat.runtime.shared().cluster.as_ref().map(|cluster| cluster.watch(chat.id)),
             chat,
             id,
@@ -69,7 +90,7 @@ impl Subscription {
             reply_seq: 0,
             has_streamed: false,
             standing: None,
-        })
+        }
     }
 
     /// The next update. It fails once the chat is deleted or the runtime shuts down. Dropping the

@@ -25,6 +25,12 @@ pub(super) struct RunAgentInput {
     pub(super) state: Value,
 }
 
+impl RunAgentInput {
+    pub(super) fn tool_specs(&self) -> Vec<ToolSpec> {
+        self.tools.iter().flatten().map(ClientTool::spec).collect()
+    }
+}
+
 /// A tool that the client carries out.
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct ClientTool {
@@ -34,7 +40,7 @@ pub(super) struct ClientTool {
 }
 
 impl ClientTool {
-    pub(super) fn spec(&self) -> ToolSpec {
+    fn spec(&self) -> ToolSpec {
         let given = self.parameters.clone().filter(|schema| !schema.is_empty());
         let parameters = given.map_or(json!({ "type": "object", "properties": {} }), Value::Object);
         ToolSpec { name: self.name.clone(), description: self.description.clone(), parameters }

@@ -1,8 +1,8 @@
 //! Doing what is new in a run's input.
 
 use oda::{
-    Author, CallRef, Chat, ChatId, ChatView, Digest, Draft, ErrorKind, Event, File, Runtime,
-    Status, Subscription, ToolError, ToolOutput,
+    Author, CallRef, Chat, ChatId, ChatView, Digest, Draft, ErrorKind, Event, File, NewChat,
+    Runtime, Status, Subscription, Text, ToolError, ToolOutput, ToolSpec,
 };
 use serde::{Deserialize, Serialize};
 
@@ -23,37 +23,93 @@ pub(super) struct Position {
     pub(super) seq: u64,
     /// The hash of the last context that the model was given.
     pub(super) context: Option<Digest>,
+    /// The hash of the thread's name.
+    pub(super) thread: Option<Digest>,
+    /// The hash of the client's tools that the chat had at `seq`, if it is known.
+    pub(super) tools: Option<Digest>,
+}
+
+pub(super) fn digest_of(tools: &[ToolSpec]) -> Digest {
+    Digest::of(&serde_json::to_vec(tools).expect("a tool has string keys only"))
+}
+
+/// The conversation up to its last reply, and the person's messages after that.
+fn split(messages: &[Message]) -> (&[Message], Vec<&Message>) {
+    let replied = messages.iter().rposition(|m| m.head.role == Role::Assistant);
+    let (history, tail) = messages.split_at(replied.map_or(0, |at| at + 1));
+    let mut unanswered: Vec<_> = tail.iter().filter(|m| m.is_clients(Role::User)).collect();
+    unanswered.drain(..unanswered.len().saturating_sub(UNANSWERED_MESSAGES));
+    (history, unanswered)
+}
+
+/// Whether a new chat would take any of the input's messages. It fails as [`take`] would if the
+/// chat would be left blank.
+pub(super) async fn rehearse(
+    Session { caller, runtime, .. }: &Session,
+    new: &NewChat,
+    input: &RunAgentInput,
+) -> Result<bool, Problem> {
+    runtime.rehearse(new, input.tool_specs(), None)?;
+    interrupt::check_count(input.resume.as_deref().unwrap_or_default())?;
+    let (history, unanswered) = split(&input.messages);
+    let Some((newest, older)) = unanswered.split_last() else { return Ok(false) };
+    let to = |_, draft| {
+        std::future::ready(runtime.rehearse(new, Vec::new(), Some(draft)).map(|()| None))
+    };
+    for message in older {
+        if send(caller, to, message, Vec::new(), &mut Writer::default()).await.is_ok() {
+            return Ok(true);
+        }
+    }
+    let notes = [context_file(input).await?, history_file(history).await?];
+    let notes = notes.into_iter().flatten().collect();
+    send(caller, to, newest, notes, &mut Writer::default()).await.map(|_| true)
 }
 
 /// Hands the chat the input's tools, decisions, messages and results, and says where the run's
 /// events start. Each of them does nothing when it comes again.
 pub(super) async fn take(
-    Session { caller, runtime, .. }: &Session,
+    Session { caller, runtime, key, .. }: &Session,
     chat: &Chat,
     before: &ChatView,
+    mut updates: Subscription,
     input: &RunAgentInput,
     out: &mut Writer,
 ) -> Result<(Position, Subscription), Problem> {
     let told = Position::deserialize(&input.state["oda"]).ok();
     let told = told.filter(|told| told.chat == chat.id() && told.seq <= before.seq);
     let knows_its_place = told.is_some();
-    let mut position = told.unwrap_or(Position { chat: chat.id(), seq: before.seq, context: None });
+    let mut position = told.unwrap_or(Position {
+        chat: chat.id(),
+        seq: before.seq,
+        context: None,
+        thread: None,
+        tools: (before.seq == 1).then(|| digest_of(&[])),
+    });
+    position.thread = Some(Digest::of(input.thread_id.as_bytes()));
+    if position.seq < before.seq {
+        // Before anything is sent, so that the first words of the reply are not missed.
+        (updates, position.tools) = (chat.subscribe(position.seq).await?, None);
+    }
 
-    // Before anything is sent, so that the first words of the reply are not missed.
-    let mut updates = chat.subscribe(position.seq).await?;
-
-    chat.declare_tools(input.tools.iter().flatten().map(|tool| tool.spec()).collect()).await?;
+    let tools = input.tool_specs();
+    let digest = Some(digest_of(&tools));
+    if let Some(key) = key {
+        // A repeat must not put back tools that a later run has replaced.
+        chat.once(format!("ag-ui-tools:{key}")).declare_tools(tools).await?;
+    } else if position.tools != digest {
+        chat.declare_tools(tools).await?;
+        position.tools = digest;
+    }
     let entries = input.resume.as_deref().unwrap_or_default();
     interrupt::resume(runtime, chat, before, entries, out).await?;
 
-    let replied = input.messages.iter().rposition(|m| m.head.role == Role::Assistant);
-    let (history, tail) = input.messages.split_at(replied.map_or(0, |at| at + 1));
-    let unanswered: Vec<_> = tail.iter().filter(|m| m.is_clients(Role::User)).collect();
-    let unanswered = &unanswered[unanswered.len().saturating_sub(UNANSWERED_MESSAGES)..];
+    let (history, unanswered) = split(&input.messages);
+    let to = |key: String, draft: Draft| async move { chat.once(key).send(draft).await };
     if let Some((newest, older)) = unanswered.split_last() {
         for message in older {
             // One that was refused stays in the client's history, and must not block the thread.
-            match send(caller, chat, message, Vec::new(), &mut Writer::default()).await {
+            match send(caller, to, message, Vec::new(), &mut Writer::default()).await {
                 Err(problem) if problem.is_passing() => return Err(problem),
                 _ => {}
             }
@@ -64,7 +120,7 @@ pub(super) async fn take(
         if before.status == Status::Idle && before.last_turn.is_none() {
             notes.extend(history_file(history).await?);
         }
-        if send(caller, chat, newest, notes, out).await? {
+        if send(caller, to, newest, notes, out).await? {
             position.context = digest;
         }
     }
@@ -95,10 +151,10 @@ fn is_sent(event: &Event) -> bool {
     is_persons(event) || matches!(event, Event::Command { .. })
 }
 
-/// Sends a message unless it was sent before, and says whether `notes` went with it.
-async fn send(
+/// Sends a message under its key, unless it was sent before, and says whether `notes` went with it.
+async fn send<F: Future<Output = Result<Option<Text>, oda::Error>>>(
     caller: &Caller,
-    chat: &Chat,
+    to: impl Fn(String, Draft) -> F,
     message: &Message,
     mut notes: Vec<File>,
     out: &mut Writer,
@@ -107,9 +163,9 @@ async fn send(
     caller.check_command(&text)?;
     let takes_notes = reaches_the_model(&text);
     notes.retain(|_| takes_notes);
-    let chat = chat.once(format!("ag-ui:{}:{}", Digest::of(text.as_bytes()), message.head.id));
+    let key = format!("ag-ui:{}:{}", Digest::of(text.as_bytes()), message.head.id);
     let send = |files: &[File]| {
-        chat.send(files.iter().chain(&notes).cloned().fold(Draft::new(&*text), Draft::attach))
+        to(key.clone(), files.iter().chain(&notes).cloned().fold(Draft::new(&*text), Draft::attach))
     };
     match with_usable_files(&files, is_partial, send, out).await {
         // It came before, with other notes.

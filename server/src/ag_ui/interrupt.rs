@@ -66,6 +66,17 @@ fn is_approval(request: &Request) -> bool {
     matches!(request.kind, RequestKind::Approval { .. })
 }
 
+pub(super) const UNKNOWN: &str =
+    "A resume entry names no interrupt of this thread, and was skipped.";
+
+pub(super) fn check_count(entries: &[ResumeEntry]) -> Result<(), Problem> {
+    const MOST_ENTRIES: usize = 1_024;
+    if entries.len() > MOST_ENTRIES {
+        return Err(Problem::invalid(format!("A run resumes at most {MOST_ENTRIES} interrupts.")));
+    }
+    Ok(())
+}
+
 /// Decides the chat's requests. An entry that names none of them is skipped, as the protocol asks.
 pub(super) async fn resume(
     runtime: &Runtime,
@@ -74,11 +85,7 @@ pub(super) async fn resume(
     entries: &[ResumeEntry],
     out: &mut Writer,
 ) -> Result<(), Problem> {
-    const MOST_ENTRIES: usize = 1_024;
-    const UNKNOWN: &str = "A resume entry names no interrupt of this thread, and was skipped.";
-    if entries.len() > MOST_ENTRIES {
-        return Err(Problem::invalid(format!("A run resumes at most {MOST_ENTRIES} interrupts.")));
-    }
+    check_count(entries)?;
     let mut decisions = Vec::new();
     for ResumeEntry { interrupt_id, status, payload } in entries {
         let id = interrupt_id.parse().ok().filter(|id: &RequestId| id.0.chat.root() == chat.id());

@@ -9,15 +9,15 @@ mod interrupt;
 mod log;
 mod run;
 mod sources;
+mod thread;
 mod transcript;
 mod wire;
 
 use axum::extract::Request;
 use axum::http::Method;
-use axum::http::request::Parts;
 use axum::response::Response;
 use futures_util::stream;
-use oda::{Chat, ChatId, ChatView, ErrorKind, NewChat};
+use oda::NewChat;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -27,6 +27,7 @@ use crate::session::{Params, Session};
 use crate::{Detail, Problem, sse};
 use input::RunAgentInput;
 use run::{Before, Run};
+use thread::Thread;
 use wire::{Wire, Writer};
 
 pub(crate) fn add(routes: &mut Routes) {
@@ -51,56 +52,52 @@ async fn run(
 ) -> Result<Response, Problem> {
     let (request, body) = request.into_parts();
     let limit = message_bytes(session.runtime.limits());
-    let input: RunAgentInput = session.read(body, limit).await?;
-    session.permit.become_stream()?;
-    let (chat, before) = thread(&session, &request, &input.thread_id, agent.as_deref()).await?;
-
-    let mut helpers = Vec::new();
-    if session.caller.sees(Detail::Helpers) {
-        helpers = sources::running_helpers(&session.runtime, &before).await?;
+    let (input, digest) = session.read_keyed::<RunAgentInput>(body, limit).await?;
+    if input.thread_id.trim().is_empty() {
+        return Err(Problem::invalid("The threadId is empty; give the thread a name."));
     }
+    session.permit.become_stream()?;
 
     let keep_alive = session.app().limits.keep_alive;
     let mut out = Writer::default();
     let (thread_id, run_id) = (&*input.thread_id, &*input.run_id);
     out.emit(None, Wire::RunStarted { thread_id, run_id, protocol_version: "1.0" });
-    let start = match intake::take(&session, &chat, &before, &input, &mut out).await {
-        Ok(start) => start,
-        Err(problem) if problem.is_passing() => return Err(problem),
-        Err(problem) => {
-            out.fail(&problem);
-            return Ok(sse::respond(stream::iter([out.take()]), keep_alive));
+    let end = |mut out: Writer, refusal: Option<Problem>| {
+        match refusal {
+            Some(problem) if problem.is_passing() => return Err(problem),
+            Some(problem) => out.fail(&problem),
+            None => {}
         }
+        Ok(sse::respond(stream::iter([out.take()]), keep_alive))
+    };
+
+    let Thread { chat, before, updates } = match Thread::find(&session.runtime, &input).await? {
+        Some(thread) => thread,
+        None => {
+            let new = session.new_chat(&request, agent.as_deref(), NewChat::new()).await?;
+            match intake::rehearse(&session, &new, &input).await {
+                Ok(true) => Thread::open(&session.runtime, new, thread_id).await?,
+                Ok(false) => {
+                    thread::finish_unopened(&input, &mut out);
+                    return end(out, None);
+                }
+                Err(problem) => return end(out, Some(problem)),
+            }
+        }
+    };
+    if let Some((key, digest)) = session.key.clone().zip(digest) {
+        chat.once(key).reserve_key(digest).await?;
+    }
+    let mut helpers = Vec::new();
+    if session.caller.sees(Detail::Helpers) {
+        helpers = sources::running_helpers(&session.runtime, &before).await?;
+    }
+    let start = match intake::take(&session, &chat, &before, updates, &input, &mut out).await {
+        Ok(start) => start,
+        Err(problem) => return end(out, Some(problem)),
     };
     let before = Before { chat: before, helpers };
     let run = Box::new(Run::start(session, chat, before, input, start, out).await?);
     let events = stream::unfold(run, async |mut run| run.next().await.map(|frames| (frames, run)));
     Ok(sse::respond(events, keep_alive))
-}
-
-/// The caller's chat with this id, or else the one that they keep under this name.
-async fn thread(
-    session: &Session,
-    request: &Parts,
-    name: &str,
-    agent: Option<&str>,
-) -> Result<(Chat, ChatView), Problem> {
-    if let Some(id) = name.parse().ok().filter(|id: &ChatId| !id.is_helper()) {
-        let chat = session.runtime.chat(id);
-        match chat.view().await {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            view => return Ok((chat, view?)),
-        }
-    }
-    // With the prefix, a client cannot take a key that the host means to use.
-    let key = format!("ag-ui:{name}");
-    let chat = match session.runtime.find(&key).await? {
-        Some(chat) => chat,
-        None => {
-            let chat = session.new_chat(request, agent, NewChat::new()).await?;
-            session.runtime.open(chat.key(key)).await?
-        }
-    };
-    let view = chat.view().await?;
-    Ok((chat, view))
 }

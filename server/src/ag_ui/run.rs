@@ -13,11 +13,11 @@ use oda::{
 use serde_json::{Value, json};
 
 use super::input::RunAgentInput;
-use super::intake::Position;
+use super::intake::{Position, digest_of};
 use super::sources::{Named, Sources};
 use super::transcript::{Speaker, Transcript};
 use super::wire::{Finish, Patch, RunOutcome, Wire, Writer};
-use super::{interrupt, log};
+use super::{interrupt, log, thread};
 use crate::session::Session;
 use crate::sse::Frames;
 use crate::{Detail, Problem};
@@ -163,6 +163,11 @@ impl Run {
                 self.send_state();
             }
             Update::Event(record) => {
+                if let Event::ToolsDeclared { tools, .. } = &record.event
+                    && at == 0
+                {
+                    self.position.tools = Some(digest_of(tools));
+                }
                 if record.at_ms >= self.sources.open[at].since_ms {
                     self.show_event(at, &record).await?;
                 }
@@ -296,13 +301,8 @@ impl Run {
         self.transcript.out.emit(None, Wire::RunFinished(finish));
     }
 
-    /// The client's own fields are left as they came.
     fn send_state(&mut self) {
-        let state = &mut self.state;
-        state["mode"] = json!(self.standing.mode);
-        state["pending_mode"] = json!(self.standing.pending_mode);
-        state["status"] = json!(self.standing.status);
-        state["oda"] = json!(self.position);
-        self.transcript.out.emit(None, Wire::StateSnapshot { snapshot: state });
+        thread::set_state(&mut self.state, self.standing, Some(&self.position));
+        self.transcript.out.emit(None, Wire::StateSnapshot { snapshot: &self.state });
     }
 }

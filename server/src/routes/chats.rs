@@ -5,7 +5,7 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::Response;
-use oda::{Access, Chat, ChatSummary, ChatView, NewChat};
+use oda::{Access, ChatSummary, ChatView, NewChat};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -74,10 +74,9 @@ struct Chats {
 
 type Created = (StatusCode, Json<ChatView>);
 
-async fn view(session: &Session, chat: &Chat) -> Result<ChatView, Problem> {
-    let mut view = chat.view().await?;
+fn created(session: &Session, mut view: ChatView) -> Created {
     session.caller.redact_view(&mut view);
-    Ok(view)
+    (StatusCode::CREATED, Json(view))
 }
 
 async fn open(mut session: Session, request: Request) -> Result<Created, Problem> {
@@ -88,14 +87,12 @@ async fn open(mut session: Session, request: Request) -> Result<Created, Problem
         chat = chat.unattended();
     }
     let chat = session.new_chat(&request, agent.as_deref(), chat).await?;
-    let chat = session.once().open(chat).await?;
-    Ok((StatusCode::CREATED, Json(view(&session, &chat).await?)))
+    Ok(created(&session, session.once().open_and_view(chat).await?))
 }
 
 async fn fork(mut session: Session, ids: Ids, body: Body) -> Result<Created, Problem> {
     let Fork { seq } = session.read(body, SMALL_BYTES).await?;
-    let copy = session.chat(ids.id())?.fork(seq).await?;
-    Ok((StatusCode::CREATED, Json(view(&session, &copy).await?)))
+    Ok(created(&session, session.chat(ids.id())?.fork_and_view(seq).await?))
 }
 
 async fn list(session: Session, Params(paging): Params<Paging>) -> Result<Response, Problem> {
@@ -105,7 +102,8 @@ async fn list(session: Session, Params(paging): Params<Paging>) -> Result<Respon
 }
 
 async fn read(session: Session, ids: Ids) -> Result<Response, Problem> {
-    let view = view(&session, &session.chat(ids.id())?).await?;
+    let mut view = session.chat(ids.id())?.view().await?;
+    session.caller.redact_view(&mut view);
     session.json(&view)
 }
 

@@ -173,3 +173,70 @@ async fn the_protocols_own_client_accepts_every_run() {
     }
     assert!(node.wait().await.unwrap().success());
 }
+
+#[tokio::test]
+async fn a_new_thread_gets_no_chat_until_a_message_is_taken() {
+    let world = World::new().await;
+    let owner = world.user("owner");
+    let with = |mut input: Value, field: &str, value: Value| {
+        input[field] = value;
+        input
+    };
+    let taken = json!([{ "name": "lookup", "description": "Shadows." }]);
+    let unknown = json!([{ "interruptId": "x", "status": "cancelled" }]);
+    for (request, end) in [
+        (input(&["/plna"]), "RUN_ERROR"),
+        (input(&["/plna", " "]), "RUN_ERROR"),
+        (with(input(&["hello"]), "tools", taken), "RUN_ERROR"),
+        (with(input(&[]), "resume", unknown), "RUN_FINISHED"),
+        (input(&[]), "RUN_FINISHED"),
+    ] {
+        assert_eq!(run(&owner, &request).await.pop().unwrap()["type"], end, "{request}");
+    }
+    let nameless = with(input(&["hello"]), "threadId", json!(""));
+    assert!(owner.post("/v1/ag-ui", nameless).await.problem(422, "invalid").contains("threadId"));
+    assert_eq!(owner.get("/v1/chats").await.json(200)["chats"], json!([]));
+    assert_eq!(said(&run(&owner, &input(&["/plna", "hello"])).await), "echo: hello");
+}
+
+#[tokio::test]
+async fn a_run_repeats_harmlessly_under_its_key_and_another_body_is_refused() {
+    let world = World::new().await;
+    let owner = world.user("owner");
+    let keyed = owner.with("idempotency-key", "first");
+    let chat = chat_of(&run(&keyed, &input(&["one"])).await);
+    let mut later = input(&["one", "two"]);
+    later["tools"] = json!([{ "name": "paint", "description": "Paints." }]);
+    run(&owner, &later).await;
+    let stored = events(&owner, &chat).await;
+
+    keyed.post("/v1/ag-ui", input(&["other"])).await.problem(422, "key_reused");
+    assert_eq!(run(&keyed, &input(&["one"])).await.pop().unwrap()["type"], "RUN_FINISHED");
+    assert_eq!(events(&owner, &chat).await, stored);
+}
+
+#[tokio::test]
+async fn a_clients_state_stands_neither_for_another_thread_nor_for_tools_that_changed() {
+    let world = World::new().await;
+    let owner = world.user("owner");
+    let turn = async |client: &Client, thread: &str, text: &str, tool: &str, state: &Value| {
+        let mut request = input(&[text]);
+        (request["threadId"], request["state"]) = (thread.into(), state.clone());
+        request["tools"] = json!([{ "name": tool, "description": "A tool." }]);
+        each(&run(client, &request).await, "STATE_SNAPSHOT", "snapshot").pop().unwrap()
+    };
+    let state = turn(&owner, "thread", "one", "paint", &json!({})).await;
+    let state = turn(&owner, "thread", "two", "paint", &state).await;
+    turn(&owner, "thread", "three", "erase", &json!({})).await;
+    let state = turn(&owner, "thread", "four", "paint", &state).await;
+    let state = turn(&owner, "thread", "five", "draw", &state).await;
+    let chat = &state["oda"]["chat"];
+    let stored = events(&owner, &format!("/v1/chats/{}", chat.as_str().unwrap())).await;
+    let declared = each(&stored, "tools_declared", "tools");
+    let names = Vec::from_iter(declared.iter().map(|tools| &tools[0]["name"]));
+    assert_eq!(names, ["paint", "erase", "paint", "draw"]);
+
+    assert_ne!(&turn(&owner, "another", "six", "draw", &state).await["oda"]["chat"], chat);
+    let other = world.user("other");
+    assert_ne!(&turn(&other, "thread", "six", "draw", &state).await["oda"]["chat"], chat);
+}

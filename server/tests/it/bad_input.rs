@@ -7,7 +7,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::client::{Answer, Client};
-use crate::world::{World, events};
+use crate::world::{World, decision_path, events};
 
 async fn connect(world: &World, start: &str) -> TcpStream {
     let mut socket = TcpStream::connect(world.address).await.unwrap();
@@ -233,4 +233,19 @@ async fn a_connection_past_the_limit_is_told_to_come_back() {
         .await
         .contains("200 OK")
     {}
+}
+
+#[tokio::test]
+async fn a_choice_of_the_wrong_type_is_invalid_and_not_malformed() {
+    let world = World::new().await;
+    let owner = world.user("owner");
+    let chat = owner.open().await;
+    owner.say(&chat, r#"[[["refund", {}]]]"#).await;
+    world.paused(&chat).await;
+    let decision = decision_path(&owner.get(&chat).await.json(200)["requests"][0]);
+    for choice in [json!(1), json!(true), json!(["approve"]), json!({})] {
+        let answer = owner.post(&decision, json!({ "choice": choice })).await;
+        assert!(answer.problem(422, "invalid").contains("choice"));
+    }
+    owner.call("POST", &decision, r#"{"choice": 1"#).await.problem(400, "malformed");
 }

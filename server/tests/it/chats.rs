@@ -238,3 +238,28 @@ async fn a_chat_opens_with_a_public_agent_and_no_more_than_its_access() {
     assert_eq!([&chat["agent"], &chat["access"]], ["billing", "read_only"]);
     assert_eq!(chat["attended"], false);
 }
+
+#[tokio::test]
+async fn a_repeated_open_or_fork_gets_its_first_answer_whatever_has_happened_since() {
+    let world = World::new().await;
+    let owner = world.user("owner");
+    let post = async |key: &str, path: &str| {
+        owner.with("idempotency-key", key).post(path, json!({})).await
+    };
+    let talk = async |chat: &Value| {
+        owner.say(&path_of(chat), "hello").await;
+        world.paused(&path_of(chat)).await;
+    };
+    let opened = post("open", "/v1/chats").await.json(201);
+    talk(&opened).await;
+    assert_eq!(post("open", "/v1/chats").await.json(201), opened);
+
+    let fork = format!("{}/fork", path_of(&opened));
+    let forked = post("fork", &fork).await.json(201);
+    talk(&forked).await;
+    let theirs = world.user("other").with("idempotency-key", "fork");
+    theirs.post(&fork, json!({})).await.problem(404, "not_found");
+    assert_eq!(owner.call("DELETE", &path_of(&opened), "").await.status, 204);
+    assert_eq!(post("fork", &fork).await.json(201), forked);
+    post("new", &fork).await.problem(404, "not_found");
+}
