@@ -181,7 +181,7 @@ impl Load {
         runtime.shutdown().await;
         let (mut report, grown) = (report?, process::disk_bytes(folder).saturating_sub(before));
         report.disk_bytes = Some(grown);
-        report.disk_bytes_per_chat = Some(grown / report.chats.max(1));
+        report.disk_bytes_per_chat = grown.checked_div(report.chats);
         Ok(report)
     }
 
@@ -189,6 +189,7 @@ impl Load {
     pub async fn run_against(self, servers: Servers) -> Result<Report, Error> {
         let terms = Terms {
             name: servers.urls().join(" and "),
+            is_remote: true,
             // A stream, and a connection for requests to each server.
             at_once: self.at_once(1 + servers.urls().len() as u32)?,
             watch_one_in: 1,
@@ -211,6 +212,7 @@ impl Load {
         };
         let terms = Terms {
             name: "in process".into(),
+            is_remote: false,
             at_once,
             watch_one_in: self.watch_one_in.unwrap_or(sampled),
             approves_calls: true,

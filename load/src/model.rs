@@ -1,7 +1,7 @@
 //! The scripted model: its speed, its faults, and the model that a runtime calls in process.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use oda::model::{ModelError, ModelErrorKind, ModelRequest, Progress};
@@ -69,6 +69,7 @@ pub(crate) struct Performer {
     pub(crate) script: Arc<Script>,
     pub(crate) behaviour: Behaviour,
     draws: AtomicU64,
+    is_warming_up: Arc<AtomicBool>,
 }
 
 /// `text` in the pieces in which it is streamed.
@@ -89,7 +90,12 @@ pub(crate) fn generator(seed: u64, nth: u64) -> fastrand::Rng {
 impl Performer {
     pub(crate) fn new(scenario: &Scenario) -> Self {
         let draws = AtomicU64::new(generator(scenario.seed, u64::MAX).u64(..));
-        Self { script: scenario.script.clone(), behaviour: scenario.behaviour, draws }
+        Self {
+            script: scenario.script.clone(),
+            behaviour: scenario.behaviour,
+            draws,
+            is_warming_up: scenario.is_warming_up.clone(),
+        }
     }
 
     /// The next request's fate, and when its first token is due.
@@ -97,6 +103,7 @@ impl Performer {
         let Behaviour { latency, rate_limits, errors, cut_streams, .. } = self.behaviour;
         let mut random = generator(0, self.draws.fetch_add(1, Relaxed));
         let fate = match random.f64() {
+            _ if self.is_warming_up.load(Relaxed) => Fate::Whole,
             draw if draw < rate_limits => Fate::RateLimited,
             draw if draw < rate_limits + errors => Fate::Broken,
             draw if draw < rate_limits + errors + cut_streams => Fate::Cut,

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -28,6 +29,7 @@ const WARM_UP_INDEX: u32 = u32::MAX;
 /// How a load applies to its target.
 pub(crate) struct Terms {
     pub(crate) name: String,
+    pub(crate) is_remote: bool,
     pub(crate) at_once: u32,
     pub(crate) watch_one_in: u32,
     pub(crate) approves_calls: bool,
@@ -115,18 +117,25 @@ impl<T: Target> Run<T> {
         self.stop.cancel();
     }
 
-    /// Plays one plan cycle, untimed.
+    /// Plays one plan cycle, untimed, and without the faults of a scripted model in this process.
     async fn warm_up(&self, terms: &Terms) -> Result<(), Error> {
         let load = Load { scenario: Scenario::cycle(), leave_parked: false, ..self.load.clone() };
         let run = Self::new(load, self.target.clone(), terms, self.meter.clone());
+        self.load.scenario.is_warming_up.store(true, Relaxed);
         run.play(WARM_UP_INDEX, Instant::now()).await;
+        self.load.scenario.is_warming_up.store(false, Relaxed);
         let Tally { failed, errors, .. } = self.meter.drain();
         if let Some(trail) = run.finished.pop().filter(|_| terms.deletes) {
             self.target.delete(&trail).await.map_err(|fault| Error::Target(fault.detail))?;
         }
         match errors.into_iter().find(|(kind, _)| failed > 0 && !kind.starts_with(RETRIED)) {
             Some((_, errors)) => {
-                Err(Error::Target(format!("The warm-up failed: {}", errors.example)))
+                let is_model_elsewhere = terms.is_remote || self.load.sockets_per_chat > 0;
+                let hint = match is_model_elsewhere {
+                    true => " Any faults that --serve-model injects reach the warm-up too.",
+                    false => "",
+                };
+                Err(Error::Target(format!("The warm-up failed: {}{hint}", errors.example)))
             }
             None => Ok(()),
         }

@@ -100,9 +100,14 @@ impl Bound {
         let over =
             report.latency.iter().filter(|(m, latency)| applies(**m) && read(latency) > most_ms);
         over.map(|(measure, latency)| {
-            let [found, most] = [read(latency), most_ms].map(time);
+            let [found, most] = [read(latency), most_ms].map(fine_time);
             format!("The {name} of {} is {found}, above {most}.", measure.label())
         })
         .collect()
     }
+}
+
+/// A threshold can be finer than the hundredths of a millisecond that tables show.
+fn fine_time(ms: f64) -> String {
+    if ms < 0.1 { format!("{} µs", (ms * 1e6).round() / 1e3) } else { time(ms) }
 }

@@ -57,6 +57,7 @@ impl Scenario {
             tools: [(LOOKUP.into(), Canned { argument: Some("query"), ..lookup })].into(),
             behaviour: Default::default(),
             seed: 0,
+            is_warming_up: Arc::default(),
         }
     }
 

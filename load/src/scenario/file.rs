@@ -134,6 +134,7 @@ impl ScenarioFile {
             tools: self.tools.into_iter().map(|(name, tool)| (name.into_inner(), tool)).collect(),
             behaviour: self.model.map(Spanned::into_inner).unwrap_or_default(),
             seed: self.seed,
+            is_warming_up: Arc::default(),
         })
     }
 

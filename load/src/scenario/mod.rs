@@ -7,6 +7,7 @@ mod team;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use oda::{Limits, SharedModel, Text};
 use serde::Deserialize;
@@ -42,6 +43,8 @@ pub struct Scenario {
     pub(crate) tools: BTreeMap<Text, Canned>,
     pub(crate) behaviour: Behaviour,
     pub(crate) seed: u64,
+    /// While it is set, the models made from this scenario inject no fault.
+    pub(crate) is_warming_up: Arc<AtomicBool>,
 }
 
 /// How people meet a request. The four numbers weigh what becomes of a review.

@@ -200,3 +200,29 @@ async fn a_team_file_is_played_with_stubs_and_none_of_its_programs() {
     let error = stubbed("wire").await.unwrap_err().to_string();
     assert!(error.contains("`wire` as a tool of `main`"), "{error}");
 }
+
+#[tokio::test]
+async fn injected_faults_spare_the_warm_up() {
+    let mut scenario = Scenario::cycle();
+    scenario.behaviour_mut().errors = 1.0;
+    let model = scenario.model().retry(oda::model::Retry::new(1, Duration::from_micros(10)));
+    let team = Runtime::builder().agents(scenario.agents(model));
+    let report = Load::new(scenario).chats(2).start_and_run(team, None).await.unwrap();
+    assert_eq!((report.completed, report.failed), (0, 2), "{report}");
+}
+
+#[tokio::test]
+async fn a_run_of_no_chats_gives_no_bytes_a_chat() {
+    let stop = CancellationToken::new();
+    stop.cancel();
+    let report = play(Scenario::cycle(), |load| load.until(stop)).await;
+    assert_eq!((report.chats, report.disk_bytes_per_chat), (0, None));
+}
+
+#[tokio::test]
+async fn a_threshold_of_microseconds_is_shown_as_such() {
+    let mut thresholds = Thresholds::default();
+    thresholds.max_p99 = vec!["ack=1us".parse().unwrap()];
+    let report = play(scenario(HELLO), |load| load.chats(2).thresholds(thresholds)).await;
+    assert!(report.missed[0].ends_with("above 1 µs."), "{report}");
+}
