@@ -61,12 +61,12 @@ async fn a_command_writes_only_in_the_workspace_and_a_private_temporary_folder()
 #[ignore = "needs bubblewrap"]
 async fn a_granted_folder_is_readable_but_for_the_store_in_it() {
     let mut bench =
-        sandboxed(&[("../shared/a", "a"), ("../shared/data/chats", ""), ("../b", "")]).await;
+        sandboxed(&[("../common/a", "a"), ("../common/data/chats", ""), ("../b", "")]).await;
     bench.shell =
-        bench.shell.readable(bench.outside.join("shared")).readable(bench.root.join("env"));
-    bench.context.hidden = [bench.outside.join("shared/data")].into();
-    assert_eq!(bench.run("cat ../shared/a && ln -s .. env").await.unwrap(), "a");
-    assert_each_fails(&bench, &["touch ../shared/a", "cat ../shared/data/chats", "cat ../b"]).await;
+        bench.shell.readable(bench.outside.join("common")).readable(bench.root.join("env"));
+    bench.context.hidden = [bench.outside.join("common/data")].into();
+    assert_eq!(bench.run("cat ../common/a && ln -s .. env").await.unwrap(), "a");
+    assert_each_fails(&bench, &["touch ../common/a", "cat ../common/data/chats", "cat ../b"]).await;
 }
 
 #[tokio::test]
