@@ -9,6 +9,7 @@ mod fault;
 mod folder;
 mod journal;
 mod overlay;
+mod readers;
 mod search;
 mod settle;
 mod shared;
@@ -27,11 +28,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::oneshot;
 
 use self::entry::INLINE_BLOB_BYTES;
 use self::fault::contain;
 use self::folder::Folder;
+use self::readers::Readers;
 use self::shared::Shared;
 use self::threads::Threads;
 pub use self::upkeep::Verification;
@@ -42,16 +44,13 @@ use crate::{
     StoreError, StoredRequest, StoredTree, Totals, TreeId,
 };
 
-/// How many of the host's blocking threads a store uses at once.
-const BLOCKING_THREADS: usize = 6;
-
 /// A [`Store`] in a folder on this machine, written by one process at a time.
 ///
 /// Dropping it closes it, and blocks until that is done.
 pub struct RedbStore {
     shared: Arc<Shared>,
     engine: Engine,
-    blocking: Arc<Semaphore>,
+    readers: Readers,
 }
 
 enum Engine {
@@ -103,7 +102,7 @@ impl RedbStore {
     }
 
     fn new(shared: Arc<Shared>, engine: Engine) -> Self {
-        Self { shared, engine, blocking: Arc::new(Semaphore::new(BLOCKING_THREADS)) }
+        Self { shared, engine, readers: Readers::new() }
     }
 
     /// Runs work that may wait for the disk.
@@ -115,12 +114,8 @@ impl RedbStore {
         if let Engine::Inline(_) = self.engine {
             return contain(|| work(&self.shared));
         }
-        let permit = self.blocking.clone().acquire_owned().await;
         let shared = self.shared.clone();
-        let task = tokio::task::spawn_blocking(move || {
-            let _permit = permit;
-            contain(|| work(&shared))
-        });
+        let task = self.readers.run(move || contain(|| work(&shared)));
         task.await.map_err(|_| StoreError::closed())?.inspect_err(|_| {
             let _ = self.send(Command::Wake);
         })

@@ -183,11 +183,16 @@ impl Subscription {
         // The head is read first: if no event follows it, it is still true.
         let tree = archive.reach(id, self.chat.runtime.user()).await?;
         let page = archive.events(id, self.cursor, PAGE).await?;
+        if page.is_empty() && !id.is_helper() {
+            let mut standing = stored::summary(&tree)?.standing();
+            // A restart forgets a pending switch, so only the chat itself can vouch for one.
+            if standing.pending_mode.is_some() {
+                standing = self.chat.view().await?.standing();
+            }
+            self.take_standing(standing);
+        }
         self.behind = !page.is_empty();
         self.backlog = page.into_iter().map(Arc::new).collect();
-        if !self.behind && !id.is_helper() {
-            self.take_standing(stored::summary(&tree)?.standing());
-        }
         Ok(())
     }
 }

@@ -1,0 +1,36 @@
+//! The few threads on which a store waits for the disk, other than to commit.
+
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinHandle;
+
+/// The host's blocking pool would grow by dozens of threads under a stream of short reads, each
+/// with memory of its own.
+const THREADS: usize = 4;
+
+/// A tokio runtime of which only the blocking pool is used. `None` while it is dropped.
+pub(super) struct Readers(Option<Runtime>);
+
+impl Readers {
+    pub(super) fn new() -> Self {
+        let runtime = Builder::new_current_thread()
+            .max_blocking_threads(THREADS)
+            .thread_name("oda-store-reads")
+            .build();
+        Self(Some(runtime.expect("a runtime with no drivers asks nothing of the system")))
+    }
+
+    pub(super) fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> JoinHandle<T> {
+        self.0.as_ref().expect("it is there until dropped").spawn_blocking(work)
+    }
+}
+
+impl Drop for Readers {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
