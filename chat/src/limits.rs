@@ -89,7 +89,7 @@ impl Default for Limits {
             running_chats: 200_000,
             pending_calls: 200_000,
             pending_bytes: 256 * MIB,
-            resting_chats: 512,
+            resting_chats: 256,
             resting_seconds: 30,
             restarts: 3,
             shutdown_seconds: 10,

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use oda::model::{ModelRequest, ScriptedModel};
 use oda::{
-    Agent, Builder, Chat, Draft, Entry, Event, File, Limits, Outcome, Pause, Reply, Runtime,
-    SharedModel, Update, tool,
+    Agent, Author, Builder, Chat, Draft, Entry, Event, File, Limits, NewChat, Outcome, Pause,
+    Reply, Runtime, SharedModel, Update, tool,
 };
 use tempfile::TempDir;
 
@@ -19,8 +19,12 @@ struct Nothing {}
 /// For the task `TOOL STEPS WIDTH`, calls the tool `WIDTH` times in each of `STEPS` steps. For
 /// `deep LEVELS`, delegates that far down. Anything else is answered at once.
 fn script(request: &ModelRequest) -> Reply {
-    let task = request.history.iter().find(|entry| matches!(entry, Entry::User { .. }));
-    let words: Vec<_> = task.map_or("", Entry::text).split(' ').collect();
+    let task = request
+        .history
+        .iter()
+        .find(|entry| matches!(entry, Entry::User { from: Author::Person | Author::Caller, .. }));
+    let words: Vec<_> =
+        task.and_then(|task| task.text().lines().last()).unwrap_or("").split(' ').collect();
     let done = match request.history.last() {
         Some(Entry::Result(result)) => result.call.0,
         _ => 0,
@@ -41,6 +45,7 @@ fn script(request: &ModelRequest) -> Reply {
 
 fn builder(folder: &TempDir) -> Builder {
     let model = SharedModel::new(ScriptedModel::from_fn(|request| Ok(script(request))));
+    let windowless = Agent::new("windowless", ScriptedModel::from_fn(|_| Ok(Reply::say("Done."))));
     let agent = Agent::new("main", model.context_tokens(128_000))
         .helper_named("main")
         .tool(tool("lookup", "", async |_: Nothing| "fact ".repeat(100)).never_asks())
@@ -55,7 +60,7 @@ fn builder(folder: &TempDir) -> Builder {
     let mut limits = Limits::default();
     (limits.turn_steps, limits.tree_steps, limits.helper_depth, limits.running_helpers) =
         (1 << 20, 1 << 20, 30, 30);
-    Runtime::builder().agent(agent).limits(limits).data(folder)
+    Runtime::builder().agents([agent, windowless]).limits(limits).data(folder)
 }
 
 async fn run(oda: &Runtime, task: impl Into<Draft>) -> Chat {
@@ -137,6 +142,7 @@ async fn long(folder: &TempDir) {
         let oda = builder(folder).start().await.unwrap();
         let chat = oda.chat(id);
         let events = timed("  opening it after a restart", chat.view()).await.unwrap().seq;
+        assert!(events > 3 * steps, "the chat ended early");
         let page_through = async {
             let mut after = 0;
             while after < events {
@@ -169,7 +175,7 @@ async fn breadth(oda: &Runtime) {
         let content: Vec<u8> = (0..mib << 20)
             .map(|n: u32| b'a' + (n.wrapping_mul(2_654_435_761) >> 28) as u8)
             .collect();
-        let chat = oda.open_chat().await.unwrap();
+        let chat = oda.open(NewChat::new().agent("windowless")).await.unwrap();
         let send = async {
             chat.send(Draft::new("Keep.").attach(File::new("big.txt", "text/plain", content))).await
         };

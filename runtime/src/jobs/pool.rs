@@ -26,6 +26,11 @@ struct Queue {
     /// How to wake each thread that waits for a task. The newest is woken first, so that the same
     /// few stay warm and the rest time out.
     asleep: Vec<Arc<Condvar>>,
+    /// Threads that are inside a task.
+    busy: usize,
+    /// How many of those were already there when the queue last stalled. No task waits for them.
+    stuck: usize,
+    stalls: u64,
     watching: bool,
     closed: bool,
 }
@@ -98,7 +103,7 @@ impl Inner {
         if queue.tasks.is_empty() {
             return;
         }
-        if queue.asleep.len() == queue.threads {
+        if queue.asleep.len() + queue.stuck == queue.threads {
             self.add_hands(&mut queue);
         }
         if !std::mem::replace(&mut queue.watching, true) {
@@ -124,9 +129,13 @@ impl Inner {
         loop {
             while let Some(runnable) = queue.tasks.pop_front() {
                 queue.taken += 1;
+                queue.busy += 1;
+                let stalls = queue.stalls;
                 MutexGuard::unlocked(&mut queue, || {
                     drop(catch_unwind(AssertUnwindSafe(|| runnable.run())))
                 });
+                queue.busy -= 1;
+                queue.stuck -= usize::from(queue.stalls != stalls);
             }
             if queue.closed {
                 break;
@@ -153,6 +162,9 @@ impl Inner {
             MutexGuard::unlocked(&mut queue, || std::thread::sleep(PATIENCE));
             let (moved, awake) =
                 ((queue.taken - taken) as usize, queue.threads - queue.asleep.len());
+            if moved == 0 {
+                (queue.stuck, queue.stalls) = (queue.busy, queue.stalls + 1);
+            }
             let wanted = match moved {
                 0 => waiting.min(awake.max(1)),
                 _ => usize::from(moved < waiting && awake < self.cores),
