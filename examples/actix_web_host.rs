@@ -82,7 +82,7 @@ fn agent() -> Agent {
     });
     // A real one would send the carrier its context's `call`, as the address to answer at.
     let ask =
-        tool("ask_carrier", "Ask where the parcel is.", async |_: Nothing| ToolOutput::later());
+        tool("ask_carrier", "Ask where the parcel is.", async |_: Nothing| ToolOutput::deferred());
     Agent::new("main", model)
         .instructions_with(|chat| format!("You work on ticket {}.", chat.metadata["ticket"]))
         .tool(ask.read_only())

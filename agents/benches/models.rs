@@ -8,7 +8,8 @@ use std::hint::black_box;
 use std::sync::Arc;
 use std::time::Duration;
 
-use oda_agents::model::{Model, ModelRequest, ScriptedModel, Setup, SharedModel};
+use oda_agents::internal::{Ask, Setup, model_request};
+use oda_agents::model::{Model, ScriptedModel, SharedModel};
 use oda_agents::provider::{Api, Provider};
 use oda_chat::{Author, Entry, Reply, ToolResult, ToolSpec};
 use rustix::time::{ClockId, clock_gettime};
@@ -33,7 +34,12 @@ async fn in_process() {
     let reply = Reply::say("Done.");
     let bare = ScriptedModel::from_fn(move |_| Ok(reply.clone()));
     let shared = SharedModel::new(bare.clone());
-    let request = ModelRequest::new(setup(), vec![Entry::user(Author::Person, "Go.")].into());
+    let request = model_request(
+        Arc::default(),
+        setup(),
+        vec![Entry::user(Author::Person, "Go.")].into(),
+        Arc::new(()),
+    );
     let start = cpu_time();
     for _ in 0..STEPS {
         black_box(bare.reply(&request, &mut ()).await.unwrap());
@@ -71,7 +77,8 @@ async fn chat(model: &SharedModel, setup: &Arc<Setup>, task: &str) -> u32 {
     let mut history = vec![Entry::user(Author::Person, padded(task, 200))];
     let mut steps = 1;
     loop {
-        let request = ModelRequest::new(setup.clone(), history.clone().into());
+        let request =
+            model_request(Arc::default(), setup.clone(), history.clone().into(), Arc::new(()));
         let reply = model.reply(&request, SILENCE, &mut ()).await.unwrap();
         let text = match reply.calls.first().map(|call| &*call.name) {
             None => return steps,

@@ -5,7 +5,6 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use oda_agents::ChatInfo;
@@ -75,8 +74,9 @@ async fn sandbox(name: &str, workspace: &Path) {
 }
 
 fn context(workspace: &Path, access: Access) -> ToolContext {
-    let chat = ChatInfo { workspace: Some(workspace.to_owned()), ..ChatInfo::default() };
-    ToolContext::new(Arc::new(chat), CallId(1), access)
+    let mut chat = ChatInfo::default();
+    chat.workspace = Some(workspace.to_owned());
+    ToolContext::new(chat, CallId(1), access)
 }
 
 /// Runs the two in turn, so that other load on the machine slows both alike.

@@ -1,5 +1,6 @@
 //! An agent: a model, its instructions, its tools and its helpers.
 
+use std::fmt;
 use std::sync::Arc;
 
 use oda_chat::{Access, Text};
@@ -17,7 +18,6 @@ pub struct Agent(Arc<AgentDefinition>);
 
 /// Everything that was said of an [`Agent`], for the runtime to read.
 #[derive(Clone)]
-#[non_exhaustive]
 pub struct AgentDefinition {
     /// Its name, unique in the team.
     pub name: Text,
@@ -54,7 +54,7 @@ pub enum Instructions {
     Computed(Arc<dyn Fn(&ChatInfo) -> String + Send + Sync>),
 }
 
-type Check = dyn Fn(&str) -> Result<(), String> + Send + Sync;
+pub(crate) type Check = dyn Fn(&str) -> Result<(), String> + Send + Sync;
 
 /// The JSON that an agent must answer in.
 #[derive(Clone)]
@@ -64,14 +64,6 @@ pub struct AnswerFormat {
 }
 
 impl AnswerFormat {
-    /// A schema to show the model, and a check that says what is wrong with an answer's JSON.
-    pub fn new(
-        schema: serde_json::Value,
-        check: impl Fn(&str) -> Result<(), String> + Send + Sync + 'static,
-    ) -> Self {
-        Self { schema, check: Arc::new(check) }
-    }
-
     /// The schema that the model is shown.
     pub fn schema(&self) -> &serde_json::Value {
         &self.schema
@@ -173,12 +165,17 @@ impl Agent {
     pub fn answers<T: JsonSchema + DeserializeOwned>(self) -> Self {
         let check =
             |json: &str| serde_json::from_str::<T>(json).map(drop).map_err(|e| e.to_string());
-        self.answers_in(AnswerFormat::new(schema_of::<T>(), check))
+        self.answers_in(schema_of::<T>(), check)
     }
 
-    /// Makes its final answer JSON in `format`. A wrong answer is sent back to it.
-    pub fn answers_in(mut self, format: AnswerFormat) -> Self {
-        self.edit().answer = Some(format);
+    /// Like [`Agent::answers`], with a JSON Schema to show the model, and a `check` that says what
+    /// is wrong with an answer's JSON.
+    pub fn answers_in(
+        mut self,
+        schema: serde_json::Value,
+        check: impl Fn(&str) -> Result<(), String> + Send + Sync + 'static,
+    ) -> Self {
+        self.edit().answer = Some(AnswerFormat { schema, check: Arc::new(check) });
         self
     }
 
@@ -192,8 +189,29 @@ impl Agent {
         Arc::make_mut(&mut self.0)
     }
 
-    /// What was said of it. Clones of one agent give the same reference.
-    pub fn definition(&self) -> &AgentDefinition {
-        &self.0
+    /// Its name, unique in the team.
+    pub fn name(&self) -> &str {
+        &self.0.name
     }
+
+    /// The names of the tools that it was given.
+    pub fn tool_names(&self) -> impl Iterator<Item = &str> {
+        self.0.tools.iter().map(|tool| &*tool.spec().name)
+    }
+
+    /// The names of the agents that it can delegate to.
+    pub fn helper_names(&self) -> impl Iterator<Item = &str> {
+        self.0.helpers.iter().map(|name| &**name)
+    }
+}
+
+impl fmt::Debug for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Agent").field(&self.name()).finish()
+    }
+}
+
+/// What was said of `agent`. Clones of one agent give the same reference.
+pub fn definition(agent: &Agent) -> &AgentDefinition {
+    &agent.0
 }

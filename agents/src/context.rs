@@ -4,10 +4,13 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use oda_chat::{ChatId, Digest, Text};
+use oda_chat::{ChatId, Digest, Opening, Text};
 
 /// The lasting facts of a chat. A helper inherits all but its id and agent.
+///
+/// To test a tool or a model alone, start from the default and set the fields that matter.
 #[derive(Debug, Clone, Default)]
+#[non_exhaustive]
 pub struct ChatInfo {
     /// The chat or helper. [`ChatId::root`] gives the chat that a person sees.
     pub id: ChatId,
@@ -19,6 +22,17 @@ pub struct ChatInfo {
     pub metadata: serde_json::Value,
     /// The folder that its workspace tools are confined to.
     pub workspace: Option<PathBuf>,
+}
+
+/// The facts of the chat `id`, which began with `opening`.
+pub fn chat_info(id: ChatId, opening: &Opening) -> ChatInfo {
+    ChatInfo {
+        id,
+        agent: opening.agent.clone(),
+        owner: opening.owner.clone(),
+        metadata: opening.metadata.clone(),
+        workspace: opening.workspace.as_deref().map(Into::into),
+    }
 }
 
 /// Reads the content that a chat keeps outside its log.

@@ -1,9 +1,13 @@
 //! What an Oda agent is made of: models, tools and teams.
+//!
+//! Depend on the crate `oda`, which re-exports all of this that is stable.
 
 mod agent;
 #[cfg(any(feature = "mcp", feature = "workspace"))]
 mod child;
 mod context;
+#[doc(hidden)]
+pub mod internal;
 #[cfg(feature = "mcp")]
 pub mod mcp;
 pub mod model;
@@ -15,5 +19,5 @@ pub mod tool;
 #[cfg(feature = "workspace")]
 pub mod workspace;
 
-pub use agent::{Agent, AgentDefinition, AnswerFormat, Instructions};
-pub use context::{Blobs, ChatInfo};
+pub use agent::Agent;
+pub use context::ChatInfo;

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use encoding_rs_io::DecodeReaderBytes;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use oda::team::{BuiltIn, ModelSpec, Team};
+use oda::team::{BuiltIn, Team};
 use oda::{Builder, Limits, Runtime};
 use oda_load::{
     Behaviour, CancellationToken, Load, ModelServer, Phase, Progress, Report, Scenario, Servers,
@@ -168,21 +168,15 @@ fn interruption() -> Result<CancellationToken> {
 
 /// The runtime to load in this process, but for its store.
 async fn team(options: &Options, arguments: &Arguments, scenario: &Scenario) -> Result<Builder> {
-    ensure!(
-        options.model.is_some() || options.base_url.is_none(),
-        "--base-url needs a model, as in --model openai:NAME."
-    );
+    let spec = options.model_spec()?;
     let is_scripted = !arguments.real_model && options.model.is_none();
     let is_own = scenario.has_own_team() || options.team_file().is_none() && !arguments.real_tools;
     if is_own {
         if options.config.is_some() {
             crate::complain("A built-in scenario has its own team, so the team file is not used.");
         }
-        let model = match &options.model {
-            Some(spec) => {
-                let spec = ModelSpec::new(spec, options.base_url.as_deref())?;
-                Team::built_in(spec, BuiltIn::default()).start().await?.models.remove(0)
-            }
+        let model = match spec {
+            Some(spec) => Team::built_in(spec, BuiltIn::default()).start().await?.models.remove(0),
             None if is_scripted => scenario.model(),
             None => bail!("--real-model needs --model, or a scenario file and a team file."),
         };

@@ -20,6 +20,10 @@ pub(crate) struct Options {
     /// The model's server, with its /v1
     #[arg(long, global = true, value_name = "URL", value_hint = ValueHint::Url)]
     pub(crate) base_url: Option<String>,
+    /// The variable that holds the model's key [default: OPENAI_API_KEY or ANTHROPIC_API_KEY for
+    /// the vendor's own server, and no key for any other]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub(crate) api_key_env: Option<String>,
     /// The folder of the store [default: oda in your data folder]
     #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub(crate) data: Option<PathBuf>,
@@ -48,18 +52,26 @@ impl Options {
         self.config.clone().or_else(usual)
     }
 
+    /// The model of `--model`, with its server and key.
+    pub(crate) fn model_spec(&self) -> Result<Option<ModelSpec>> {
+        let Some(spec) = &self.model else {
+            let needs = "needs a model, as in --model openai:NAME";
+            ensure!(self.base_url.is_none(), "--base-url {needs}.");
+            ensure!(self.api_key_env.is_none(), "--api-key-env {needs}.");
+            return Ok(None);
+        };
+        let spec = self.base_url.iter().fold(spec.parse()?, ModelSpec::base_url);
+        Ok(Some(self.api_key_env.iter().fold(spec, ModelSpec::api_key_env)))
+    }
+
     /// The team of the team file, or else the built-in one, with or without the workspace tools.
     pub(crate) fn team(&self, workspace_tools: bool) -> Result<Team> {
-        let spec = |spec| ModelSpec::new(spec, self.base_url.as_deref());
-        let model = self.model.as_deref().map(spec).transpose()?;
         let access = self.access.unwrap_or_default();
-        Ok(match (self.team_file(), model) {
-            (_, None) if self.base_url.is_some() => {
-                bail!("--base-url needs a model, as in --model openai:NAME.")
-            }
+        let built_in = BuiltIn::default().workspace_tools(workspace_tools).access(access);
+        Ok(match (self.team_file(), self.model_spec()?) {
             (Some(path), None) => Team::load(path)?,
-            (Some(path), Some(model)) => Team::load(path)?.with_model(model),
-            (None, Some(model)) => Team::built_in(model, BuiltIn { workspace_tools, access }),
+            (Some(path), Some(model)) => Team::load(path)?.model(model),
+            (None, Some(model)) => Team::built_in(model, built_in),
             (None, None) => bail!(
                 "No model was given. Add --model openai:NAME (with --base-url URL for your own \
                  server), --model anthropic:NAME or --config FILE; --model demo needs no key."
@@ -112,9 +124,6 @@ impl Options {
         let started = team.start().await?;
         started.warnings.iter().for_each(crate::complain);
         let mut builder = Runtime::builder().team(started);
-        if let Some(path) = team.path() {
-            builder = builder.freeze(path);
-        }
         if let Some(workspace) = &self.workspace {
             builder = builder.workspace(workspace);
         }

@@ -89,6 +89,6 @@ impl Tool for Stub {
     }
 
     async fn call(&self, arguments: &str, _: &ToolContext) -> Result<ToolOutput, ToolError> {
-        self.run(&parse_arguments(arguments)?).await.map(ToolOutput::text).map_err(ToolError)
+        self.run(&parse_arguments(arguments)?).await.map(ToolOutput::text).map_err(ToolError::new)
     }
 }

@@ -58,9 +58,11 @@ impl Builder {
         self
     }
 
-    /// Takes the agents, models and limits of a team file, or of the built-in team.
+    /// Takes the agents, models and limits of a team file, or of the built-in team. The file is
+    /// [frozen](Builder::freeze).
     #[cfg(feature = "team-file")]
-    pub fn team(self, team: oda_agents::team::StartedTeam) -> Self {
+    pub fn team(mut self, team: oda_agents::team::StartedTeam) -> Self {
+        self.frozen.extend(team.path);
         self.agents(team.agents).models(team.models).limits(team.limits)
     }
 

@@ -56,7 +56,7 @@ pub use oda_agents::tool::{
 };
 #[cfg(feature = "workspace")]
 pub use oda_agents::workspace;
-pub use oda_agents::{Agent, AnswerFormat, ChatInfo};
+pub use oda_agents::{Agent, ChatInfo};
 pub use oda_chat::{
     Access, Asks, Attachment, Author, COMMANDS, CallId, CallOutcome, CallRef, ChatId, ChatSummary,
     ChatView, Choice, CommandInfo, Decision, Delivery, Digest, Draft, Entry, Event, File, Grant,

@@ -1,11 +1,12 @@
 //! The runtime's own thread: starting up, the chores while it runs, and shutting down.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use oda_agents::internal::Protected;
 use oda_chat::{Status, Text};
 use oda_persistence::{RedbStore, Store};
 use tokio::sync::oneshot;
@@ -108,16 +109,6 @@ pub(crate) fn workspace_text(folder: &Path) -> Result<Text, String> {
     canonical.to_str().map(Text::from).ok_or_else(|| cannot(&"its path is not UTF-8"))
 }
 
-fn protected(paths: &[PathBuf]) -> Result<Arc<[PathBuf]>, Error> {
-    let resolve = |path: &PathBuf| {
-        let cannot = |error| {
-            ErrorKind::Config.because(format!("{} cannot be protected: {error}.", path.display()))
-        };
-        path.canonicalize().map_err(cannot)
-    };
-    paths.iter().map(resolve).collect()
-}
-
 async fn assemble(mut builder: Builder) -> Result<Router, Error> {
     let senseless =
         |problem| ErrorKind::Config.because(format!("The runtime cannot start: {problem}."));
@@ -163,8 +154,8 @@ async fn assemble_on(builder: Builder, store: Arc<dyn Store>) -> Result<Router, 
         roster,
         hooks,
         workspace: workspace.map_err(|reason| ErrorKind::Config.because(reason))?,
-        hidden: protected(&hidden)?,
-        frozen: protected(&frozen)?,
+        protected: Protected::resolve(&hidden, &frozen)
+            .map_err(|why| ErrorKind::Config.because(why))?,
         pool: Pool::new(io.clone(), cores).map_err(cannot_start)?,
         io,
         feeds: Feeds::new(cluster.as_ref().map(|cluster| cluster.relay.clone())),

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use oda_agents::model::{Setup, SharedModel};
+use oda_agents::internal::{AgentDefinition, Ask, Instructions, Setup, definition};
+use oda_agents::model::SharedModel;
 use oda_agents::tool::Tool;
-use oda_agents::{Agent, AgentDefinition, ChatInfo, Instructions};
+use oda_agents::{Agent, ChatInfo};
 use oda_chat::{
     Limits, ModelFacts, Profile, Roster, Text, ToolSpec, builtin_tools, check_tool_name,
 };
@@ -104,10 +105,9 @@ impl Members {
         pager: &Arc<dyn Tool>,
     ) -> Result<Self, Error> {
         let mut team: Vec<&AgentDefinition> = Vec::new();
-        let mut unread: std::collections::VecDeque<_> =
-            agents.iter().map(Agent::definition).collect();
+        let mut unread: std::collections::VecDeque<_> = agents.iter().map(definition).collect();
         while let Some(agent) = unread.pop_front() {
-            unread.extend(agent.nested.iter().map(Agent::definition));
+            unread.extend(agent.nested.iter().map(definition));
             match team.iter().find(|known| known.name == agent.name) {
                 Some(&known) if std::ptr::eq(known, agent) => {}
                 Some(_) => {

@@ -1,12 +1,11 @@
 //! What the handles, the actors and their jobs all reach.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use oda_agents::Blobs;
+use oda_agents::internal::{Blobs, Protected};
 use oda_chat::{Env, Limits, Roster, Text};
 use oda_persistence::{NodeId, Store};
 use parking_lot::Mutex;
@@ -29,8 +28,7 @@ pub(crate) struct Shared {
     pub(crate) hooks: Hooks,
     /// Where chats work unless they are opened with a workspace of their own.
     pub(crate) workspace: Option<Text>,
-    pub(crate) hidden: Arc<[PathBuf]>,
-    pub(crate) frozen: Arc<[PathBuf]>,
+    pub(crate) protected: Protected,
     /// Runs model requests and reads from the store, off the actors' threads.
     pub(crate) io: tokio::runtime::Handle,
     /// Runs the host's tools and hooks.

@@ -7,12 +7,12 @@
 
 #![no_main]
 
-use oda_agents::provider::Api;
+use oda_agents::internal::{APIS, read_recording};
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
-    for api in Api::ALL {
-        let whole = api.read_recording([body]);
-        assert_eq!(whole, api.read_recording(body.chunks(1 + body.len() % 23)));
+    for api in APIS {
+        let whole = read_recording(api, [body]);
+        assert_eq!(whole, read_recording(api, body.chunks(1 + body.len() % 23)));
         if let Err(error) = whole {
             assert!(!error.message.contains(char::is_control));
         }

@@ -127,7 +127,7 @@ fn output(result: CallToolResult) -> Result<ToolOutput, ToolError> {
         }
         Some(true) => Err(ToolError(text)),
         _ if text.is_empty() => Ok(ToolOutput::text("Done.")),
-        _ => Ok(files.into_iter().fold(ToolOutput::text(text), ToolOutput::with_file)),
+        _ => Ok(files.into_iter().fold(ToolOutput::text(text), ToolOutput::attach)),
     }
 }
 

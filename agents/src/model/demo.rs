@@ -147,7 +147,7 @@ impl<'a> Scene<'a> {
     }
 
     fn tool(&self, name: &str) -> Option<&'a ToolSpec> {
-        self.request.setup.tools().iter().find(|tool| &*tool.name == name)
+        self.request.tools().iter().find(|tool| &*tool.name == name)
     }
 
     fn results(&self, tool: &'static str) -> impl Iterator<Item = &'a ToolResult> {

@@ -4,10 +4,11 @@ mod demo;
 mod error;
 mod gate;
 mod media;
-mod request;
+mod prices;
+pub(crate) mod request;
 mod retry;
 mod scripted;
-mod shared;
+pub(crate) mod shared;
 mod silence;
 mod summary;
 mod telemetry;
@@ -22,10 +23,12 @@ pub use error::{ModelError, ModelErrorKind};
 pub use media::Media;
 #[cfg(feature = "providers")]
 pub(crate) use media::plain_text;
-pub use request::{ModelRequest, Setup};
+pub use prices::Prices;
+pub use request::ModelRequest;
+pub(crate) use request::Setup;
 pub use retry::Retry;
 pub use scripted::ScriptedModel;
-pub use shared::{Prices, SharedModel};
+pub use shared::SharedModel;
 
 const BYTES_PER_TOKEN: u64 = 4;
 
@@ -64,6 +67,9 @@ pub trait Progress: Send {
 
     /// Something else of substance arrived, such as part of a call, so the model is not silent.
     fn alive(&mut self) {}
+
+    /// So many of the input tokens were written to the provider's cache, at a price of their own.
+    fn wrote_cache(&mut self, _tokens: u64) {}
 
     /// The attempt failed and all that it streamed is void. The next starts after `delay`.
     fn retrying(&mut self, _error: &ModelError, _delay: Duration) {}

@@ -1,11 +1,14 @@
 //! What a model is asked.
 
 use std::sync::Arc;
+use std::{fmt, io};
 
-use oda_chat::{Digest, Entry, History, Text, ToolSpec};
+use bytes::Bytes;
+use oda_chat::{Attachment, Digest, Entry, History, Text, ToolSpec};
 
 use super::{BYTES_PER_TOKEN, summary};
-use crate::{Blobs, ChatInfo};
+use crate::ChatInfo;
+use crate::context::Blobs;
 
 /// An agent's system prompt and tool list, which are the same in every mode.
 #[derive(Debug)]
@@ -53,30 +56,51 @@ impl Setup {
 pub struct ModelRequest {
     /// The chat that asks.
     pub chat: Arc<ChatInfo>,
-    /// The system prompt and tools.
-    pub setup: Arc<Setup>,
     /// The conversation.
     pub history: History,
     /// Whether the chat is planning. The history already tells a real model so.
     pub planning: bool,
-    /// Reads the content of the history's attachments.
-    pub blobs: Arc<dyn Blobs>,
+    pub(crate) setup: Arc<Setup>,
+    blobs: Arc<dyn Blobs>,
+}
+
+/// A request from `chat`, which is not planning.
+pub fn model_request(
+    chat: Arc<ChatInfo>,
+    setup: Arc<Setup>,
+    history: History,
+    blobs: Arc<dyn Blobs>,
+) -> ModelRequest {
+    ModelRequest { chat, history, planning: false, setup, blobs }
+}
+
+impl fmt::Debug for ModelRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("ModelRequest");
+        fields.field("chat", &self.chat.id).field("history", &self.history).finish_non_exhaustive()
+    }
 }
 
 impl ModelRequest {
-    /// A request from no chat in particular, whose history has no attachments.
-    pub fn new(setup: Arc<Setup>, history: History) -> Self {
-        Self::for_chat(Arc::default(), setup, history, Arc::new(()))
+    /// A request with which to test a model alone. Its attachments cannot be read.
+    pub fn new(instructions: impl Into<Text>, tools: Vec<ToolSpec>, history: History) -> Self {
+        let setup = Arc::new(Setup::new(instructions, tools));
+        model_request(Arc::default(), setup, history, Arc::new(()))
     }
 
-    /// A request from `chat`.
-    pub fn for_chat(
-        chat: Arc<ChatInfo>,
-        setup: Arc<Setup>,
-        history: History,
-        blobs: Arc<dyn Blobs>,
-    ) -> Self {
-        Self { chat, setup, history, planning: false, blobs }
+    /// The system prompt, which is the same in every mode.
+    pub fn instructions(&self) -> &str {
+        self.setup.instructions()
+    }
+
+    /// The tools that the model may call, which are the same in every mode.
+    pub fn tools(&self) -> &[ToolSpec] {
+        self.setup.tools()
+    }
+
+    /// The content of one of the history's attachments.
+    pub async fn read(&self, attachment: &Attachment) -> io::Result<Bytes> {
+        self.blobs.read(self.chat.id, attachment.digest).await
     }
 
     /// Whether it asks for a summary, to compact the chat, and not for the chat's next step.

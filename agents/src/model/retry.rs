@@ -5,15 +5,14 @@ use std::time::Duration;
 use super::{ModelError, ModelErrorKind};
 
 /// How a [`SharedModel`](super::SharedModel) retries. Each delay is about twice the one before.
+///
+/// By default there are 6 attempts, and the first retry waits at most 0.5 s.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
+#[must_use]
 pub struct Retry {
-    /// The most attempts at one reply, the first included. The default is 6.
-    pub attempts: u32,
-    /// The most that the first retry waits, unless the server asks for more. The default is 0.5 s.
-    pub first_delay: Duration,
-    /// The longest wait. A server that asks for more fails the reply. The default is a minute.
-    pub max_delay: Duration,
+    pub(crate) attempts: u32,
+    pub(crate) first_delay: Duration,
+    pub(crate) max_delay: Duration,
 }
 
 impl Default for Retry {
@@ -31,8 +30,7 @@ impl Retry {
         Self { attempts, first_delay, max_delay: Duration::from_secs(60) }
     }
 
-    /// Sets the longest wait.
-    #[must_use]
+    /// Sets the longest wait. A server that asks for more fails the reply. The default is a minute.
     pub const fn max_delay(mut self, delay: Duration) -> Self {
         self.max_delay = delay;
         self

@@ -26,6 +26,7 @@ type Script = dyn Fn(&ModelRequest) -> Result<Reply, ModelError> + Send + Sync;
 /// // Give `model.clone()` to an agent, run it, and then look at `model.requests()`.
 /// ```
 #[derive(Clone)]
+#[must_use]
 pub struct ScriptedModel {
     name: Text,
     script: Arc<Script>,
@@ -65,28 +66,24 @@ impl ScriptedModel {
     }
 
     /// Names it something other than `scripted`.
-    #[must_use]
     pub fn named(mut self, name: impl Into<Text>) -> Self {
         self.name = name.into();
         self
     }
 
     /// Makes it refuse images and PDFs, as many real models do.
-    #[must_use]
     pub fn text_only(mut self) -> Self {
         self.media = Media::TEXT;
         self
     }
 
     /// Streams its text a word at a time, with `pause` before each, and not all at once.
-    #[must_use]
     pub fn paced(mut self, pause: Duration) -> Self {
         self.pace = Some(pause);
         self
     }
 
     /// Keeps every request, for [`ScriptedModel::requests`].
-    #[must_use]
     pub fn recording(mut self) -> Self {
         self.seen.get_or_insert_default();
         self

@@ -9,14 +9,15 @@ use tracing::Instrument;
 
 use super::gate::{Gate, Limits};
 use super::{
-    BYTES_PER_TOKEN, Model, ModelError, ModelErrorKind, ModelRequest, Progress, Retry, silence,
-    summary, telemetry,
+    BYTES_PER_TOKEN, Model, ModelError, ModelErrorKind, ModelRequest, Prices, Progress, Retry,
+    silence, summary, telemetry,
 };
 
 /// A cloneable handle on a [`Model`], which adds retries, limits, prices and a fallback.
 ///
 /// Clones share their limits and slow down together. Set it up first, and clone it afterwards.
 #[derive(Clone)]
+#[must_use]
 pub struct SharedModel(Arc<Shared>);
 
 #[derive(Clone)]
@@ -28,40 +29,6 @@ struct Shared {
     prices: Option<Prices>,
     fallback: Option<SharedModel>,
     gate: Arc<Gate>,
-}
-
-/// What a million tokens cost, in any one currency.
-#[derive(Debug, Clone, Copy, PartialEq)]
-#[non_exhaustive]
-pub struct Prices {
-    /// Tokens read.
-    pub input: f64,
-    /// Tokens read from the provider's cache.
-    pub cached_input: f64,
-    /// Tokens written.
-    pub output: f64,
-}
-
-impl Prices {
-    /// Prices at which cached tokens cost the same as others.
-    pub fn per_million(input: f64, output: f64) -> Self {
-        Self { input, cached_input: input, output }
-    }
-
-    /// Sets the price of cached tokens.
-    #[must_use]
-    pub fn cached_input(mut self, price: f64) -> Self {
-        self.cached_input = price;
-        self
-    }
-
-    fn cost_micros(&self, usage: &Usage) -> u64 {
-        let cached = usage.cached_tokens.min(usage.input_tokens);
-        let micros = (usage.input_tokens - cached) as f64 * self.input
-            + cached as f64 * self.cached_input
-            + usage.output_tokens as f64 * self.output;
-        micros.round() as u64
-    }
 }
 
 impl<M: Model> From<M> for SharedModel {
@@ -91,49 +58,41 @@ impl SharedModel {
     }
 
     /// Sets the name by which a person picks it, in place of the model's own.
-    #[must_use]
     pub fn named(self, name: impl Into<Text>) -> Self {
         self.with(|shared| shared.name = Some(name.into()))
     }
 
     /// Sets the size of its window, so that chats are compacted before they fill it.
-    #[must_use]
     pub fn context_tokens(self, tokens: u64) -> Self {
         self.with(|shared| shared.context_tokens = Some(tokens))
     }
 
     /// Sets how failed attempts are retried.
-    #[must_use]
     pub fn retry(self, retry: Retry) -> Self {
         self.with(|shared| shared.retry = retry)
     }
 
     /// Sets the prices from which each reply's [`Usage::cost_micros`] is worked out.
-    #[must_use]
     pub fn prices(self, prices: Prices) -> Self {
         self.with(|shared| shared.prices = Some(prices))
     }
 
     /// Asks `model` for any reply that this one has failed to give, unless the chat is too long.
-    #[must_use]
     pub fn fallback(self, model: impl Into<SharedModel>) -> Self {
         self.with(|shared| shared.fallback = Some(model.into()))
     }
 
     /// Limits the requests under way at once. Zero lifts the limit.
-    #[must_use]
     pub fn concurrent_requests(self, most: u32) -> Self {
         self.limit(|limits| limits.concurrent_requests = most)
     }
 
     /// Limits requests to an allowance of `most` that refills in a minute. Zero lifts the limit.
-    #[must_use]
     pub fn requests_per_minute(self, most: u32) -> Self {
         self.limit(|limits| limits.requests_per_minute = most)
     }
 
     /// Limits the tokens read and written in the same way. Zero lifts the limit.
-    #[must_use]
     pub fn tokens_per_minute(self, most: u64) -> Self {
         self.limit(|limits| limits.tokens_per_minute = most)
     }
@@ -154,13 +113,80 @@ impl SharedModel {
         self.0.name.as_deref().unwrap_or_else(|| self.0.model.name())
     }
 
+    /// Makes attempts on this model alone, until one succeeds or the policy gives up.
+    async fn persist(
+        &self,
+        request: &ModelRequest,
+        silence: Duration,
+        progress: &mut dyn Progress,
+    ) -> Result<Reply, ModelError> {
+        let Shared { model, retry, prices, gate, .. } = &*self.0;
+        let mut attempt = 0;
+        loop {
+            attempt += 1;
+            let pass = gate.enter(self.name(), request, progress).await?;
+            let error = match silence::attempt(&**model, request, silence, progress).await {
+                Ok((mut reply, cache_written_tokens)) => {
+                    if reply.usage.tokens() > 0 {
+                        pass.settle(reply.usage.tokens());
+                    }
+                    if let Some(prices) = prices {
+                        reply.usage.cost_micros =
+                            prices.cost_micros(&reply.usage, cache_written_tokens);
+                    }
+                    return Ok(reply);
+                }
+                Err(error) => error,
+            };
+            // The pause starts before the slot is freed, so that no waiting request slips through.
+            match retry.shared_pause(&error, attempt) {
+                Some(pause) if pause > retry.max_delay => gate.close(pause),
+                Some(pause) => gate.pause(pause),
+                None => {}
+            }
+            pass.settle(0);
+            let delay = retry.delay(&error, attempt)?;
+            tracing::info!(attempt, ?delay, error.type = telemetry::error_type(&error), "retrying");
+            progress.retrying(&error, delay);
+            Box::pin(tokio::time::sleep(delay)).await;
+        }
+    }
+}
+
+/// How the runtime uses a [`SharedModel`].
+pub trait Ask {
     /// The size of its window, if that is known.
-    pub fn window(&self) -> Option<u64> {
+    fn window(&self) -> Option<u64>;
+
+    /// Says why the model cannot take `file`, if it cannot.
+    fn check_file(&self, file: &File) -> Result<(), String>;
+
+    /// Gets a reply, within the limits and with retries. An attempt that is quiet for longer than
+    /// `silence` fails; waiting for a turn does not count. Dropping the future cancels it.
+    fn reply(
+        &self,
+        request: &ModelRequest,
+        silence: Duration,
+        progress: &mut dyn Progress,
+    ) -> impl Future<Output = Result<Reply, ModelError>> + Send;
+
+    /// Summarises the first `entries` of the request's history, piece by piece if they do not fit
+    /// in one request. `progress` hears only of retries.
+    fn summarise(
+        &self,
+        request: &ModelRequest,
+        entries: usize,
+        silence: Duration,
+        progress: &mut dyn Progress,
+    ) -> impl Future<Output = Result<(String, Usage), ModelError>> + Send;
+}
+
+impl Ask for SharedModel {
+    fn window(&self) -> Option<u64> {
         self.0.context_tokens
     }
 
-    /// Says why the model cannot take `file`, if it cannot.
-    pub fn check_file(&self, file: &File) -> Result<(), String> {
+    fn check_file(&self, file: &File) -> Result<(), String> {
         let attachment = file.attachment();
         let tokens = attachment.bytes / BYTES_PER_TOKEN;
         let checked = match self.window() {
@@ -173,9 +199,7 @@ impl SharedModel {
         checked.map_err(|reason| format!("The model {model} cannot read {file}: {reason}."))
     }
 
-    /// Gets a reply, within the limits and with retries. An attempt that is quiet for longer than
-    /// `silence` fails; waiting for a turn does not count. Dropping the future cancels it.
-    pub async fn reply(
+    async fn reply(
         &self,
         request: &ModelRequest,
         silence: Duration,
@@ -200,47 +224,7 @@ impl SharedModel {
         }
     }
 
-    /// Makes attempts on this model alone, until one succeeds or the policy gives up.
-    async fn persist(
-        &self,
-        request: &ModelRequest,
-        silence: Duration,
-        progress: &mut dyn Progress,
-    ) -> Result<Reply, ModelError> {
-        let Shared { model, retry, prices, gate, .. } = &*self.0;
-        let mut attempt = 0;
-        loop {
-            attempt += 1;
-            let pass = gate.enter(self.name(), request, progress).await?;
-            let error = match silence::attempt(&**model, request, silence, progress).await {
-                Ok(mut reply) => {
-                    if reply.usage.tokens() > 0 {
-                        pass.settle(reply.usage.tokens());
-                    }
-                    if let Some(prices) = prices {
-                        reply.usage.cost_micros = prices.cost_micros(&reply.usage);
-                    }
-                    return Ok(reply);
-                }
-                Err(error) => error,
-            };
-            // The pause starts before the slot is freed, so that no waiting request slips through.
-            match retry.shared_pause(&error, attempt) {
-                Some(pause) if pause > retry.max_delay => gate.close(pause),
-                Some(pause) => gate.pause(pause),
-                None => {}
-            }
-            pass.settle(0);
-            let delay = retry.delay(&error, attempt)?;
-            tracing::info!(attempt, ?delay, error.type = telemetry::error_type(&error), "retrying");
-            progress.retrying(&error, delay);
-            Box::pin(tokio::time::sleep(delay)).await;
-        }
-    }
-
-    /// Summarises the first `entries` of the request's history, piece by piece if they do not fit
-    /// in one request. `progress` hears only of retries.
-    pub async fn summarise(
+    async fn summarise(
         &self,
         request: &ModelRequest,
         entries: usize,

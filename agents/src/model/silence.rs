@@ -12,7 +12,8 @@ use tokio::time::{Instant, Sleep, sleep};
 use super::retry::in_words;
 use super::{Model, ModelError, ModelErrorKind, ModelRequest, Progress};
 
-/// Makes one attempt, which fails once nothing of substance has come for `silence`.
+/// Makes one attempt, which fails once nothing of substance has come for `silence`. With the
+/// reply come the tokens that it wrote to the cache.
 ///
 /// A model that answers at once costs no timer, and a delta costs no more than a flag.
 pub(super) async fn attempt(
@@ -20,12 +21,12 @@ pub(super) async fn attempt(
     request: &ModelRequest,
     silence: Duration,
     progress: &mut dyn Progress,
-) -> Result<Reply, ModelError> {
-    let heard = AtomicBool::new(false);
-    let mut listener = Listener { progress, heard: &heard };
+) -> Result<(Reply, u64), ModelError> {
+    let heard = &AtomicBool::new(false);
+    let mut listener = Listener { progress, heard, cache_written_tokens: 0 };
     let mut reply = model.reply(request, &mut listener);
     let mut watch: Option<(Instant, Pin<Box<Sleep>>)> = None;
-    poll_fn(|cx| {
+    let reply = poll_fn(move |cx| {
         if let Poll::Ready(result) = reply.as_mut().poll(cx) {
             return Poll::Ready(result);
         }
@@ -42,12 +43,14 @@ pub(super) async fn attempt(
         let message = format!("The model {} was silent for {}.", model.name(), in_words(silence));
         Poll::Ready(Err(ModelError::new(ModelErrorKind::Transient, message)))
     })
-    .await
+    .await?;
+    Ok((reply, listener.cache_written_tokens))
 }
 
 struct Listener<'a> {
     progress: &'a mut dyn Progress,
     heard: &'a AtomicBool,
+    cache_written_tokens: u64,
 }
 
 impl Progress for Listener<'_> {
@@ -64,6 +67,10 @@ impl Progress for Listener<'_> {
     fn alive(&mut self) {
         self.heard.store(true, Relaxed);
         self.progress.alive();
+    }
+
+    fn wrote_cache(&mut self, tokens: u64) {
+        self.cache_written_tokens = tokens;
     }
 
     fn retrying(&mut self, error: &ModelError, delay: Duration) {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use oda_chat::{Author, Entry, Stop, Usage};
 
 use super::media::plain_text;
+use super::shared::Ask;
 use super::{ModelError, ModelErrorKind, ModelRequest, Progress, Setup, SharedModel};
 
 pub(super) const INSTRUCTIONS: &str = "You summarise a conversation between a user and an agent, \
@@ -122,7 +123,7 @@ async fn transcript(request: &ModelRequest, entries: usize) -> String {
         for file in entry.attachments() {
             let _ = writeln!(out, "Attached: {} ({})", file.name, file.media_type);
             if file.is_text()
-                && let Ok(content) = request.blobs.read(request.chat.id, file.digest).await
+                && let Ok(content) = request.read(file).await
             {
                 let _ = writeln!(out, "{}", clip(&plain_text(&content), most.min(MAX_FILE_BYTES)));
             }

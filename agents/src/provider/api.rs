@@ -4,15 +4,13 @@ use std::fmt;
 use std::str::FromStr;
 
 use oda_chat::Reply;
-use serde::Deserialize;
 
 use super::stream::ReplyStream;
-use super::{InvalidProvider, failure};
+use super::{ProviderError, failure};
 use crate::model::ModelError;
 
-/// The format that a server speaks.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
+/// The format that a server speaks. It parses from its name, and displays as it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Api {
     /// `openai`: chat completions, which most other servers speak too.
@@ -23,12 +21,12 @@ pub enum Api {
     Anthropic,
 }
 
-impl Api {
-    /// Every format.
-    pub const ALL: [Self; 3] = [Self::OpenAi, Self::OpenAiResponses, Self::Anthropic];
+/// Every format.
+pub const APIS: [Api; 3] = [Api::OpenAi, Api::OpenAiResponses, Api::Anthropic];
 
+impl Api {
     /// The name that it parses from.
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::OpenAi => "openai",
             Self::OpenAiResponses => "openai-responses",
@@ -37,7 +35,7 @@ impl Api {
     }
 
     /// The vendor's own server.
-    pub fn default_base_url(self) -> &'static str {
+    pub(super) fn default_base_url(self) -> &'static str {
         match self {
             Self::OpenAi | Self::OpenAiResponses => "https://api.openai.com/v1",
             Self::Anthropic => "https://api.anthropic.com/v1",
@@ -45,7 +43,7 @@ impl Api {
     }
 
     /// The environment variable that usually holds the vendor's key.
-    pub fn key_variable(self) -> &'static str {
+    pub(super) fn key_variable(self) -> &'static str {
         match self {
             Self::OpenAi | Self::OpenAiResponses => "OPENAI_API_KEY",
             Self::Anthropic => "ANTHROPIC_API_KEY",
@@ -59,19 +57,18 @@ impl Api {
             Self::Anthropic => "/messages",
         }
     }
+}
 
-    /// Reads a recorded response body, given in any pieces, as it would be read from a server.
-    /// It shows what Oda makes of a server's stream.
-    pub fn read_recording<'a>(
-        self,
-        pieces: impl IntoIterator<Item = &'a [u8]>,
-    ) -> Result<Reply, ModelError> {
-        let mut progress = ();
-        let mut stream = ReplyStream::new(self, &[], &mut progress);
-        let fed = pieces.into_iter().try_for_each(|piece| stream.feed(piece));
-        let reply = fed.and_then(|()| stream.finish(&"recording".into(), None));
-        reply.map_err(|error| failure::present(error, "The recorded server", &[]))
-    }
+/// Reads a recorded response body, given in any pieces, as it would be read from a server.
+pub fn read_recording<'a>(
+    api: Api,
+    pieces: impl IntoIterator<Item = &'a [u8]>,
+) -> Result<Reply, ModelError> {
+    let mut progress = ();
+    let mut stream = ReplyStream::new(api, &[], &mut progress);
+    let fed = pieces.into_iter().try_for_each(|piece| stream.feed(piece));
+    let reply = fed.and_then(|()| stream.finish(&"recording".into(), None));
+    reply.map_err(|error| failure::present(error, "The recorded server", &[]))
 }
 
 impl fmt::Display for Api {
@@ -81,20 +78,12 @@ impl fmt::Display for Api {
 }
 
 impl FromStr for Api {
-    type Err = InvalidProvider;
+    type Err = ProviderError;
 
-    fn from_str(text: &str) -> Result<Self, InvalidProvider> {
-        Self::ALL.into_iter().find(|api| api.name() == text).ok_or_else(|| {
+    fn from_str(text: &str) -> Result<Self, ProviderError> {
+        APIS.into_iter().find(|api| api.name() == text).ok_or_else(|| {
             let known = "openai, openai-responses and anthropic";
-            InvalidProvider(format!("There is no API called {text:?}; there are {known}."))
+            ProviderError(format!("There is no API called {text:?}; there are {known}."))
         })
-    }
-}
-
-impl TryFrom<String> for Api {
-    type Error = InvalidProvider;
-
-    fn try_from(text: String) -> Result<Self, InvalidProvider> {
-        text.parse()
     }
 }

@@ -122,6 +122,10 @@ impl<'a> Assembler<'a> {
         }
     }
 
+    pub(super) fn wrote_cache(&mut self, tokens: u64) {
+        self.progress.wrote_cache(tokens);
+    }
+
     /// Arguments as text, whether they came as a string or as the object itself.
     pub(super) fn arguments<'d>(&mut self, arguments: Loose<'d>) -> Cow<'d, str> {
         match arguments.escaped() {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use hyper::StatusCode;
 use hyper::header::CONTENT_TYPE;
 use oda_chat::{Digest, Reply, Text};
 use parking_lot::RwLock;
@@ -15,7 +16,7 @@ use super::endpoint::Endpoint;
 use super::stream::{Phase, ReplyStream};
 use super::transport::{Response, Transport};
 use super::turns::{Files, Turn};
-use super::{Api, InvalidProvider, Settings, anthropic, chat, failure, responses, turns};
+use super::{Api, ProviderError, Settings, anthropic, chat, failure, responses, turns};
 use crate::model::{ModelError, ModelErrorKind, ModelRequest, Progress, Setup};
 
 /// How long a server may take to send its usage once it has said why the model stopped.
@@ -24,6 +25,8 @@ const USAGE_GRACE: Duration = Duration::from_secs(3);
 const CLOSE_GRACE: Duration = Duration::from_millis(100);
 const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_ERROR_BYTES: usize = 64 << 10;
+const NO_KEY: &str = " No key was sent. Name the variable that holds one with --api-key-env, or \
+    with api_key_env in a team file.";
 const MAX_CACHED_HEADS: usize = 256;
 
 /// A field that some servers refuse, the words by which they say so, and its name for them.
@@ -38,6 +41,8 @@ pub(super) struct Client {
     /// The subject of its errors.
     server: String,
     secrets: Vec<String>,
+    /// Whether it sends neither a key nor a header that could hold one.
+    is_anonymous: bool,
     /// Marks the replies of this model at this host, which alone gets their private parts back.
     origin: Text,
     heads: RwLock<Heads>,
@@ -54,15 +59,17 @@ struct Heads {
 type Refused = [bool; REFUSED_FIELDS.len()];
 
 impl Client {
-    pub(super) fn new(settings: &Settings) -> Result<Self, InvalidProvider> {
+    pub(super) fn new(settings: &Settings) -> Result<Self, ProviderError> {
         check(settings)?;
         let endpoint = Endpoint::new(settings)?;
         let server = format!("The model server at {}", endpoint.authority());
         let Endpoint { uri, headers, secrets } = endpoint;
+        let is_anonymous =
+            settings.api_key.is_none() && !settings.is_vendor() && secrets.is_empty();
         let origin = format!("{} {} {}", settings.api, uri.host().unwrap_or(""), settings.name);
         let origin = Digest::of(origin.as_bytes()).to_string()[..8].into();
         let transport = Transport::new(Route::new(uri, settings.proxy.as_deref())?, headers);
-        Ok(Self { transport, server, secrets, origin, heads: RwLock::default() })
+        Ok(Self { transport, server, secrets, is_anonymous, origin, heads: RwLock::default() })
     }
 
     pub(super) async fn reply(
@@ -78,15 +85,20 @@ impl Client {
             let (head, refused) = self.head(settings, &request.setup);
             let (body, prefix) = self.body(settings, &head, request, &files);
             let response = self.transport.post(body.into()).await.map_err(present)?;
-            if response.head.status.is_success() {
-                let stream = ReplyStream::new(settings.api, request.setup.tools(), progress);
+            let status = response.head.status;
+            if status.is_success() {
+                let stream = ReplyStream::new(settings.api, request.tools(), progress);
                 return self.read(response, stream, prefix).await.map_err(present);
             }
             let error = Box::pin(self.rejection(response)).await;
             let adapted = self.learn(&error, &head, refused)
                 || (failure::blames_media(&error) && files.withhold_media());
             if !adapted {
-                return Err(present(error));
+                let mut error = present(error);
+                if status == StatusCode::UNAUTHORIZED && self.is_anonymous {
+                    error.message += NO_KEY;
+                }
+                return Err(error);
             }
         }
     }
@@ -202,7 +214,7 @@ impl Client {
     }
 }
 
-fn check(settings: &Settings) -> Result<(), InvalidProvider> {
+fn check(settings: &Settings) -> Result<(), ProviderError> {
     let reserved = ["messages", "input", "stream"];
     let problem = if settings.name.trim().is_empty() {
         "The model has no name.".to_owned()
@@ -215,7 +227,7 @@ fn check(settings: &Settings) -> Result<(), InvalidProvider> {
     } else {
         return Ok(());
     };
-    Err(InvalidProvider(problem))
+    Err(ProviderError(problem))
 }
 
 /// The messages come last, so that a request's bytes extend those of the one before.

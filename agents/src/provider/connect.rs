@@ -17,7 +17,7 @@ use rustls_platform_verifier::BuilderVerifierExt;
 use tokio::sync::OnceCell;
 use tower_service::Service;
 
-use super::InvalidProvider;
+use super::ProviderError;
 
 pub(super) type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -36,8 +36,8 @@ pub(super) struct Route {
 
 impl Route {
     /// With no `proxy` the environment decides, and a server on this machine is reached directly.
-    pub(super) fn new(server: Uri, proxy: Option<&str>) -> Result<Self, InvalidProvider> {
-        let invalid = || InvalidProvider("The proxy is not an http or https URL.".into());
+    pub(super) fn new(server: Uri, proxy: Option<&str>) -> Result<Self, ProviderError> {
+        let invalid = || ProviderError("The proxy is not an http or https URL.".into());
         let proxy = match proxy {
             Some(url) => Some(
                 Matcher::builder().all(url).build_lossy().intercept(&server).ok_or_else(invalid)?,

@@ -3,7 +3,7 @@
 use hyper::Uri;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 
-use super::{Api, InvalidProvider, Settings};
+use super::{Api, ProviderError, Settings};
 
 /// A shorter key is a stand-in such as `x`, and hiding it would garble every message.
 const MIN_KEY_BYTES: usize = 4;
@@ -16,7 +16,7 @@ pub(super) struct Endpoint {
 }
 
 impl Endpoint {
-    pub(super) fn new(settings: &Settings) -> Result<Self, InvalidProvider> {
+    pub(super) fn new(settings: &Settings) -> Result<Self, ProviderError> {
         let uri = uri(settings)?;
         let mut endpoint = Self { uri, headers: HeaderMap::new(), secrets: Vec::new() };
         for (name, value) in [
@@ -54,12 +54,12 @@ impl Endpoint {
         self.uri.authority().map_or("", |authority| authority.as_str())
     }
 
-    fn add_header(&mut self, name: &str, value: &str) -> Result<(), InvalidProvider> {
+    fn add_header(&mut self, name: &str, value: &str) -> Result<(), ProviderError> {
         // A name that is not valid may be a whole header, secret and all, so it is not quoted.
         let name = HeaderName::try_from(name)
-            .map_err(|_| InvalidProvider("An extra header's name is not valid.".into()))?;
+            .map_err(|_| ProviderError("An extra header's name is not valid.".into()))?;
         if name == header::CONTENT_LENGTH || name == header::TRANSFER_ENCODING {
-            return Err(InvalidProvider(format!("The header {name} is Oda's to set.")));
+            return Err(ProviderError(format!("The header {name} is Oda's to set.")));
         }
         self.headers.insert(&name, header_value(value, &format!("The header {name}"))?);
         value.split_whitespace().for_each(|word| self.suspect(word));
@@ -75,16 +75,16 @@ impl Endpoint {
     }
 }
 
-fn header_value(text: &str, what: &str) -> Result<HeaderValue, InvalidProvider> {
+fn header_value(text: &str, what: &str) -> Result<HeaderValue, ProviderError> {
     let mut value =
         HeaderValue::from_str(text).ok().filter(|_| text.is_ascii()).ok_or_else(|| {
-            InvalidProvider(format!("{what} holds a character that an HTTP header cannot."))
+            ProviderError(format!("{what} holds a character that an HTTP header cannot."))
         })?;
     value.set_sensitive(true);
     Ok(value)
 }
 
-fn key(settings: &Settings) -> Result<Option<String>, InvalidProvider> {
+fn key(settings: &Settings) -> Result<Option<String>, ProviderError> {
     let variable = settings.api.key_variable();
     let usual = || settings.is_vendor().then(|| std::env::var(variable).ok()).flatten();
     let key = settings.api_key.clone().or_else(usual).unwrap_or_default();
@@ -94,12 +94,12 @@ fn key(settings: &Settings) -> Result<Option<String>, InvalidProvider> {
     });
     if key.is_empty() && settings.is_vendor() && !in_header {
         let name = &settings.name;
-        return Err(InvalidProvider(format!("The model {name} needs a key: set {variable}.")));
+        return Err(ProviderError(format!("The model {name} needs a key: set {variable}.")));
     }
     Ok((!key.is_empty()).then(|| key.to_owned()))
 }
 
-fn uri(settings: &Settings) -> Result<Uri, InvalidProvider> {
+fn uri(settings: &Settings) -> Result<Uri, ProviderError> {
     let url = settings.base_url.trim();
     let (base, query) = url.split_at(url.find('?').unwrap_or(url.len()));
     let path = settings.api.path();
@@ -118,5 +118,5 @@ fn uri(settings: &Settings) -> Result<Uri, InvalidProvider> {
         }
         Some(uri) => return Ok(uri),
     };
-    Err(InvalidProvider(problem.into()))
+    Err(ProviderError(problem.into()))
 }

@@ -4,7 +4,7 @@
 //! Errors are worded as predicates, such as "closed the stream"; the client adds their subject.
 
 mod anthropic;
-mod api;
+pub(crate) mod api;
 mod assembler;
 mod calls;
 mod chat;
@@ -21,7 +21,6 @@ mod transport;
 mod turns;
 
 use std::fmt;
-use std::str::FromStr;
 use std::sync::OnceLock;
 
 use async_trait::async_trait;
@@ -46,11 +45,12 @@ use client::Client;
 /// let provider = Provider::new(Api::OpenAi, "qwen3").base_url("http://127.0.0.1:11434/v1");
 /// provider.check()?;
 /// let model = SharedModel::new(provider).context_tokens(32_000);
-/// # Ok::<(), oda_agents::provider::InvalidProvider>(())
+/// # Ok::<(), oda_agents::provider::ProviderError>(())
 /// ```
+#[must_use]
 pub struct Provider {
     settings: Settings,
-    client: OnceLock<Result<Client, InvalidProvider>>,
+    client: OnceLock<Result<Client, ProviderError>>,
 }
 
 struct Settings {
@@ -72,7 +72,7 @@ struct Settings {
 /// A [`Provider`]'s settings cannot work. The text names the setting and holds no secret.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct InvalidProvider(String);
+pub struct ProviderError(String);
 
 /// The field in which a chat-completions server gets a model's own reasoning back.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -88,17 +88,6 @@ pub enum ReasoningField {
     Reasoning,
     /// Nothing goes back.
     None,
-}
-
-impl FromStr for ReasoningField {
-    type Err = InvalidProvider;
-
-    fn from_str(text: &str) -> Result<Self, InvalidProvider> {
-        serde_json::from_value(text.into()).map_err(|_| {
-            let fields = "auto, reasoning_content, reasoning and none";
-            InvalidProvider(format!("The reasoning fields are {fields}."))
-        })
-    }
 }
 
 impl Provider {
@@ -123,68 +112,57 @@ impl Provider {
     }
 
     /// Points it at another server. The URL includes its `/v1`, and may have a query.
-    #[must_use]
     pub fn base_url(self, url: impl Into<String>) -> Self {
         self.with(|settings| settings.base_url = url.into())
     }
 
-    /// Sets the key. Without one, the vendor's own server gets that of [`Api::key_variable`], and
-    /// any other server gets none.
-    #[must_use]
+    /// Sets the key. Without one, the vendor's own server gets that of `OPENAI_API_KEY` or
+    /// `ANTHROPIC_API_KEY`, and any other server gets none.
     pub fn api_key(self, key: impl Into<String>) -> Self {
         self.with(|settings| settings.api_key = Some(key.into()))
     }
 
     /// Goes through this HTTP proxy, whatever `HTTPS_PROXY` and its like say.
-    #[must_use]
     pub fn proxy(self, url: impl Into<String>) -> Self {
         self.with(|settings| settings.proxy = Some(url.into()))
     }
 
     /// Limits the length of a reply. Anthropic needs a limit, and gets 16,384 by default.
-    #[must_use]
     pub fn max_output_tokens(self, tokens: u64) -> Self {
         self.with(|settings| settings.max_output_tokens = Some(tokens))
     }
 
     /// Sets the sampling temperature.
-    #[must_use]
     pub fn temperature(self, temperature: f64) -> Self {
         self.with(|settings| settings.temperature = Some(temperature))
     }
 
     /// Sets how hard the model thinks, in the provider's words, such as `low` or `high`.
-    #[must_use]
     pub fn reasoning_effort(self, effort: impl Into<String>) -> Self {
         self.with(|settings| settings.reasoning_effort = Some(effort.into()))
     }
 
     /// Sets how reasoning goes back to a chat-completions server.
-    #[must_use]
     pub fn reasoning_field(self, field: ReasoningField) -> Self {
         self.with(|settings| settings.reasoning_field = field)
     }
 
     /// Adds a header to every request, or replaces one. Its value is treated as a secret.
-    #[must_use]
     pub fn header(self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.with(|settings| settings.headers.push((name.into(), value.into())))
     }
 
     /// Sets a field of every request's body. An object is merged with Oda's, and null removes it.
-    #[must_use]
     pub fn body_field(self, name: impl Into<String>, value: impl Into<Value>) -> Self {
         self.with(|settings| settings.body.push((name.into(), value.into())))
     }
 
     /// Says whether the model reads images. By default only the vendor's own server is sent any.
-    #[must_use]
     pub fn images(self, reads: bool) -> Self {
         self.with(|settings| settings.images = Some(reads))
     }
 
     /// Says whether the model reads PDFs. By default only the vendor's own server is sent any.
-    #[must_use]
     pub fn pdfs(self, reads: bool) -> Self {
         self.with(|settings| settings.pdfs = Some(reads))
     }
@@ -196,11 +174,11 @@ impl Provider {
     }
 
     /// Finds now, with no request, what would otherwise fail the first: a bad setting or no key.
-    pub fn check(&self) -> Result<(), InvalidProvider> {
+    pub fn check(&self) -> Result<(), ProviderError> {
         self.client().map(drop)
     }
 
-    fn client(&self) -> Result<&Client, InvalidProvider> {
+    fn client(&self) -> Result<&Client, ProviderError> {
         self.client.get_or_init(|| Client::new(&self.settings)).as_ref().map_err(Clone::clone)
     }
 }

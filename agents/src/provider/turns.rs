@@ -254,7 +254,7 @@ impl Content {
         file: &Attachment,
         media: Media,
     ) -> Result<Self, ModelError> {
-        let content = match request.blobs.read(request.chat.id, file.digest).await {
+        let content = match request.read(file).await {
             Ok(content) => content,
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 return Ok(Self::Withheld("the file is no longer stored".to_owned()));

@@ -6,14 +6,18 @@ use toml::Spanned;
 
 use super::TeamError;
 use super::source::Source;
-use crate::AnswerFormat;
+use crate::agent::Check;
 
 const LOCATION: &str = "oda:///answer_schema";
 /// How much of what is wrong with an answer the model is told.
 const COMPLAINT_BYTES: usize = 4000;
 
-/// Compiles a JSON Schema that is written as a table, or as JSON in a string.
-pub(super) fn format(given: &Spanned<Value>, source: &Source) -> Result<AnswerFormat, TeamError> {
+/// Compiles a JSON Schema that is written as a table, or as JSON in a string, into the schema and
+/// its check.
+pub(super) fn compile(
+    given: &Spanned<Value>,
+    source: &Source,
+) -> Result<(Value, Box<Check>), TeamError> {
     let invalid = |why: String| {
         let why = why.split_whitespace().collect::<Vec<_>>().join(" ");
         source.error_at(given, format!("answer_schema is not a usable JSON Schema: {why}"))
@@ -29,13 +33,16 @@ pub(super) fn format(given: &Spanned<Value>, source: &Source) -> Result<AnswerFo
     compiler.add_resource(LOCATION, schema.clone()).map_err(refused)?;
     let compiled = compiler.compile(LOCATION, &mut schemas).map_err(refused)?;
 
-    Ok(AnswerFormat::new(schema, move |json| {
-        let answer: Value = serde_json::from_str(json).map_err(|error| error.to_string())?;
-        schemas.validate(&answer, compiled).map_err(|error| {
-            let causes: Vec<_> = error.causes.iter().map(ToString::to_string).collect();
-            let mut complaint = causes.join("\n");
-            complaint.truncate(complaint.floor_char_boundary(COMPLAINT_BYTES));
-            complaint
-        })
-    }))
+    Ok((
+        schema,
+        Box::new(move |json: &str| {
+            let answer: Value = serde_json::from_str(json).map_err(|error| error.to_string())?;
+            schemas.validate(&answer, compiled).map_err(|error| {
+                let causes: Vec<_> = error.causes.iter().map(ToString::to_string).collect();
+                let mut complaint = causes.join("\n");
+                complaint.truncate(complaint.floor_char_boundary(COMPLAINT_BYTES));
+                complaint
+            })
+        }),
+    ))
 }

@@ -22,11 +22,24 @@ const IN_WORKSPACE: &str = " You work in a folder, the workspace, and paths are 
 
 /// How to set up the [built-in team](Team::built_in).
 #[derive(Debug, Clone, Copy, Default)]
+#[must_use]
 pub struct BuiltIn {
-    /// Whether both agents get the workspace tools.
-    pub workspace_tools: bool,
-    /// The most that its chats may do.
-    pub access: Access,
+    workspace_tools: bool,
+    access: Access,
+}
+
+impl BuiltIn {
+    /// Says whether both agents get the workspace tools. By default they do not.
+    pub fn workspace_tools(mut self, granted: bool) -> Self {
+        self.workspace_tools = granted;
+        self
+    }
+
+    /// Sets the most that its chats may do. The default is [`Access::Ask`].
+    pub fn access(mut self, ceiling: Access) -> Self {
+        self.access = ceiling;
+        self
+    }
 }
 
 impl Team {

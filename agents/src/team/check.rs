@@ -37,11 +37,9 @@ impl Team {
                     return Err(source.error_at(name, format!("`{name}` is listed twice")));
                 }
             }
-            agent
-                .answer_schema
-                .as_ref()
-                .map(|schema| answer::format(schema, source))
-                .transpose()?;
+            if let Some(schema) = &agent.answer_schema {
+                answer::compile(schema, source).map(drop)?;
+            }
         }
         for (name, server) in &file.mcp {
             server.check(name, source)?;

@@ -18,6 +18,14 @@ pub(super) fn unplaced<T>(value: impl Into<T>) -> Spanned<T> {
     Spanned::new(0..0, value.into())
 }
 
+/// Applies a builder's `set` if there is a value for it.
+pub(super) fn set<B, T>(builder: B, value: Option<T>, set: impl FnOnce(B, T) -> B) -> B {
+    match value {
+        Some(value) => set(builder, value),
+        None => builder,
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct TeamFile {

@@ -6,11 +6,12 @@ mod check;
 mod file;
 mod models;
 mod source;
+mod spec;
 mod tools;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use oda_chat::Limits;
@@ -18,13 +19,12 @@ use oda_chat::Limits;
 use crate::Agent;
 use crate::model::SharedModel;
 use crate::tool::Tool;
-use file::{AgentEntry, Name, TeamFile};
-use models::set;
+use file::{AgentEntry, Name, TeamFile, set};
 use source::Source;
 
 pub use built_in::BuiltIn;
-pub use models::ModelSpec;
 pub use source::TeamError;
+pub use spec::ModelSpec;
 
 /// The agent that chats open with.
 const MAIN: &str = "main";
@@ -41,7 +41,7 @@ type MakeTool = dyn Fn(&str) -> Arc<dyn Tool> + Send + Sync;
 ///     agents.main = { model = "demo", tools = ["read_file"] }
 /// "#;
 /// let team = oda_agents::team::Team::parse(text, "team.toml")?.start().await?;
-/// assert_eq!(&*team.agents[0].definition().name, "main");
+/// assert_eq!(team.agents[0].name(), "main");
 /// # Ok(()) }
 /// ```
 #[must_use]
@@ -54,6 +54,7 @@ pub struct Team {
 }
 
 /// A team that is ready to be given to a runtime. Its MCP servers end when its agents are dropped.
+#[derive(Debug)]
 #[non_exhaustive]
 pub struct StartedTeam {
     /// Every agent, with `main` first.
@@ -62,6 +63,8 @@ pub struct StartedTeam {
     pub models: Vec<SharedModel>,
     /// The `[limits]` table.
     pub limits: Limits,
+    /// The path of its file, which a runtime keeps the workspace tools from changing.
+    pub path: Option<PathBuf>,
     /// Why each optional MCP server that was left out did not start.
     pub warnings: Vec<TeamError>,
 }
@@ -103,11 +106,6 @@ impl Team {
         Self { file, source, host_tools: Vec::new(), make_model: None, make_tool: None }
     }
 
-    /// The canonical path of its file, which a runtime should keep tools from changing.
-    pub fn path(&self) -> Option<&Path> {
-        self.source.canonical_path()
-    }
-
     /// Its `[limits]` table.
     pub fn limits(&self) -> &Limits {
         &self.file.limits
@@ -120,7 +118,7 @@ impl Team {
     }
 
     /// Gives every agent this model, in place of all the file's models.
-    pub fn with_model(mut self, spec: ModelSpec) -> Self {
+    pub fn model(mut self, spec: ModelSpec) -> Self {
         let (name, entry) = spec.into_entry();
         self.file.agents.values_mut().for_each(|agent| agent.model = name.clone());
         self.file.models = [(name, entry)].into();
@@ -179,9 +177,9 @@ impl Team {
             let agent = self.agent(name.get_ref(), entry, &models)?;
             agents.push(agent.tools(self.tools_of(entry, &toolbox)?));
         }
-        agents.sort_by_key(|agent| &*agent.definition().name != MAIN);
+        agents.sort_by_key(|agent| agent.name() != MAIN);
         let (models, limits) = (models.into_values().collect(), self.file.limits.clone());
-        Ok(StartedTeam { agents, models, limits, warnings })
+        Ok(StartedTeam { agents, models, limits, path: self.source.file(), warnings })
     }
 
     fn agent(
@@ -199,7 +197,8 @@ impl Team {
         agent = set(agent, entry.plan_guidance.as_deref(), Agent::plan_guidance);
         agent = set(agent, entry.access, Agent::access);
         if let Some(schema) = &entry.answer_schema {
-            agent = agent.answers_in(answer::format(schema, &self.source)?);
+            let (schema, check) = answer::compile(schema, &self.source)?;
+            agent = agent.answers_in(schema, check);
         }
         if entry.public {
             agent = agent.public();

@@ -1,4 +1,4 @@
-//! The `[models]` tables, and the short form that a command line gives.
+//! The `[models]` tables.
 
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
@@ -8,69 +8,25 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::check::known;
-use super::file::{Name, unplaced};
+use super::file::{Name, set};
 use super::source::Source;
 use super::{Team, TeamError};
 use crate::model::{DemoModel, Prices, Retry, SharedModel};
+use crate::provider::api::APIS;
 use crate::provider::{Api, Provider, ReasoningField};
 
-const DEMO: &str = "demo";
-
-/// A model as a command line names it.
-#[derive(Clone)]
-pub struct ModelSpec {
-    api: Option<Api>,
-    name: String,
-    base_url: Option<String>,
-}
-
-impl std::fmt::Debug for ModelSpec {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("ModelSpec").field("name", &self.name).finish_non_exhaustive()
-    }
-}
-
-impl ModelSpec {
-    /// Reads `openai:NAME`, `openai-responses:NAME`, `anthropic:NAME` or `demo`. The key is that of
-    /// `OPENAI_API_KEY` or `ANTHROPIC_API_KEY`, which only the vendor's own server requires.
-    pub fn new(spec: &str, base_url: Option<&str>) -> Result<Self, TeamError> {
-        let named = spec.split_once(':').filter(|(_, name)| !name.trim().is_empty());
-        let (api, name) = match named.map(|(api, name)| (api.parse(), name)) {
-            Some((Ok(api), name)) => (Some(api), name),
-            None if spec == DEMO => (None, DEMO),
-            _ => {
-                return Err(Source::default().error(format!(
-                    "{spec:?} is not a model. Give openai:NAME, openai-responses:NAME, \
-                     anthropic:NAME or demo"
-                )));
-            }
-        };
-        Ok(Self { api, name: name.to_owned(), base_url: base_url.map(str::to_owned) })
-    }
-
-    pub(super) fn into_entry(self) -> (Name, ModelEntry) {
-        let is_set = |name: &&str| std::env::var(name).is_ok_and(|key| !key.trim().is_empty());
-        let entry = ModelEntry {
-            api: ApiEntry(self.api),
-            name: Some(self.name.clone()),
-            base_url: self.base_url,
-            api_key_env: self.api.map(Api::key_variable).filter(is_set).map(unplaced),
-            ..ModelEntry::default()
-        };
-        (unplaced(self.name), entry)
-    }
-}
+pub(super) const DEMO: &str = "demo";
 
 /// A wire format, or none for the demo model.
 #[derive(Default, Deserialize)]
 #[serde(try_from = "String")]
-struct ApiEntry(Option<Api>);
+pub(super) struct ApiEntry(pub(super) Option<Api>);
 
 impl TryFrom<String> for ApiEntry {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let names = Api::ALL.map(Api::name).join(", ");
+        let names = APIS.map(Api::name).join(", ");
         let unknown = |_| format!("unknown api `{text}`. The apis are: {names}, {DEMO}");
         (text != DEMO).then(|| text.parse().map_err(unknown)).transpose().map(Self)
     }
@@ -79,10 +35,10 @@ impl TryFrom<String> for ApiEntry {
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ModelEntry {
-    api: ApiEntry,
-    name: Option<String>,
-    base_url: Option<String>,
-    api_key_env: Option<Name>,
+    pub(super) api: ApiEntry,
+    pub(super) name: Option<String>,
+    pub(super) base_url: Option<String>,
+    pub(super) api_key_env: Option<Name>,
     proxy: Option<String>,
     #[serde(default)]
     headers: BTreeMap<String, String>,
@@ -119,15 +75,8 @@ struct RetryEntry {
 struct PricesEntry {
     input: Spanned<f64>,
     cached_input: Option<Spanned<f64>>,
+    cache_write: Option<Spanned<f64>>,
     output: Spanned<f64>,
-}
-
-/// Applies a builder's `set` if there is a value for it.
-pub(super) fn set<B, T>(builder: B, value: Option<T>, set: impl FnOnce(B, T) -> B) -> B {
-    match value {
-        Some(value) => set(builder, value),
-        None => builder,
-    }
 }
 
 impl Team {
@@ -140,7 +89,10 @@ impl Team {
                 return Err(source.error_at(name, problem));
             }
             let prices = entry.prices.iter().flat_map(|prices| {
-                [&prices.input, &prices.output].into_iter().chain(&prices.cached_input)
+                [&prices.input, &prices.output]
+                    .into_iter()
+                    .chain(&prices.cached_input)
+                    .chain(&prices.cache_write)
             });
             for price in prices {
                 if !(0.0..f64::INFINITY).contains(price.get_ref()) {
@@ -161,13 +113,13 @@ impl Team {
     pub(super) fn models(&self) -> Result<BTreeMap<&Name, SharedModel>, TeamError> {
         let mut made = BTreeMap::new();
         for name in self.file.models.keys() {
-            self.model(name, &mut made)?;
+            self.shared_model(name, &mut made).map(drop)?;
         }
         Ok(made)
     }
 
     /// Each is made once, so that it has one set of limits whether it is used or fallen back on.
-    fn model<'a>(
+    fn shared_model<'a>(
         &'a self,
         name: &Name,
         made: &mut BTreeMap<&'a Name, SharedModel>,
@@ -179,7 +131,7 @@ impl Team {
         let model = match &self.make_model {
             Some(make) => make(name.get_ref()),
             None => {
-                let fallback = entry.fallback.as_ref().map(|other| self.model(other, made));
+                let fallback = entry.fallback.as_ref().map(|other| self.shared_model(other, made));
                 set(entry.build(name, &self.source)?, fallback.transpose()?, SharedModel::fallback)
             }
         };
@@ -241,6 +193,8 @@ impl RetryEntry {
 impl PricesEntry {
     fn build(&self) -> Prices {
         let prices = Prices::per_million(*self.input.get_ref(), *self.output.get_ref());
-        set(prices, self.cached_input.as_ref().map(|price| *price.get_ref()), Prices::cached_input)
+        let given = |price: &Option<Spanned<f64>>| price.as_ref().map(|price| *price.get_ref());
+        let prices = set(prices, given(&self.cached_input), Prices::cached_input);
+        set(prices, given(&self.cache_write), Prices::cache_write)
     }
 }

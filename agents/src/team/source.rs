@@ -14,6 +14,16 @@ use super::file::{Name, TeamFile};
 
 const FILE_BYTES: u64 = 8 << 20;
 
+/// The parser's words, and those of a team file.
+const WORDING: [(&str, &str); 6] = [
+    ("unknown field", "unknown key"),
+    ("missing field", "missing key"),
+    ("a nonzero u32", "a whole number, 1 or more"),
+    ("a nonzero u64", "a whole number, 1 or more"),
+    ("expected u32", "expected a whole number"),
+    ("expected u64", "expected a whole number"),
+];
+
 /// What is wrong with a team. It displays as one line, and holds no secret.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -73,18 +83,26 @@ impl Source {
 
     pub(super) fn parse(&self) -> Result<TeamFile, TeamError> {
         toml::from_str(&self.text).map_err(|error| {
-            let problem = error.message().replace("unknown field", "unknown key");
-            self.located(error.span(), problem.replace("missing field", "missing key"))
+            let reworded = |text: String, (serdes, ours): &(&str, &str)| text.replace(serdes, ours);
+            let mut problem = WORDING.iter().fold(error.message().to_owned(), reworded);
+            let near = error.span().and_then(|span| self.text.get(span.start..)?.lines().next());
+            if let Some(odd) = near.and_then(|rest| rest.chars().find(is_typographic)) {
+                let code = u32::from(odd);
+                problem +=
+                    &format!(". The line holds U+{code:04X}, which is no plain space or quote");
+            }
+            self.located(error.span(), problem)
         })
     }
 
-    pub(super) fn canonical_path(&self) -> Option<&Path> {
-        self.canonical_path.as_deref()
+    /// The file's absolute path, with any links left in it, if there is such a file.
+    pub(super) fn file(&self) -> Option<PathBuf> {
+        self.canonical_path.as_ref().and(std::path::absolute(self.path.as_ref()?).ok())
     }
 
     /// A path as the file gives it: from the home folder after `~`, or else from the file's folder.
     pub(super) fn resolve(&self, path: &Path) -> PathBuf {
-        let folder = self.canonical_path().and_then(Path::parent);
+        let folder = self.canonical_path.as_deref().and_then(Path::parent);
         match (path.strip_prefix("~"), std::env::home_dir()) {
             (Ok(rest), Some(home)) => home.join(rest),
             _ => folder.unwrap_or(".".as_ref()).join(path),
@@ -95,10 +113,15 @@ impl Source {
     pub(super) fn variable<'a>(&self, name: &'a Name) -> Result<&'a str, TeamError> {
         let text = name.get_ref();
         let plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        if plain && !text.is_empty() {
+        // Some keys, such as `hf_…` and `gsk_…`, are made of the same characters as names.
+        let has = |kind: fn(&u8) -> bool| text.as_bytes().iter().any(kind);
+        let like_a_key = text.len() >= 24
+            && has(u8::is_ascii_lowercase)
+            && (has(u8::is_ascii_uppercase) || has(u8::is_ascii_digit));
+        if plain && !like_a_key && !text.is_empty() {
             return Ok(text);
         }
-        Err(self.error_at(name, "this must be the name of an environment variable, not its value"))
+        Err(self.error_at(name, "give the name of an environment variable, not its value"))
     }
 
     /// The value of the variable that holds `what`.
@@ -143,4 +166,9 @@ impl Source {
         let problem = problem.trim_end_matches(['.', ' ']).to_owned();
         TeamError { path: self.path.clone(), line, problem }
     }
+}
+
+/// Whether `c` looks like a space or a quote, as word processors and web pages write them.
+fn is_typographic(c: &char) -> bool {
+    !c.is_ascii() && c.is_whitespace() || matches!(c, '\u{200b}' | '‘' | '’' | '“' | '”')
 }

@@ -8,8 +8,7 @@ use futures_util::future::join_all;
 use oda_chat::{Asks, ToolKind};
 
 use super::check::unknown;
-use super::file::{AgentEntry, AsksEntry, Name, ServerEntry, ToolEntry};
-use super::models::set;
+use super::file::{AgentEntry, AsksEntry, Name, ServerEntry, ToolEntry, set};
 use super::source::Source;
 use super::{Team, TeamError};
 use crate::mcp::McpServer;

@@ -1,18 +1,14 @@
 //! Tools: the trait, and tools made from typed functions.
 
+pub(crate) mod context;
 mod declared;
 mod output;
 mod typed;
 
-use std::path::PathBuf;
-use std::sync::Arc;
-
 use async_trait::async_trait;
-use oda_chat::{Access, CallId, CallRef, ToolSpec, ToolTraits};
-use tokio_util::sync::CancellationToken;
+use oda_chat::{ToolSpec, ToolTraits};
 
-use crate::ChatInfo;
-
+pub use context::ToolContext;
 pub use declared::with_traits;
 pub use output::{IntoToolOutput, Json, ToolError, ToolOutput};
 pub use typed::{FnTool, parse_arguments, schema_of, tool, tool_with_context};
@@ -44,6 +40,7 @@ pub trait Tool: Send + Sync + 'static {
 
 /// What a person should know before approving a call.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Preview {
     /// The change that a write would make, as a unified diff.
     pub diff: Option<String>,
@@ -51,29 +48,18 @@ pub struct Preview {
     pub warning: Option<String>,
 }
 
-/// Who a call is for.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct ToolContext {
-    /// The chat or helper that calls, with its owner, metadata and workspace.
-    pub chat: Arc<ChatInfo>,
-    /// The call's id, which is the same after a restart.
-    pub call: CallRef,
-    /// The caller's access mode.
-    pub access: Access,
-    /// Fires when the call is cancelled or times out, for work that outlives the future.
-    pub cancellation: CancellationToken,
-    /// Canonical paths that no tool may read or change, such as the store's.
-    pub hidden: Arc<[PathBuf]>,
-    /// Canonical paths that no tool may change, such as the team file's.
-    pub frozen: Arc<[PathBuf]>,
-}
+impl Preview {
+    /// Sets the change that the call would make.
+    #[must_use]
+    pub fn diff(mut self, diff: impl Into<String>) -> Self {
+        self.diff = Some(diff.into());
+        self
+    }
 
-impl ToolContext {
-    /// A context with no protected paths, which is enough to test a tool alone.
-    pub fn new(chat: Arc<ChatInfo>, call: CallId, access: Access) -> Self {
-        let call = CallRef { chat: chat.id, call };
-        let cancellation = CancellationToken::new();
-        Self { chat, call, access, cancellation, hidden: Arc::default(), frozen: Arc::default() }
+    /// Sets the danger in the call.
+    #[must_use]
+    pub fn warning(mut self, warning: impl Into<String>) -> Self {
+        self.warning = Some(warning.into());
+        self
     }
 }

@@ -24,13 +24,13 @@ impl ToolOutput {
     }
 
     /// No result yet: the step waits, across restarts, until the host finishes the call by its id.
-    pub fn later() -> Self {
+    pub fn deferred() -> Self {
         Self { deferred: true, ..Self::default() }
     }
 
     /// Adds a file.
     #[must_use]
-    pub fn with_file(mut self, file: File) -> Self {
+    pub fn attach(mut self, file: File) -> Self {
         self.files.push(file);
         self
     }
@@ -39,7 +39,7 @@ impl ToolOutput {
 /// A call that failed. The model reads the message, so it should say what to do instead.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct ToolError(pub String);
+pub struct ToolError(pub(crate) String);
 
 impl ToolError {
     /// An error that says `message`.

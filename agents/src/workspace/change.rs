@@ -188,7 +188,7 @@ impl<'a> Target<'a> {
                 ),
             );
         }
-        Preview { diff: Some(diff), warning: None }
+        Preview::default().diff(diff)
     }
 
     /// Writes a new file beside the old one and renames it into place, so that a reader or a crash

@@ -42,7 +42,7 @@ impl Operation for ReadFile {
             file.take(PICTURE_BYTES).read_to_end(&mut start).map_err(failed)?;
             let text = format!("{} is a picture ({media_type}, {size} bytes).", self.path);
             let picture = oda_chat::File::new(self.path.as_str(), media_type, start);
-            return Ok(ToolOutput::text(text).with_file(picture));
+            return Ok(ToolOutput::text(text).attach(picture));
         }
         let Some(encoding) = Encoding::of(&start) else {
             return Err(ToolError(format!(

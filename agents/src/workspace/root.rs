@@ -53,7 +53,7 @@ impl Root {
         };
         let path = given.canonicalize().map_err(failed)?;
         let dir = Dir::open_ambient_dir(&path, cap_std::ambient_authority()).map_err(failed)?;
-        let hidden = Guarded::new(context.hidden.to_vec(), &path);
+        let hidden = Guarded::new(context.protected.hidden.to_vec(), &path);
         if hidden.covers(&path) {
             return Err(ToolError::new(
                 "The workspace is the folder of the chat store, which no tool may use.",
@@ -128,7 +128,7 @@ impl Root {
                 "{given} is one of git's own files or hooks, which this tool may not change."
             )));
         }
-        if Guarded::new(self.context.frozen.to_vec(), &self.path).covers(&absolute) {
+        if Guarded::new(self.context.protected.frozen.to_vec(), &self.path).covers(&absolute) {
             return Err(ToolError(format!("{given} is protected: no tool may change it.")));
         }
         Ok(resolved)
@@ -187,7 +187,7 @@ impl Root {
     }
 
     pub(super) fn is_cancelled(&self) -> bool {
-        self.context.cancellation.is_cancelled()
+        self.context.is_cancelled()
     }
 }
 

@@ -4,10 +4,10 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use oda_agents::model::{DemoModel, ModelRequest, Setup};
+use oda_agents::internal::{AgentDefinition, Ask, Instructions, definition};
+use oda_agents::model::{DemoModel, ModelRequest};
 use oda_agents::team::{BuiltIn, ModelSpec, StartedTeam, Team};
 use oda_agents::tool::{Tool, ToolContext, tool};
-use oda_agents::{AgentDefinition, ChatInfo, Instructions};
 use oda_chat::{Access, Asks, CallId, History, ToolKind};
 use serde_json::json;
 
@@ -25,7 +25,7 @@ fn fault(text: &str) -> String {
 }
 
 fn main_of(team: &StartedTeam) -> &AgentDefinition {
-    team.agents[0].definition()
+    definition(&team.agents[0])
 }
 
 fn tool_names(agent: &AgentDefinition) -> Vec<&str> {
@@ -63,7 +63,7 @@ async fn every_key_of_an_agent_reaches_it() {
         "#,
     );
     let team = file.tool(stub("lookup")).start().await.unwrap();
-    let (main, aide) = (main_of(&team), team.agents[1].definition());
+    let (main, aide) = (main_of(&team), definition(&team.agents[1]));
     assert_eq!((&*main.name, instructions(main)), ("main", "Lead."));
     assert_eq!(main.plan_guidance.as_deref(), Some("Look first."));
     assert_eq!((tool_names(main), main.asks_user), (vec!["shell", "lookup"], true));
@@ -90,6 +90,10 @@ fn each_fault_is_one_line_that_names_its_place_and_no_secret() {
         ("[models.x]\napi = \"openai\"", 5, "needs a name"),
         (&format!("{model}api_key_env = \"ODA_UNSET\""), 8, "ODA_UNSET is not set"),
         (&format!("{model}api_key_env = \"sk-hunter2\""), 8, "not its value"),
+        (&format!("{model}api_key_env = \"hf_hunter2AbCdEfGhIjKlMnOpQr\""), 8, "not its value"),
+        ("public =\u{a0}true", 5, "U+00A0"),
+        ("description = “Leads.”", 5, "U+201C"),
+        ("[limits]\nturn_steps = \"5\"", 6, "expected a whole number"),
         (&format!("{model}api_key = \"sk-hunter2\""), 8, "unknown key `api_key`"),
         (&format!("{model}base_url = \"localhost:80/hunter2\""), 5, "http://"),
         (&format!("{model}fallback = \"x\""), 8, "falls back to itself"),
@@ -130,8 +134,9 @@ async fn a_file_reads_the_same_however_it_was_saved() {
     for bytes in [text.into_bytes(), marked.into_bytes(), wide] {
         fs::write(&path, bytes).unwrap();
         let team = Team::load(&path).unwrap();
-        assert_eq!(team.path().unwrap(), path.canonicalize().unwrap());
-        assert_eq!(instructions(main_of(&team.start().await.unwrap())), "Un café,\n二");
+        let team = team.start().await.unwrap();
+        assert_eq!(team.path.as_ref(), Some(&path));
+        assert_eq!(instructions(main_of(&team)), "Un café,\n二");
     }
 }
 
@@ -184,7 +189,7 @@ async fn agents_share_a_server_whose_tools_are_as_the_file_declares() {
     assert!(!log.exists());
 
     let team = file.start().await.unwrap();
-    let (main, other) = (main_of(&team), team.agents[1].definition());
+    let (main, other) = (main_of(&team), definition(&team.agents[1]));
     assert_eq!(tool_names(main), ["s__die", "s__env", "s__pid", "shell"]);
     let kinds: Vec<_> = main.tools.iter().map(|tool| tool.traits().kind).collect();
     assert_eq!(kinds, [ToolKind::Write, ToolKind::Read, ToolKind::Read, ToolKind::Command]);
@@ -219,8 +224,8 @@ async fn the_shell_gets_the_variables_that_the_file_names() {
     let keys = "tools = [\"shell\"]\n[shell]\npass_env = [\"CARGO_PKG_NAME\"]";
     let team = team(keys).start().await.unwrap();
     let folder = tempfile::tempdir().unwrap();
-    let chat = ChatInfo { workspace: Some(folder.path().to_owned()), ..ChatInfo::default() };
-    let context = ToolContext::new(Arc::new(chat), CallId(1), Access::Full);
+    let chat = crate::model::chat(|chat| chat.workspace = Some(folder.path().to_owned()));
+    let context = ToolContext::new(chat, CallId(1), Access::Full);
     let echo = r#"{"command": "echo $CARGO_PKG_NAME"}"#;
     let output = main_of(&team).tools[0].call(echo, &context).await.unwrap();
     assert_eq!(output.text.trim(), env!("CARGO_PKG_NAME"));
@@ -240,28 +245,28 @@ async fn with_models_and_tools_replaced_no_key_or_server_is_needed() {
 #[tokio::test]
 async fn one_model_can_take_the_place_of_the_files() {
     let keys = "[models.x]\napi = \"anthropic\"\nname = \"n\"\napi_key_env = \"ODA_UNSET\"";
-    let spec = ModelSpec::new("openai:qwen3:8b", Some("http://127.0.0.1:1/v1")).unwrap();
-    let team = team(keys).with_model(spec).start().await.unwrap();
+    let spec = "openai:qwen3:8b".parse::<ModelSpec>().unwrap().base_url("http://127.0.0.1:1/v1");
+    let team = team(keys).model(spec).start().await.unwrap();
     assert_eq!((team.models.len(), main_of(&team).model.name()), (1, "qwen3:8b"));
 }
 
 #[tokio::test]
 async fn the_built_in_team_is_a_main_agent_and_one_helper() {
-    let demo = || ModelSpec::new("demo", None).unwrap();
-    let options = BuiltIn { workspace_tools: true, access: Access::Full };
+    let demo = || "demo".parse().unwrap();
+    let options = BuiltIn::default().workspace_tools(true).access(Access::Full);
     let team = Team::built_in(demo(), options).start().await.unwrap();
-    let (main, helper) = (main_of(&team), team.agents[1].definition());
+    let (main, helper) = (main_of(&team), definition(&team.agents[1]));
     assert_eq!(main.helpers, std::slice::from_ref(&helper.name));
     assert_eq!((main.tools.len(), helper.tools.len(), main.access), (6, 6, Some(Access::Full)));
 
     let bare = Team::built_in(demo(), BuiltIn::default()).start().await.unwrap();
-    assert!(bare.agents.iter().all(|agent| agent.definition().tools.is_empty()));
+    assert!(bare.agents.iter().all(|agent| definition(agent).tools.is_empty()));
 }
 
 #[test]
 fn a_wrong_model_spec_shows_the_right_forms() {
     for spec in ["", "gpt", "openai", "openai:", "other:name"] {
-        assert!(ModelSpec::new(spec, None).unwrap_err().to_string().contains("openai:NAME"));
+        assert!(spec.parse::<ModelSpec>().unwrap_err().to_string().contains("openai:NAME"));
     }
 }
 
@@ -278,7 +283,7 @@ async fn a_models_keys_reach_its_server_and_its_fallback_answers_for_it() {
     let model = &team.models[1];
     assert_eq!((model.name(), model.window()), ("x", Some(9000)));
 
-    let request = ModelRequest::new(Arc::new(Setup::new("", Vec::new())), History::default());
+    let request = ModelRequest::new("", Vec::new(), History::default());
     let mut progress = ();
     let (sent, reply) = tokio::join!(
         refuse_once(listener, ""),

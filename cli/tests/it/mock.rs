@@ -21,9 +21,9 @@ pub(crate) fn say(text: impl Into<String>) -> Answer {
     Answer::Say(text.into())
 }
 
-/// The body of one request.
+/// The body of one request, and its `authorization` header in lower case.
 #[derive(Clone)]
-pub(crate) struct Asked(Value);
+pub(crate) struct Asked(Value, pub(crate) Option<String>);
 
 impl Asked {
     fn messages(&self) -> &[Value] {
@@ -101,16 +101,16 @@ impl Mock {
 }
 
 fn read(stream: &TcpStream) -> io::Result<Asked> {
-    let (mut reader, mut length) = (BufReader::new(stream), 0);
+    let (mut reader, mut length, mut key) = (BufReader::new(stream), 0, None);
     for line in reader.by_ref().lines() {
         let line = line?.to_lowercase();
         match line.strip_prefix("content-length: ") {
             Some(bytes) => length = bytes.parse().unwrap(),
             None if line.is_empty() => break,
-            None => {}
+            None => key = key.or(line.strip_prefix("authorization: ").map(str::to_owned)),
         }
     }
-    Ok(Asked(serde_json::from_reader(reader.take(length))?))
+    Ok(Asked(serde_json::from_reader(reader.take(length))?, key))
 }
 
 fn write(mut stream: &TcpStream, answer: Answer) -> io::Result<()> {

@@ -19,6 +19,22 @@ fn the_answer_goes_to_standard_output_and_progress_to_standard_error() {
 }
 
 #[test]
+fn another_server_than_the_vendors_gets_a_key_only_by_name() {
+    let mock = Mock::start(|asked| match asked.1.as_deref() {
+        Some("bearer sk-vendor") => say("Welcome."),
+        _ => Answer::Refuse(401, "Who is this?"),
+    });
+    let user = User::of(&mock);
+    let run = |arguments: &[&str]| {
+        user.command(arguments).env("OPENAI_API_KEY", "sk-vendor").output().unwrap()
+    };
+    let refused = String::from_utf8(run(&["run", "Hello"]).stderr).unwrap();
+    assert!(refused.contains("401") && refused.contains("--api-key-env"), "{refused}");
+    assert_eq!(mock.asked()[0].1, None);
+    assert_eq!(run(&["run", "Hello", "--api-key-env", "OPENAI_API_KEY"]).stdout, b"Welcome.\n");
+}
+
+#[test]
 fn json_is_the_whole_log() {
     let user = User::demo();
     let printed = user.run(&["run", "--json", "/plan Tidy up"]).ok();

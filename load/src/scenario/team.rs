@@ -44,14 +44,14 @@ impl Scenario {
                     self.name
                 ))
             };
-            let agent = team.agents.iter_mut().find(|agent| *agent.definition().name == *name);
+            let agent = team.agents.iter_mut().find(|agent| agent.name() == name);
             let agent = agent.ok_or_else(|| lacks(format!("the agent `{name}`")))?;
-            let has = agent.definition().clone();
-            let is_foreign = |helper: &&str| has.helpers.iter().all(|own| **own != **helper);
+            let has = agent.clone();
+            let is_foreign = |helper: &&str| has.helper_names().all(|own| own != *helper);
             if let Some(helper) = self.helpers_of(name).into_iter().find(is_foreign) {
                 return Err(lacks(format!("`{helper}` as a helper of `{name}`")));
             }
-            let granted = |tool: &str| has.tools.iter().any(|own| *own.spec().name == *tool);
+            let granted = |tool: &str| has.tool_names().any(|own| own == tool);
             for tool in self.tools_of(name).into_iter().filter(|tool| !granted(tool)) {
                 // An MCP server's name grants tools that only the running server could list.
                 if !tool.split_once("__").is_some_and(|(server, _)| granted(server)) {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use actix::{Actor, AsyncContext, Context, Handler};
 use async_task::Task;
-use oda_agents::ChatInfo;
+use oda_agents::internal::chat_info;
 use oda_chat::{Action, ChatId, Effect, Env, Input, Job, State};
 use tracing::Span;
 
@@ -46,13 +46,7 @@ fn is_for_a_call(job: Job) -> bool {
 impl ChatActor {
     pub(super) fn new(live: Rc<Live>, state: &State) -> Self {
         let (id, opening) = (state.id(), state.opening());
-        let info = ChatInfo {
-            id,
-            agent: opening.agent.clone(),
-            owner: opening.owner.clone(),
-            metadata: opening.metadata.clone(),
-            workspace: opening.workspace.as_deref().map(Into::into),
-        };
+        let info = chat_info(id, opening);
         let span = tracing::info_span!(
             parent: None,
             "chat",

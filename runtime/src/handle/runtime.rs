@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use oda_agents::tool::{IntoToolOutput, ToolError};
+use oda_agents::tool::IntoToolOutput;
 use oda_chat::{
     Action, CallRef, ChatId, ChatSummary, Decision, IdempotencyKey, Limits, Request, RequestId,
     Text, Usage,
@@ -103,7 +103,7 @@ impl Runtime {
         self.act(request.0.chat, action).await.map(drop)
     }
 
-    /// Gives its result to a call whose tool returned [`ToolOutput::later`](crate::ToolOutput::later),
+    /// Gives its result to a call whose tool returned [`ToolOutput::deferred`](crate::ToolOutput::deferred),
     /// or to a call of a tool that a client declared.
     pub async fn finish_call(
         &self,
@@ -115,7 +115,7 @@ impl Runtime {
                 return Err(ErrorKind::Invalid.because("The result is itself deferred."));
             }
             Ok(output) => Ok((output.text, output.files)),
-            Err(ToolError(error)) => Err(error.into()),
+            Err(error) => Err(error.to_string().into()),
         };
         self.act(call.chat, Action::FinishCall(call.call, result)).await.map(drop)
     }

@@ -12,7 +12,7 @@ use std::sync::{Arc, OnceLock};
 use async_task::{Runnable, Task};
 use futures_util::FutureExt;
 use oda_agents::ChatInfo;
-use oda_agents::model::Setup;
+use oda_agents::internal::Setup;
 use oda_chat::{CallEnd, Input, Job, State, ToolSpec, Verdict, Vetting, Work};
 use oda_persistence::NodeId;
 use tracing::{Instrument, Span};

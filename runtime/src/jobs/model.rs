@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use oda_agents::model::{ModelError, ModelErrorKind, ModelRequest, Progress, Setup};
+use oda_agents::internal::{Ask, Setup, model_request};
+use oda_agents::model::{ModelError, ModelErrorKind, Progress};
 use oda_chat::{Attempt, History, Input, Job, Mode, State, Text};
 
 use super::{Done, OwnSetup, Scope, guarded};
@@ -93,8 +94,7 @@ impl Asking {
             Some(own) => own.setup.get_or_init(|| Arc::new(member.setup_for(chat, &own.declared))),
             None => &member.setup,
         };
-        let mut request =
-            ModelRequest::for_chat(chat.clone(), setup.clone(), history, shared.blobs.clone());
+        let mut request = model_request(chat.clone(), setup.clone(), history, shared.blobs.clone());
         request.planning = planning;
         let silence = Duration::from_secs(shared.limits().model_silence_seconds);
         let streamed = Streamed { id: shared.feeds.next_id(), after: seq, ..Streamed::default() };

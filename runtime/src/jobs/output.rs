@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use oda_agents::Blobs;
+use oda_agents::internal::Blobs;
 use oda_agents::tool::{Tool, ToolContext, tool_with_context};
 use oda_chat::{ChatId, Digest, READ_OUTPUT};
 use oda_persistence::Store;

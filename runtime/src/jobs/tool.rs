@@ -1,5 +1,6 @@
 //! Looking a call over, and running it.
 
+use oda_agents::internal::{cancellation, tool_context};
 use oda_agents::tool::{Preview, Tool, ToolContext, ToolError, ToolOutput};
 use oda_chat::{Access, CallEnd, Shown, Text, ToolCall, Verdict, Vetting};
 use tracing::Span;
@@ -20,8 +21,7 @@ pub(super) fn span(step: &Span, call: &ToolCall) -> Span {
 
 fn prepare<'a>(scope: &'a Scope, call: &ToolCall, access: Access) -> (&'a dyn Tool, ToolContext) {
     let tool = scope.member.as_ref().and_then(|member| member.tools.get(&call.name));
-    let mut context = ToolContext::new(scope.chat.clone(), call.id, access);
-    (context.hidden, context.frozen) = (scope.shared.hidden.clone(), scope.shared.frozen.clone());
+    let context = tool_context(scope.chat.clone(), call.id, access, scope.shared.protected.clone());
     (&**tool.expect("the rules start only the tools of the agent"), context)
 }
 
@@ -39,10 +39,10 @@ pub(super) async fn vet(scope: &Scope, call: &ToolCall, access: Access) -> Vetti
     }
     if !matches!(vetting.verdict, Verdict::Deny(_)) {
         match guarded(async { tool.preview(&call.arguments, &context).await }).await {
-            Ok(Ok(Preview { diff, warning })) => {
+            Ok(Ok(Preview { diff, warning, .. })) => {
                 (vetting.diff, vetting.warning) = (diff.map(Text::from), warning.map(Text::from))
             }
-            Ok(Err(ToolError(error))) => vetting.error = Some(error.into()),
+            Ok(Err(error)) => vetting.error = Some(error.to_string().into()),
             Err(()) => vetting.error = Some("The tool panicked before it ran.".into()),
         }
     }
@@ -58,8 +58,10 @@ pub(super) async fn run(
     let (tool, context) = prepare(scope, call, access);
     if let Some(shown) = shown {
         let checked = match guarded(async { tool.preview(&call.arguments, &context).await }).await {
-            Ok(Ok(Preview { diff, warning })) => shown.check(diff.as_deref(), warning.as_deref()),
-            Ok(Err(ToolError(error))) => Err(error),
+            Ok(Ok(Preview { diff, warning, .. })) => {
+                shown.check(diff.as_deref(), warning.as_deref())
+            }
+            Ok(Err(error)) => Err(error.to_string()),
             Err(()) => Err("The tool panicked before it ran.".into()),
         };
         if let Err(error) = checked {
@@ -70,9 +72,9 @@ pub(super) async fn run(
         // Another node may have the tree by now. This one is about to drop it, and the job with it.
         return std::future::pending().await;
     }
-    let cancels = context.cancellation.drop_guard_ref();
+    let cancels = cancellation(&context).drop_guard_ref();
     let panicked = |what| {
-        Err(ToolError(format!("{what} panicked. The call may have had part of its effect.")))
+        Err(ToolError::new(format!("{what} panicked. The call may have had part of its effect.")))
     };
     let result = guarded(async { tool.call(&call.arguments, &context).await }).await;
     let mut result = result.unwrap_or_else(|()| panicked("The tool"));
@@ -84,6 +86,6 @@ pub(super) async fn run(
     match result {
         Ok(ToolOutput { deferred: true, .. }) => CallEnd::Deferred,
         Ok(ToolOutput { text, files, .. }) => CallEnd::Done(text, files),
-        Err(ToolError(error)) => CallEnd::Failed(error.into()),
+        Err(error) => CallEnd::Failed(error.to_string().into()),
     }
 }

@@ -121,7 +121,7 @@ async fn tools_and_instructions_know_their_chat_in_helpers_too() {
         answer(&chat, &format!("who {{}}\n{}", delegate("who {}"))).await,
         "ana 2 false|ana 2 true"
     );
-    assert!(model.requests().iter().all(|request| request.setup.instructions() == "Serve ana."));
+    assert!(model.requests().iter().all(|request| request.instructions() == "Serve ana."));
 
     let configured = events_of(&chat, "configured").await;
     assert_eq!(configured.len(), 1);
@@ -146,7 +146,7 @@ async fn a_call_is_finished_from_outside_after_a_restart() {
     let place = Place::new();
     let builder = || {
         Runtime::builder().agent(
-            agent().tool(tool("order", "", async |_: Nothing| ToolOutput::later()).never_asks()),
+            agent().tool(tool("order", "", async |_: Nothing| ToolOutput::deferred()).never_asks()),
         )
     };
     let oda = place.start(builder()).await;
@@ -175,7 +175,7 @@ async fn a_clients_tool_is_offered_to_the_model_and_finished_by_the_client() {
     let Pause::Deferred(calls) = chat.paused().await.unwrap() else { panic!("not deferred") };
     oda.finish_call(calls[0], Err::<(), _>("no paint")).await.unwrap();
     assert_eq!(&*ended(&chat).await.answer, "no paint");
-    assert_eq!(model.requests()[0].setup.tools().last(), Some(&spec));
+    assert_eq!(model.requests()[0].tools().last(), Some(&spec));
 }
 
 #[tokio::test]

@@ -41,7 +41,7 @@ async fn start(folder: &Path) -> Runtime {
         .asks_user()
         .tool(tool("dump", "Says much.", async |_: Nothing| "word ".repeat(1_000)).read_only())
         .tool(tool("write", "Writes.", async |_: Nothing| "written"))
-        .tool(tool("order", "Ends later.", async |_: Nothing| ToolOutput::later()).never_asks());
+        .tool(tool("order", "Ends later.", async |_: Nothing| ToolOutput::deferred()).never_asks());
     let builder = Runtime::builder().agent(agent).models([model]).data(folder);
     let builder = builder.limits(limits(|limits| limits.tool_result_bytes = 2_000));
     builder.on_turn_end(async |_| Ok::<_, String>(())).start().await.unwrap()

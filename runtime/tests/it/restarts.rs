@@ -122,7 +122,7 @@ async fn a_chat_whose_agent_has_left_the_team_is_readable_and_refuses_messages()
 #[tokio::test]
 async fn a_long_chat_stays_in_its_window_and_is_the_same_after_a_restart() {
     const WINDOW: u64 = 2_000;
-    let model = ScriptedModel::from_fn(|request| match request.setup.tools() {
+    let model = ScriptedModel::from_fn(|request| match request.tools() {
         [] => Ok(Reply::say("A summary.")),
         _ => Ok(obey(request)),
     })

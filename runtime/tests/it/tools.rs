@@ -51,7 +51,7 @@ async fn a_cancel_fires_the_calls_token_and_gives_the_call_its_result() {
         let (started, noticed) = flags.clone();
         tokio::spawn(async move {
             started.store(true, SeqCst);
-            context.cancellation.cancelled().await;
+            context.cancelled().await;
             noticed.store(true, SeqCst);
         });
         std::future::pending::<()>()
@@ -140,10 +140,7 @@ async fn a_model_can_read_an_attachment_in_the_very_first_request() {
             request: &oda::model::ModelRequest,
             _: &mut dyn oda::model::Progress,
         ) -> Result<oda::Reply, oda::model::ModelError> {
-            let content = request
-                .blobs
-                .read(request.chat.id, request.history[0].attachments()[0].digest)
-                .await;
+            let content = request.read(&request.history[0].attachments()[0]).await;
             Ok(oda::Reply::say(str::from_utf8(&content.unwrap()).unwrap()))
         }
     }

@@ -218,7 +218,7 @@ async fn finish(
         None => return Ok(()),
     };
     let finish = |files: &[File]| {
-        let output = files.iter().cloned().fold(ToolOutput::text(&*text), ToolOutput::with_file);
+        let output = files.iter().cloned().fold(ToolOutput::text(&*text), ToolOutput::attach);
         let error = error.as_ref().filter(|error| !error.is_empty());
         runtime.finish_call(call, error.map_or(Ok(output), |error| Err(ToolError::new(error))))
     };

@@ -102,7 +102,7 @@ fn team(gate: &Arc<Semaphore>) -> Vec<Agent> {
             .asks_user()
             .tool(tool("lookup", "Reads.", async |_: Any| "secret-result").read_only())
             .tool(tool("hold", "Waits for the test.", hold).read_only())
-            .tool(tool("webhook", "Ends later.", async |_: Any| ToolOutput::later()).read_only())
+            .tool(tool("webhook", "Ends later.", async |_: Any| ToolOutput::deferred()).read_only())
             .tool(tool("refund", "Asks the owner.", async |_: Any| "refunded"))
             .tool(tool("big_refund", "Asks the manager.", async |_: Any| "refunded"))
     };

@@ -185,6 +185,7 @@ impl Reader {
         }
         let fresh = self.uncached_tokens.saturating_add(self.cache_written_tokens);
         usage.input_tokens = fresh.saturating_add(usage.cached_tokens);
+        reply.wrote_cache(self.cache_written_tokens);
         Ok(())
     }
 }

@@ -147,7 +147,7 @@ impl Mounts {
         let found = repositories::find(workspace);
         let folders = found.repositories.iter().map(PathBuf::as_path).chain(workspace.ancestors());
         let mut frozen = git::Controls::of(folders).frozen;
-        frozen.extend(root.context.frozen.iter().cloned());
+        frozen.extend(root.context.protected.frozen.iter().cloned());
         frozen.extend(files::names_of(&files::hard_linked(&frozen), workspace));
         frozen.extend(found.unreadable);
         frozen.extend(no_repository.then_some(dot_git));
@@ -175,7 +175,7 @@ impl Mounts {
         }
 
         let other_names = files::names_of(&files::hard_linked(root.hidden()), workspace);
-        for path in root.context.hidden.iter().chain(&other_names) {
+        for path in root.context.protected.hidden.iter().chain(&other_names) {
             self.pin_parents(path, workspace);
             self.hide(path);
         }

@@ -6,6 +6,7 @@ mod scripted;
 use std::sync::Arc;
 use std::time::Duration;
 
+use oda_agents::ChatInfo;
 use oda_agents::tool::{Tool, ToolContext, ToolOutput};
 use oda_chat::{Access, CallId};
 use serde_json::Value;
@@ -21,8 +22,8 @@ pub(crate) async fn call(
     arguments: Value,
 ) -> Result<ToolOutput, String> {
     let tool = tools.iter().find(|tool| &*tool.spec().name == name).expect(name);
-    let context = ToolContext::new(Arc::default(), CallId(1), Access::Full);
-    tool.call(&arguments.to_string(), &context).await.map_err(|error| error.0)
+    let context = ToolContext::new(ChatInfo::default(), CallId(1), Access::Full);
+    tool.call(&arguments.to_string(), &context).await.map_err(|error| error.to_string())
 }
 
 /// Answers one JSON request with a 403, and gives the request.

@@ -1,14 +1,13 @@
 use std::sync::Arc;
 
-use oda_agents::ChatInfo;
-use oda_agents::model::{DemoModel, Model, ModelRequest, Setup};
-use oda_chat::{Author, ChatId, Entry, Reply};
+use oda_agents::model::{DemoModel, Model, ModelRequest};
+use oda_chat::{Author, ChatId, Entry, Reply, ToolSpec};
 use serde_json::{Value, json};
 
 use super::{hello, result, tool, user};
 
 struct Chat {
-    setup: Arc<Setup>,
+    tools: Vec<ToolSpec>,
     history: Vec<Entry>,
 }
 
@@ -17,11 +16,11 @@ impl Chat {
         let mut tools: Vec<_> = names.iter().map(|name| tool(name)).collect();
         tools[0].parameters["properties"]["agent"] = json!({ "enum": ["scout", "writer"] });
         let history = vec![user("Add a\nchangelog"), Entry::user(Author::Runtime, "Plan first.")];
-        Self { setup: Arc::new(Setup::new("", tools)), history }
+        Self { tools, history }
     }
 
     async fn step(&mut self, planning: bool) -> Reply {
-        let mut request = ModelRequest::new(self.setup.clone(), self.history.clone().into());
+        let mut request = ModelRequest::new("", self.tools.clone(), self.history.clone().into());
         request.planning = planning;
         let reply = DemoModel.reply(&request, &mut ()).await.unwrap();
         self.history.push(Entry::Reply(reply.clone().into()));
@@ -65,6 +64,6 @@ async fn outside_plan_mode_the_demo_says_what_it_is_and_as_a_helper_it_reports()
     let mut request = hello();
     assert!(DemoModel.reply(&request, &mut ()).await.unwrap().text.contains("/plan"));
     request.planning = true;
-    request.chat = Arc::new(ChatInfo { id: ChatId::from_parts(1, 1), ..ChatInfo::default() });
+    request.chat = Arc::new(super::chat(|chat| chat.id = ChatId::from_parts(1, 1)));
     assert!(DemoModel.reply(&request, &mut ()).await.unwrap().text.starts_with("Report"));
 }

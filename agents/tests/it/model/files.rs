@@ -1,3 +1,4 @@
+use oda_agents::internal::Ask;
 use oda_agents::model::{ScriptedModel, SharedModel};
 use oda_chat::File;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use oda_agents::ChatInfo;
+use oda_agents::internal::Ask;
 use oda_agents::model::{ScriptedModel, SharedModel};
 use oda_chat::{Reply, Usage};
 use tokio::task::JoinSet;
@@ -22,7 +22,7 @@ fn model(tokens: u64) -> SharedModel {
 /// Starts `chats` requests, each of which gives the seconds that it took.
 fn start(model: &SharedModel, owner: &str, text: &str, chats: usize) -> JoinSet<u64> {
     let mut request = request(&[user(text)]);
-    request.chat = Arc::new(ChatInfo { owner: owner.into(), ..ChatInfo::default() });
+    request.chat = Arc::new(super::chat(|chat| chat.owner = owner.into()));
     let one = |_| {
         let (model, request, start) = (model.clone(), request.clone(), Instant::now());
         async move {

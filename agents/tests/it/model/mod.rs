@@ -13,8 +13,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use oda_agents::Blobs;
-use oda_agents::model::{ModelError, ModelRequest, Progress, Setup};
+use oda_agents::ChatInfo;
+use oda_agents::internal::{Blobs, Setup, model_request};
+use oda_agents::model::{ModelError, ModelRequest, Progress};
 use oda_chat::{Author, ChatId, Digest, Entry, File, ToolResult, ToolSpec};
 use serde_json::json;
 
@@ -39,8 +40,18 @@ pub(crate) fn tool(name: &str) -> ToolSpec {
 }
 
 pub(crate) fn request(history: &[Entry]) -> ModelRequest {
-    let setup = Setup::new("Be brief.", vec![tool("lookup")]);
-    ModelRequest::new(Arc::new(setup), history.to_vec().into())
+    with_files(history, Vec::new())
+}
+
+pub(crate) fn with_files(history: &[Entry], files: Vec<File>) -> ModelRequest {
+    let setup = Arc::new(Setup::new("Be brief.", vec![tool("lookup")]));
+    model_request(Arc::default(), setup, history.to_vec().into(), Arc::new(Stored(files)))
+}
+
+pub(crate) fn chat(set: impl FnOnce(&mut ChatInfo)) -> ChatInfo {
+    let mut chat = ChatInfo::default();
+    set(&mut chat);
+    chat
 }
 
 pub(crate) fn hello() -> ModelRequest {
@@ -55,7 +66,7 @@ pub(crate) fn png(width: u32, height: u32) -> Vec<u8> {
 
 pub(crate) const PDF: &[u8] = b"%PDF-1.4\n%%EOF\n";
 
-pub(crate) struct Stored(pub(crate) Vec<File>);
+struct Stored(Vec<File>);
 
 #[async_trait]
 impl Blobs for Stored {

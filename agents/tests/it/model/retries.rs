@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use oda_agents::internal::Ask;
 use oda_agents::model::ModelErrorKind::{self, Fatal, Overflow, RateLimited, Transient};
 use oda_agents::model::{ModelError, Prices, Retry, ScriptedModel, SharedModel};
 use oda_chat::{Reply, Usage};

@@ -1,10 +1,10 @@
-use std::sync::Arc;
 use std::time::Duration;
 
+use oda_agents::internal::Ask;
 use oda_agents::model::{ModelError, ModelErrorKind, ModelRequest, ScriptedModel, SharedModel};
 use oda_chat::{Entry, File, Reply, Stop, Usage};
 
-use super::{SILENCE, Stored, Viewer, hello, request, result, user, user_with};
+use super::{SILENCE, Viewer, hello, request, result, user, user_with, with_files};
 
 /// Overflows past `bytes`. Its summary lists the numbered facts that it was shown.
 fn lister(bytes: usize) -> ScriptedModel {
@@ -29,14 +29,13 @@ async fn a_summary_covers_the_chosen_entries_with_their_calls_and_files_and_stre
     let file = File::new("notes.txt", "text/plain", "\u{feff}#file\r\n");
     let call = Entry::Reply(Reply::call("lookup", r#"{"q":" #call "}"#).into());
     let first = user_with("#task", std::slice::from_ref(&file));
-    let mut request = request(&[first, call, result("#result"), user("#newest")]);
-    request.blobs = Arc::new(Stored(vec![file]));
+    let request = with_files(&[first, call, result("#result"), user("#newest")], vec![file]);
     let (script, mut viewer) = (lister(10_000), Viewer::default());
     let model = SharedModel::new(script.clone());
     let (summary, _) = model.summarise(&request, 3, SILENCE, &mut viewer).await.unwrap();
     assert_eq!(summary, "Facts: #task #file #call #result");
     assert!(viewer.deltas.is_empty());
-    assert!(script.requests()[0].is_summary() && script.requests()[0].setup.tools().is_empty());
+    assert!(script.requests()[0].is_summary() && script.requests()[0].tools().is_empty());
 }
 
 #[tokio::test]

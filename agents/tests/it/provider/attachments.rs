@@ -1,17 +1,16 @@
 //! Files, in each provider's form.
 
-use std::convert::identity;
-use std::sync::Arc;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
+use oda_agents::internal::{APIS, Ask};
 use oda_agents::model::{Model, ModelRequest, SharedModel};
 use oda_agents::provider::{Api, Provider};
 use oda_chat::{Entry, File, Reply, ToolResult};
 use serde_json::{Value, json};
+use std::convert::identity;
 
 use super::server::{Answer, Server, body_sent};
 use super::{messages, says};
-use crate::model::{PDF, Stored, png, request, user, user_with};
+use crate::model::{PDF, png, user, user_with, with_files};
 
 fn files() -> Vec<File> {
     vec![
@@ -19,12 +18,6 @@ fn files() -> Vec<File> {
         File::new("b.png", "image/png", png(1, 1)),
         File::new("c.pdf", "application/pdf", PDF),
     ]
-}
-
-fn with_files(history: &[Entry], files: Vec<File>) -> ModelRequest {
-    let mut request = request(history);
-    request.blobs = Arc::new(Stored(files));
-    request
 }
 
 fn from_person() -> ModelRequest {
@@ -67,7 +60,7 @@ fn parts(api: Api) -> Value {
 
 #[tokio::test]
 async fn text_images_and_pdfs_are_sent_in_each_providers_form() {
-    for api in Api::ALL {
+    for api in APIS {
         let body = body_sent(api, sighted, &from_person()).await;
         let mut content = messages(&body).last().unwrap()["content"].clone();
         content[2].as_object_mut().unwrap().remove("cache_control");
@@ -95,7 +88,7 @@ async fn a_tools_files_go_in_its_result_or_straight_after_it() {
 async fn what_the_model_cannot_take_becomes_a_short_note() {
     let mislabelled = File::new("d.jpg", "image/jpeg", png(1, 1));
     let lost = with_files(&[user_with("Look.", &files())], Vec::new());
-    for api in Api::ALL {
+    for api in APIS {
         for (body, note) in [
             (body_sent(api, identity, &from_person()).await, "not set to take images"),
             (

@@ -1,5 +1,6 @@
 //! Streams recorded from llama.cpp's server, each split at every byte.
 
+use oda_agents::internal::read_recording;
 use oda_agents::provider::Api;
 use oda_chat::{Reply, Stop};
 
@@ -59,9 +60,9 @@ fn recorded_arguments_that_were_cut_off_stay_so_even_when_reported_as_complete()
 fn a_recording_cut_at_any_byte_is_an_error_or_the_whole_reply() {
     for (api, name) in FORMATS {
         let body = text(&format!("{name}-tool"));
-        let whole = api.read_recording([body.as_bytes()]).unwrap();
+        let whole = read_recording(api, [body.as_bytes()]).unwrap();
         for end in 0..body.len() {
-            if let Ok(reply) = api.read_recording([&body.as_bytes()[..end]]) {
+            if let Ok(reply) = read_recording(api, [&body.as_bytes()[..end]]) {
                 assert_eq!(reply.calls, whole.calls, "{name} cut at {end}");
             }
         }

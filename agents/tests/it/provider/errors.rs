@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use oda_agents::internal::APIS;
 use oda_agents::model::ModelErrorKind::{Fatal, Overflow, RateLimited, Transient};
 use oda_agents::model::{Model, ModelError};
 use oda_agents::provider::{Api, Provider};
@@ -109,7 +110,7 @@ fn an_error_inside_a_success_is_classed_like_an_http_one() {
         (json!("Why."), Transient),
     ] {
         let wrapped = json!({ "error": error });
-        for api in Api::ALL {
+        for api in APIS {
             let (start, end) = (begins(api, "Half"), says(api, "."));
             for body in [
                 format!("{start}data: {wrapped}\n\n{end}"),
@@ -145,7 +146,7 @@ async fn an_error_is_one_short_line_and_a_web_page_is_not_quoted() {
 #[tokio::test]
 async fn no_secret_reaches_an_error_or_debug_output() {
     let echo = saying(&format!("Bad: sk-1 header-secret query-secret {} sk-1", "x".repeat(620)));
-    for (api, status) in Api::ALL.into_iter().zip([401, 200, 500]) {
+    for (api, status) in APIS.into_iter().zip([401, 200, 500]) {
         let server = Server::start([Answer::status(status, "", &echo)]).await;
         let provider = (server.provider(api).api_key("sk-1\r\n"))
             .base_url(format!("http://{}/v1?key=query-secret", server.address))

@@ -1,5 +1,6 @@
 //! How streams are framed, and how they end.
 
+use oda_agents::internal::{APIS, read_recording};
 use oda_agents::model::ModelErrorKind::{Fatal, Transient};
 use oda_agents::provider::Api;
 use oda_chat::Stop;
@@ -28,7 +29,7 @@ fn chunks_with_no_content_are_skipped_and_usage_after_the_finish_is_read() {
 fn keep_alives_unknown_events_and_line_ends_change_nothing() {
     let noise = ": hi\n\ndata:\n\ndata: : keep-alive {}\n\ndata: ping\n\ndata: null\n\nid: 1\nretry: 5\n\
         event: new\ndata: {\"type\":\"new\",\"delta\":[7],\"index\":\"x\"}\n\nevent: ping\ndata: a}\n\n";
-    for api in Api::ALL {
+    for api in APIS {
         let body = format!("\u{feff}{}{noise}{}", begins(api, "é例"), says(api, "🙂"));
         for body in [
             body.replace('\n', "\r\n"),
@@ -45,7 +46,7 @@ fn keep_alives_unknown_events_and_line_ends_change_nothing() {
 
 #[test]
 fn a_character_escaped_in_two_deltas_is_rejoined_and_half_of_one_is_replaced() {
-    for api in Api::ALL {
+    for api in APIS {
         let body = begins(api, "aHIGH") + &begins(api, "LOW \\ud83d") + &says(api, " LOW");
         let body = body.replace("HIGH", "\\ud83d").replace("LOW", "\\ude42");
         assert!(read(api, &body).unwrap().text.starts_with("a🙂 \\ud83d \u{fffd}"));
@@ -57,7 +58,7 @@ fn either_ending_suffices_and_with_neither_the_reply_is_cut_off() {
     let stopped = json!({ "type": "message_delta", "delta": { "stop_reason": "end_turn" } });
     assert!(read(Api::OpenAi, &(begins(Api::OpenAi, "Hi") + &sse(&[finish("stop")]))).is_ok());
     assert!(read(Api::Anthropic, &(begins(Api::Anthropic, "Hi") + &sse(&[stopped]))).is_ok());
-    for api in Api::ALL {
+    for api in APIS {
         assert!(read(api, &says(api, "Hi")).is_ok());
         for body in [&*begins(api, "Hi"), "", "data: [DONE]\n\n", "OK", "{}"] {
             assert_eq!(read(api, body).unwrap_err().kind, Transient, "{body}");
@@ -67,7 +68,7 @@ fn either_ending_suffices_and_with_neither_the_reply_is_cut_off() {
 
 #[test]
 fn a_garbled_event_fails_the_reply_and_is_not_passed_over() {
-    for api in Api::ALL {
+    for api in APIS {
         for garbled in ["{\"choices\":[{\"delta\"", "{not json}", "ntent\":\"lost\"}}]}"] {
             let body = format!("{}data: {garbled}\n\n{}", begins(api, "a"), says(api, "c"));
             assert_eq!(read(api, &body).unwrap_err().kind, Transient, "{body}");
@@ -89,7 +90,7 @@ fn a_limit_a_refusal_and_an_unknown_reason_are_shown_as_such() {
             sse(&[json!({ "type": "response.incomplete", "response": incomplete })]),
             sse(&[json!({ "type": "message_delta", "delta": { "stop_reason": anthropic } })]),
         ];
-        for (api, ending) in Api::ALL.into_iter().zip(endings) {
+        for (api, ending) in APIS.into_iter().zip(endings) {
             assert_eq!(read(api, &(begins(api, "Hi") + &ending)).unwrap().stop, stop);
         }
     }
@@ -108,7 +109,7 @@ fn a_server_that_does_not_stream_is_understood() {
         json!({ "status": "completed", "error": null, "output": [{ "type": "message", "content": text("output_text") }] }),
         json!({ "type": "message", "content": text("text"), "stop_reason": "end_turn" }),
     ];
-    for (api, body) in Api::ALL.into_iter().zip(bodies) {
+    for (api, body) in APIS.into_iter().zip(bodies) {
         assert_eq!(&*read(api, &format!("{body}")).unwrap().text, "Hi.");
         assert_eq!(&*read(api, &format!("\n\n{body:#}\n")).unwrap().text, "Hi.");
     }
@@ -117,7 +118,7 @@ fn a_server_that_does_not_stream_is_understood() {
 #[test]
 fn an_endless_line_reply_or_list_of_calls_is_cut_off_with_a_reason() {
     let refused = |api: Api, piece: &str, reason: &str| {
-        let error = api.read_recording(std::iter::repeat(piece.as_bytes())).unwrap_err();
+        let error = read_recording(api, std::iter::repeat(piece.as_bytes())).unwrap_err();
         assert!(error.kind == Fatal && error.message.contains(reason), "{error}");
     };
     let filler = "x".repeat(1 << 20);
@@ -127,7 +128,7 @@ fn an_endless_line_reply_or_list_of_calls_is_cut_off_with_a_reason() {
     refused(Api::OpenAi, &parts, "too many parts");
     let call = chunk(json!({ "tool_calls": [{ "function": { "name": "f" } }] }));
     refused(Api::OpenAi, &sse(&[call]), "more than 1024 calls");
-    for api in Api::ALL {
+    for api in APIS {
         refused(api, &begins(api, &filler), "reply of more than 8 MiB");
     }
 }

@@ -1,13 +1,12 @@
 //! All three formats against llama.cpp's server, which `.ci/outside/local-model` starts.
 
-use std::sync::Arc;
-
-use oda_agents::model::{ModelErrorKind, ModelRequest, Setup, SharedModel};
+use oda_agents::internal::{APIS, Ask};
+use oda_agents::model::{ModelErrorKind, ModelRequest, SharedModel};
 use oda_agents::provider::{Api, Provider};
 use oda_chat::{Entry, File, Stop, ToolSpec};
 use serde_json::{Value, json};
 
-use crate::model::{SILENCE, Stored, Viewer, png, result, user, user_with};
+use crate::model::{SILENCE, Viewer, png, result, user, user_with, with_files};
 
 fn model(api: Api, output_tokens: u64) -> SharedModel {
     let url = std::env::var("ODA_LOCAL_MODEL_URL").expect("ODA_LOCAL_MODEL_URL is not set");
@@ -15,8 +14,7 @@ fn model(api: Api, output_tokens: u64) -> SharedModel {
 }
 
 fn ask(tools: &[ToolSpec], history: &[Entry]) -> ModelRequest {
-    let setup = Setup::new("You are a helpful assistant.", tools.to_vec());
-    ModelRequest::new(Arc::new(setup), history.to_vec().into())
+    ModelRequest::new("You are a helpful assistant.", tools.to_vec(), history.to_vec().into())
 }
 
 #[tokio::test]
@@ -24,9 +22,8 @@ fn ask(tools: &[ToolSpec], history: &[Entry]) -> ModelRequest {
 async fn text_is_streamed_and_counted_even_beside_an_image_that_the_server_refuses() {
     let image = vec![File::new("a.png", "image/png", png(1, 1))];
     let plain = ask(&[], &[user("What is the capital of France?")]);
-    let mut with_image = ask(&[], &[user_with("Hello.", &image)]);
-    with_image.blobs = Arc::new(Stored(image));
-    for api in Api::ALL {
+    let with_image = with_files(&[user_with("Hello.", &image)], image.clone());
+    for api in APIS {
         let mut viewer = Viewer::default();
         let reply = model(api, 20).reply(&plain, SILENCE, &mut viewer).await.unwrap();
         assert!(reply.text.contains("Paris") && reply.stop == Stop::Finished, "{api}: {reply:?}");
@@ -46,7 +43,7 @@ async fn a_call_is_made_and_the_chat_goes_on_in_every_format() {
         parameters: json!({ "type": "object", "properties": plan, "required": ["plan"] }),
     }];
     let task = user("Call exit_plan_mode with a one-sentence plan to fix a typo in README.md.");
-    for maker in Api::ALL {
+    for maker in APIS {
         let mut history = vec![task.clone()];
         let reply =
             model(maker, 100).reply(&ask(&tools, &history), SILENCE, &mut ()).await.unwrap();
@@ -62,7 +59,7 @@ async fn a_call_is_made_and_the_chat_goes_on_in_every_format() {
             said,
             user("Thanks."),
         ]);
-        for api in Api::ALL {
+        for api in APIS {
             let next = model(api, 3).reply(&ask(&tools, &history), SILENCE, &mut ()).await.unwrap();
             assert!(next.usage.input_tokens > read_before, "{api}");
         }
@@ -73,7 +70,7 @@ async fn a_call_is_made_and_the_chat_goes_on_in_every_format() {
 #[ignore = "needs a local model"]
 async fn an_overflow_is_recognised_and_a_summary_is_written() {
     let long = ask(&[], &[user(&"one two three ".repeat(3_000))]);
-    for api in Api::ALL {
+    for api in APIS {
         let error = model(api, 20).reply(&long, SILENCE, &mut ()).await.unwrap_err();
         assert_eq!(error.kind, ModelErrorKind::Overflow, "{api}: {error}");
     }

@@ -11,6 +11,7 @@ mod requests;
 mod server;
 mod transport;
 
+use oda_agents::internal::read_recording;
 use oda_agents::model::ModelError;
 use oda_agents::provider::Api;
 use oda_chat::Reply;
@@ -19,10 +20,10 @@ use serde_json::{Value, json};
 /// Reads `body`, and checks that the result is the same wherever the body is split.
 fn read(api: Api, body: &str) -> Result<Reply, ModelError> {
     let body = body.as_bytes();
-    let whole = api.read_recording([body]);
-    assert_eq!(api.read_recording(body.chunks(1)), whole);
+    let whole = read_recording(api, [body]);
+    assert_eq!(read_recording(api, body.chunks(1)), whole);
     for at in 0..body.len() {
-        assert_eq!(api.read_recording([&body[..at], &body[at..]]), whole, "split at {at}");
+        assert_eq!(read_recording(api, [&body[..at], &body[at..]]), whole, "split at {at}");
     }
     whole
 }

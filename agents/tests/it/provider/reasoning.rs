@@ -1,6 +1,7 @@
 //! Reasoning: shown to the person, and sent back only to the model that wrote it.
 
-use oda_agents::model::{Model, Setup};
+use oda_agents::internal::APIS;
+use oda_agents::model::{Model, ModelRequest};
 use oda_agents::provider::{Api, Provider, ReasoningField};
 use oda_chat::{Entry, Reply};
 use serde_json::{Value, json};
@@ -18,7 +19,7 @@ struct Chat {
 
 impl Chat {
     async fn start(api: Api, events: &[Value]) -> Self {
-        let every_format = Api::ALL.map(|api| says(api, "Hi.").replace("data: [DONE]\n\n", ""));
+        let every_format = APIS.map(|api| says(api, "Hi.").replace("data: [DONE]\n\n", ""));
         let every_format = every_format.concat() + "data: [DONE]\n\n";
         let server =
             Server::start([Answer::stream(&sse(events)), Answer::stream(&every_format)]).await;
@@ -37,7 +38,7 @@ impl Chat {
     }
 
     async fn assert_others_never_see(&self, api: Api, private: &str) {
-        let other_apis = Api::ALL.into_iter().filter(|other| *other != api);
+        let other_apis = APIS.into_iter().filter(|other| *other != api);
         let others = other_apis.map(|api| self.server.provider(api));
         for provider in others.chain([self.server.model(api, "other")]) {
             let sent = json!(self.next_request(provider).await).to_string();
@@ -65,8 +66,10 @@ async fn only_reasoning_content_goes_back_unless_a_setting_says_otherwise() {
             ("reasoning", Some("reasoning")),
             ("reasoning_content", Some("reasoning_content")),
         ] {
-            let provider =
-                chat.server.provider(Api::OpenAi).reasoning_field(setting.parse().unwrap());
+            let provider = chat
+                .server
+                .provider(Api::OpenAi)
+                .reasoning_field(serde_json::from_value(setting.into()).unwrap());
             let sent = chat.next_request(provider).await;
             let field = sent[2].as_object().unwrap().iter().find(|(_, text)| *text == "Private");
             assert_eq!(field.map(|(name, _)| name.as_str()), expected, "{came_as} {setting}");
@@ -161,8 +164,7 @@ async fn signed_and_redacted_thinking_goes_back_unchanged_and_in_order() {
 async fn thinking_is_left_out_once_what_came_before_it_has_changed() {
     let chat = Chat::start(Api::Anthropic, &anthropic_events()).await;
     let compacted = request(&[&[user("A summary.")], &chat.history[1..]].concat());
-    let mut instructed_anew = request(&chat.history);
-    instructed_anew.setup = Setup::new("Be kind.", Vec::new()).into();
+    let instructed_anew = ModelRequest::new("Be kind.", Vec::new(), chat.history.clone().into());
     for request in [compacted, instructed_anew] {
         chat.server.provider(Api::Anthropic).reply(&request, &mut ()).await.unwrap();
         let sent = chat.server.last_body().to_string();

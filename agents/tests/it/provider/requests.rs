@@ -1,16 +1,15 @@
 //! What is sent.
 
-use std::convert::identity;
-use std::sync::Arc;
-
-use oda_agents::model::{Model, ModelRequest, Setup};
+use oda_agents::internal::{APIS, Ask};
+use oda_agents::model::{Model, ModelRequest, Prices, SharedModel};
 use oda_agents::provider::{Api, Provider};
 use oda_chat::{Author, CallId, CallOutcome, Entry, Reply, ToolResult};
 use serde_json::{Value, json};
+use std::convert::identity;
 
 use super::server::{Answer, Server, body_sent};
 use super::{chunk, finish, messages, says, sse};
-use crate::model::{hello, request, result, tool, user};
+use crate::model::{SILENCE, hello, request, result, tool, user};
 
 fn call(id: u64, name: &str, arguments: &str) -> Entry {
     let mut reply = Reply::call(name, arguments);
@@ -100,7 +99,7 @@ async fn responses_are_asked_for_with_nothing_stored() {
 #[tokio::test]
 async fn each_body_extends_the_one_before_it_byte_for_byte() {
     let history = conversation();
-    for api in Api::ALL {
+    for api in APIS {
         let server = Server::start([Answer::stream(&says(api, "Hi."))]).await;
         for end in [1, 2, 4, 5, 7, 9] {
             // A new provider each time stands for a restart.
@@ -152,7 +151,7 @@ async fn a_broken_call_is_replayed_as_valid_json_under_a_valid_name() {
 
 #[tokio::test]
 async fn settings_are_sent_in_each_formats_words_and_nothing_empty_is() {
-    let bare = ModelRequest::new(Arc::new(Setup::new("", Vec::new())), vec![user("Hi.")].into());
+    let bare = ModelRequest::new("", Vec::new(), vec![user("Hi.")].into());
     let set = |provider: Provider| {
         let provider = provider.max_output_tokens(9).temperature(0.5).reasoning_effort("low");
         provider
@@ -166,7 +165,7 @@ async fn settings_are_sent_in_each_formats_words_and_nothing_empty_is() {
         json!({ "max_tokens": 9, "thinking": { "type": "adaptive" },
                 "output_config": { "effort": "low" }, "reasoning": { "x": 1 } }),
     ];
-    for (api, expected) in Api::ALL.into_iter().zip(expected) {
+    for (api, expected) in APIS.into_iter().zip(expected) {
         let mut body = body_sent(api, set, &bare).await;
         assert_eq!((messages(&body).len(), &body["temperature"]), (1, &json!(0.5)));
         let common = ["model", "stream", "temperature", "messages", "input"];
@@ -182,7 +181,7 @@ async fn the_key_headers_and_query_go_where_each_format_wants_them() {
         ["/v1/responses?v=1 ", "authorization: Bearer sk-1\r"],
         ["/v1/messages?v=1 ", "anthropic-version: 2023-06-01\r\nx-api-key: sk-1\r"],
     ];
-    for (api, expected) in Api::ALL.into_iter().zip(expected) {
+    for (api, expected) in APIS.into_iter().zip(expected) {
         let server = Server::start([Answer::stream(&says(api, "Hi."))]).await;
         let provider = server.provider(api).base_url(format!("http://{}/v1/?v=1", server.address));
         provider.api_key("sk-1").header("X-Title", "Oda").reply(&hello(), &mut ()).await.unwrap();
@@ -219,4 +218,20 @@ fn the_set_ups_in_the_manual_are_a_valid_team_file() {
         oda_agents::team::Team::parse(&file, "providers.md").err().map(|e| e.to_string()),
         None
     );
+}
+
+#[tokio::test]
+async fn tokens_written_to_anthropics_cache_have_their_own_price() {
+    let usage = json!({
+        "input_tokens": 10, "cache_creation_input_tokens": 1000, "cache_read_input_tokens": 100,
+    });
+    let content = json!([{ "type": "text", "text": "Hi." }]);
+    let body = json!({ "type": "message", "content": content, "usage": usage });
+    let server = Server::start([Answer::stream(&body.to_string())]).await;
+    let usual = Prices::per_million(4.0, 20.0).cached_input(0.4);
+    for (prices, cost) in [(usual, 40 + 5000 + 40), (usual.cache_write(8.0), 40 + 8000 + 40)] {
+        let model = SharedModel::new(server.provider(Api::Anthropic)).prices(prices);
+        let reply = model.reply(&hello(), SILENCE, &mut ()).await.unwrap();
+        assert_eq!(reply.usage.cost_micros, cost);
+    }
 }

@@ -42,7 +42,7 @@ async fn links_and_absolute_paths_work_inside_the_workspace() {
 #[tokio::test]
 async fn the_store_cannot_be_read_or_changed_by_any_name() {
     let mut bench = Bench::with(&[("data/chats", "secret")]);
-    bench.context.hidden = [bench.root.join("data")].into();
+    bench.protect(&["data"], &[]);
     bench.link("link", "data");
     fs::hard_link(bench.root.join("data/chats"), bench.root.join("twin")).unwrap();
     for path in ["data/chats", "link/chats", "twin", "data/new"] {
@@ -56,7 +56,7 @@ async fn the_store_cannot_be_read_or_changed_by_any_name() {
 #[tokio::test]
 async fn the_team_file_can_be_read_but_not_changed_by_any_name() {
     let mut bench = Bench::with(&[("team.toml", "team")]);
-    bench.context.frozen = [bench.root.join("team.toml")].into();
+    bench.protect(&[], &["team.toml"]);
     bench.link("link", "team.toml");
     fs::hard_link(bench.root.join("team.toml"), bench.root.join("twin")).unwrap();
     for path in ["team.toml", "./link", "twin"] {

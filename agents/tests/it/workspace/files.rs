@@ -112,7 +112,7 @@ async fn a_write_makes_folders_keeps_permissions_and_leaves_nothing_else() {
 #[tokio::test]
 async fn a_cancelled_write_changes_nothing() {
     let bench = Bench::with(&[("a", "old")]);
-    bench.context.cancellation.cancel();
+    oda_agents::internal::cancellation(&bench.context).cancel();
     assert_fails(bench.write("a").await, "cancelled");
     assert_eq!(bench.get("a"), "old");
     assert_eq!(fs::read_dir(&bench.root).unwrap().count(), 1);

@@ -10,7 +10,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use oda_agents::ChatInfo;
+use oda_agents::internal::{Protected, tool_context};
 use oda_agents::tool::{Preview, Tool, ToolContext, ToolOutput};
 use oda_agents::workspace::{self, Shell};
 use oda_chat::{Access, CallId};
@@ -50,6 +50,15 @@ impl Bench {
         path
     }
 
+    /// Hides and freezes these paths, which start at the workspace.
+    fn protect(&mut self, hidden: &[&str], frozen: &[&str]) {
+        let absolute =
+            |paths: &[&str]| Vec::from_iter(paths.iter().map(|path| self.root.join(path)));
+        let protected = Protected::resolve(&absolute(hidden), &absolute(frozen)).unwrap();
+        let ToolContext { chat, call, access, .. } = &self.context;
+        self.context = tool_context(chat.clone(), call.call, *access, protected);
+    }
+
     fn link(&self, path: &str, target: impl AsRef<Path>) {
         std::os::unix::fs::symlink(target, self.root.join(path)).unwrap();
     }
@@ -73,7 +82,10 @@ impl Bench {
     }
 
     async fn output(&self, name: &str, arguments: Value) -> Result<ToolOutput, String> {
-        self.tool(name).call(&arguments.to_string(), &self.context).await.map_err(|error| error.0)
+        self.tool(name)
+            .call(&arguments.to_string(), &self.context)
+            .await
+            .map_err(|error| error.to_string())
     }
 
     async fn call(&self, name: &str, arguments: Value) -> Result<String, String> {
@@ -82,7 +94,7 @@ impl Bench {
 
     async fn preview(&self, name: &str, arguments: Value) -> Result<Preview, String> {
         let arguments = arguments.to_string();
-        self.tool(name).preview(&arguments, &self.context).await.map_err(|error| error.0)
+        self.tool(name).preview(&arguments, &self.context).await.map_err(|error| error.to_string())
     }
 
     async fn read(&self, path: &str) -> Result<String, String> {
@@ -103,8 +115,8 @@ impl Bench {
 }
 
 fn context_in(workspace: Option<&Path>, access: Access) -> ToolContext {
-    let chat = ChatInfo { workspace: workspace.map(Path::to_owned), ..ChatInfo::default() };
-    ToolContext::new(Arc::new(chat), CallId(1), access)
+    let chat = crate::model::chat(|chat| chat.workspace = workspace.map(Path::to_owned));
+    ToolContext::new(chat, CallId(1), access)
 }
 
 /// Runs one test in `tests`, a process that is set up otherwise than this one.

@@ -64,7 +64,7 @@ async fn a_granted_folder_is_readable_but_for_the_store_in_it() {
         sandboxed(&[("../common/a", "a"), ("../common/data/chats", ""), ("../b", "")]).await;
     bench.shell =
         bench.shell.readable(bench.outside.join("common")).readable(bench.root.join("env"));
-    bench.context.hidden = [bench.outside.join("common/data")].into();
+    bench.protect(&["../common/data"], &[]);
     assert_eq!(bench.run("cat ../common/a && ln -s .. env").await.unwrap(), "a");
     assert_each_fails(&bench, &["touch ../common/a", "cat ../common/data/chats", "cat ../b"]).await;
 }
@@ -140,8 +140,7 @@ async fn a_unix_socket_is_out_of_reach_even_in_the_workspace() {
 #[ignore = "needs bubblewrap"]
 async fn the_store_and_the_team_file_are_protected_inside_the_workspace() {
     let mut bench = sandboxed(&[("a/data/chats", "secret"), ("b/c/team.toml", "team")]).await;
-    bench.context.hidden = [bench.root.join("a/data")].into();
-    bench.context.frozen = [bench.root.join("b/c/team.toml")].into();
+    bench.protect(&["a/data"], &["b/c/team.toml"]);
     fs::hard_link(bench.root.join("a/data/chats"), bench.root.join("chats")).unwrap();
     fs::hard_link(bench.root.join("b/c/team.toml"), bench.root.join("team")).unwrap();
     let attempts = [
@@ -303,4 +302,19 @@ async fn a_dropped_call_ends_all_that_runs_in_its_sandbox() {
 async fn a_sandbox_ends_when_the_runtime_is_killed() {
     sandboxed(&[]).await;
     kill_the_runtime("a_sandbox_ends_when_the_runtime_is_killed", Access::Workspace).await;
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn the_links_that_lead_to_the_team_file_and_the_store_stay() {
+    let mut bench = sandboxed(&[("real/team.toml", "team"), ("../data/chats", "")]).await;
+    bench.link("folder", "real");
+    bench.link("team.toml", "folder/team.toml");
+    bench.link("data", "../data");
+    bench.protect(&["data"], &["team.toml"]);
+    for command in ["rm team.toml; echo >team.toml", "ln -sfn . folder", "rm data; mkdir data"] {
+        assert_fails(bench.run(command).await, "was undone");
+        assert_eq!(bench.get("team.toml"), "team");
+        assert!(bench.has("data/chats"));
+    }
 }

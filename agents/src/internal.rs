@@ -1,0 +1,10 @@
+//! What Oda's other crates, tests and benchmarks need of this one. `oda` re-exports none of it,
+//! and it may change in any release.
+
+pub use crate::agent::{AgentDefinition, AnswerFormat, Instructions, definition};
+pub use crate::context::{Blobs, chat_info};
+pub use crate::model::request::{Setup, model_request};
+pub use crate::model::shared::Ask;
+#[cfg(feature = "providers")]
+pub use crate::provider::api::{APIS, read_recording};
+pub use crate::tool::context::{Protected, cancellation, tool_context};
