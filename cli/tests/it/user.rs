@@ -176,6 +176,11 @@ impl Running {
             .unwrap();
     }
 
+    #[track_caller]
+    pub(crate) fn assert_alive(&mut self) {
+        assert_eq!(self.child.try_wait().unwrap(), None, "it has ended");
+    }
+
     /// Sends a signal, and gives the exit code.
     pub(crate) fn signal(mut self, signal: rustix::process::Signal) -> Option<i32> {
         let _open = self.child.stdin.take();

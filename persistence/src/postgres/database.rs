@@ -9,6 +9,7 @@ use tokio::time::timeout;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{AsyncMessage, Client, Row};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::address::Address;
@@ -20,6 +21,8 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the server's `statement_timeout`, so a statement that is given up has ended.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(35);
 const DEADLOCK_RETRIES: usize = 5;
+/// What `oda_check_lease` raises. The connection is none the worse for it.
+const LAPSED: SqlState = SqlState::RAISE_EXCEPTION;
 
 /// Every statement here has one good plan, by index. A plan is kept for as long as its connection,
 /// so the planner must not choose another while the tables are still small.
@@ -41,7 +44,15 @@ pub(super) struct Database {
 /// A connection outside the pool. Dropping it closes it.
 pub(super) struct Session {
     pub(super) client: Client,
+    closed: CancellationToken,
     _driver: AbortOnDropHandle<()>,
+}
+
+impl Session {
+    /// Resolves once the server has closed it.
+    pub(super) async fn closed(&self) {
+        self.closed.cancelled().await;
+    }
 }
 
 impl Database {
@@ -62,7 +73,10 @@ impl Database {
         let connecting = async {
             let (client, mut connection) =
                 self.address.config.connect(self.address.tls.clone()).await?;
+            let closed = CancellationToken::new();
+            let closing = closed.clone().drop_guard();
             let driver = AbortOnDropHandle::new(tokio::spawn(async move {
+                let _closing = closing;
                 while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
                     if let AsyncMessage::Notification(notification) = message {
                         notified(notification.payload());
@@ -70,7 +84,7 @@ impl Database {
                 }
             }));
             client.batch_execute(SESSION).await?;
-            Ok(Session { client, _driver: driver })
+            Ok(Session { client, closed, _driver: driver })
         };
         let connected = timeout(CONNECTION_TIMEOUT, connecting).await.map_err(|_| self.silent())?;
         connected.map_err(|error| self.unreachable(&error))
@@ -100,8 +114,9 @@ impl Database {
             client.query(&statement, parameters).await
         };
         let outcome = timeout(ANSWER_TIMEOUT, running).await.map_err(|_| self.silent());
+        let is_refusal = matches!(&outcome, Ok(Err(error)) if error.code() == Some(&LAPSED));
         let outcome = outcome.and_then(|rows| rows.map_err(|error| failure(&error)));
-        if outcome.is_err() {
+        if outcome.is_err() && !is_refusal {
             // It may lead to a server that is no longer the primary.
             drop(Object::take(client));
         }

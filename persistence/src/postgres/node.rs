@@ -17,6 +17,8 @@ use crate::{Claim, Epoch, NodeId, StoreError, TreeId};
 
 /// How many times a lease is renewed within its length.
 const RENEWALS: u32 = 8;
+/// How long a node with no lease may take to connect and get one.
+const JOIN_TIMEOUT: Duration = Duration::from_secs(15);
 /// Releases that come within this time share a statement.
 const RELEASE_DELAY: Duration = Duration::from_millis(5);
 
@@ -111,9 +113,10 @@ impl Node {
             }
             (lease.id, lease.ends.is_some())
         };
-        let asked = Instant::now();
+        let forget = if joined { "" } else { "UNLISTEN *; " };
+        let (listen, asked) = (format!("{forget}LISTEN {}", mail::channel(id)), Instant::now());
         let renewing = async {
-            session.client.batch_execute(&format!("LISTEN {}", mail::channel(id))).await?;
+            session.client.batch_execute(&listen).await?;
             let sql = if joined { RENEW } else { JOIN };
             session.client.execute(sql, &[&(id.0 as i64), &self.length.as_secs_f64()]).await
         };
@@ -136,39 +139,52 @@ impl Node {
         }
     }
 
-    /// Renews the lease on a connection of its own, which no load on the pool can hold up.
+    /// Renews the lease on a connection of its own, which no load on the pool can hold up. That
+    /// connection outlives a lapse: a node too busy to renew may be too busy to sign in again.
     pub(super) async fn keep_lease(&self, session: Session) {
-        let (mut session, pause) = (Some(session), self.length / RENEWALS);
+        let mut session = Some(session);
         loop {
             let ends = self.lease.lock().ends;
-            let renewing = async {
-                sleep(if session.is_some() { pause } else { pause / 4 }).await;
-                let attempt = async {
-                    let connected = match session.take() {
-                        Some(connected) => connected,
-                        None => self.session().await?,
-                    };
-                    self.renew(&connected).await.map(|()| connected)
-                };
-                let attempt = timeout(self.length / 2, attempt).await;
-                attempt.unwrap_or_else(|_| Err(self.database.silent()))
-            };
             let renewed = tokio::select! {
                 biased;
                 () = sleep_until(ends.unwrap_or_else(Instant::now)), if ends.is_some() => {
                     self.lapse();
                     Err(self.lease.lock().failure.clone().unwrap_or_else(lapsed))
                 }
-                renewed = renewing => renewed,
+                renewed = self.renew_in_turn(&mut session, ends.is_some()) => renewed,
             };
-            session = renewed
-                .inspect_err(|error| {
-                    if self.lease.lock().failure.replace(error.clone()).is_none() {
-                        tracing::error!(%error, "this node cannot renew its lease");
-                    }
-                })
-                .ok();
+            let Err(error) = renewed else { continue };
+            if self.lease.lock().failure.replace(error.clone()).as_ref() != Some(&error) {
+                tracing::error!(%error, "this node cannot renew its lease");
+            }
         }
+    }
+
+    /// Waits until a renewal is due or the connection closes, and renews. A connection that fails
+    /// is dropped.
+    async fn renew_in_turn(
+        &self,
+        session: &mut Option<Session>,
+        is_leased: bool,
+    ) -> Result<(), StoreError> {
+        let pause = self.length / RENEWALS;
+        match session.as_ref().filter(|_| is_leased) {
+            Some(session) => drop(timeout(pause, session.closed()).await),
+            None => sleep(pause / 4).await,
+        }
+        let attempt = async {
+            let connected = match session {
+                Some(connected) => connected,
+                None => session.insert(self.session().await?),
+            };
+            self.renew(connected).await
+        };
+        // While a lease runs, a second try has to fit in what is left of it.
+        let patience = if is_leased { self.length / 2 } else { JOIN_TIMEOUT };
+        let renewed =
+            timeout(patience, attempt).await.unwrap_or_else(|_| Err(self.database.silent()));
+        session.take_if(|_| renewed.as_ref().is_err_and(|error| *error != lapsed()));
+        renewed
     }
 
     /// Frees the trees of nodes whose leases have ended. Every node does this for all.

@@ -87,6 +87,28 @@ async fn a_node_whose_lease_ran_out_is_fenced_and_told_and_comes_back() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn a_node_whose_lease_ran_out_comes_back_without_signing_in_again() {
+    let server = TestPostgres::start();
+    let store = connect(&server).await;
+    let old = id(&store);
+    server.sql("UPDATE oda_nodes SET expires_at = now(); ALTER ROLE oda PASSWORD 'another'");
+    assert_eq!(next(&*store.peers().unwrap()).await, PeerEvent::Lapsed);
+    eventually(async || store.health().is_ok()).await;
+    assert_ne!(id(&store), old);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_node_is_unwell_once_the_database_stops_and_not_only_at_its_next_renewal() {
+    let server = TestPostgres::start();
+    let store = PostgresStore::connect_with_lease(&server.url(), Duration::from_secs(86_400)).await;
+    let store = store.unwrap();
+    server.stop();
+    eventually(async || store.health().is_err()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn a_node_that_is_cut_off_knows_by_itself_that_its_lease_has_lapsed() {
     let server = TestPostgres::start();
     let store = PostgresStore::connect_with_lease(&server.url(), Duration::from_secs(2)).await;

@@ -16,6 +16,7 @@ use crate::user::json_lines;
 const CHATS: usize = 15;
 const CYCLES: usize = 4;
 const COMMANDS: usize = 3;
+const LEASE: Duration = Duration::from_secs(8);
 
 /// Each chat has a plan reviewed and then runs commands, each of which writes a number of its own.
 fn model() -> Mock {
@@ -108,9 +109,14 @@ fn a_node_is_killed() {
 fn a_node_is_frozen_past_its_lease_and_thawed() {
     survive(|database, nodes| {
         nodes[0].nudge(Signal::STOP);
-        eventually(|| leases(database) == "2");
+        let stopped = Instant::now();
+        // On a busy machine, another node may lose its lease first.
+        eventually(|| stopped.elapsed() > LEASE && leases(database) == "2");
         nodes[0].nudge(Signal::CONT);
-        eventually(|| leases(database) == "3");
+        eventually(|| {
+            nodes.iter_mut().for_each(Running::assert_alive);
+            leases(database) == "3"
+        });
     });
 }
 
