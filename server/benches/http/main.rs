@@ -1,109 +1,25 @@
-//! The speed of the HTTP API: `cargo bench -p oda-server [-- streams|ack|list|ag-ui]`.
+//! The speed of the HTTP API: `cargo bench -p oda-server [-- streams|ack|list|ag-ui|breadth]`.
 //!
 //! The server is a child process, so that its memory and CPU time are its own. It needs Linux.
 
+mod breadth;
 #[allow(dead_code)]
-#[path = "../tests/it/client.rs"]
+#[path = "../../tests/it/client.rs"]
 mod client;
+mod server;
 
-use std::io::{BufRead, BufReader};
-use std::net::SocketAddr;
-use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use breadth::breadth;
 use client::{Client, Stream};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
-use oda::model::ScriptedModel;
-use oda::{Agent, Author, Entry, Reply, Runtime, tool};
-use oda_server::{Api, Caller, Tokens};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use serde_json::{Value, json};
+use serde_json::json;
+use server::{ANSWER, Server, end_of_turn, serve};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-const ANSWER: &str = "The order was shipped on Monday and should arrive by Friday.";
-
-/// A message is the number of steps that its turn takes.
-async fn serve(folder: &str, pace_ms: u64) {
-    let mut model = ScriptedModel::from_fn(|request| {
-        let history = &request.history;
-        let is_task = |entry: &Entry| matches!(entry, Entry::User { from: Author::Person, .. });
-        let turn = &history[history.iter().rposition(is_task).unwrap()..];
-        let step = turn.len().div_ceil(2);
-        Ok(match step < turn[0].text().parse().unwrap() {
-            true => Reply::say("I will look.").and_call("lookup", json!({ "step": step })),
-            false => Reply::say(ANSWER),
-        })
-    });
-    if pace_ms > 0 {
-        model = model.paced(Duration::from_millis(pace_ms));
-    }
-    let lookup = tool("lookup", "Finds.", async |_: serde_json::Map<String, Value>| ANSWER);
-    let agent = Agent::new("main", model).tool(lookup.read_only());
-    let runtime = Runtime::builder().agent(agent).data(folder).start().await.unwrap();
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    println!("{}", listener.local_addr().unwrap());
-    let api = Api::new(runtime, Tokens::new([("token", Caller::new("user"))]));
-    api.serve(listener, std::future::pending()).await;
-}
-
-struct Server {
-    child: Child,
-    client: Client,
-    _folder: tempfile::TempDir,
-}
-
-impl Server {
-    fn start(pace_ms: u64) -> Self {
-        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let mut command = Command::new(std::env::current_exe().unwrap());
-        command.arg("serve").arg(folder.path()).arg(pace_ms.to_string()).stdout(Stdio::piped());
-        let mut child = command.spawn().unwrap();
-        let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        let client = Client::new(line.parse::<SocketAddr>().unwrap(), "");
-        Self { child, client: client.with("authorization", "Bearer token"), _folder: folder }
-    }
-
-    fn proc(&self, file: &str) -> String {
-        std::fs::read_to_string(format!("/proc/{}/{file}", self.child.id())).unwrap()
-    }
-
-    fn peak_mib(&self) -> u64 {
-        let status = self.proc("status");
-        let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1024
-    }
-
-    fn cpu(&self) -> Duration {
-        let stat = self.proc("stat");
-        let times = stat.rsplit(')').next().unwrap().split_whitespace().skip(11).take(2);
-        Duration::from_millis(10 * times.map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>())
-    }
-
-    /// Opens chats, each with a stream that has caught up.
-    async fn followed(&self, chats: usize) -> Vec<(String, Stream)> {
-        let open = |_| async {
-            let chat = self.client.open().await;
-            let mut stream = self.client.stream(&format!("{chat}/stream")).await;
-            stream.find("standing").await;
-            (chat, stream)
-        };
-        stream::iter(0..chats).map(open).buffer_unordered(64).collect().await
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.child.kill().unwrap();
-        self.child.wait().unwrap();
-    }
-}
-
-async fn end_of_turn(stream: &mut Stream) {
-    while !stream.block().await.unwrap().contains(r#""type":"turn_ended""#) {}
-}
 
 fn percentile(times: &mut [Duration], percent: usize) -> Duration {
     times.sort();
@@ -111,20 +27,28 @@ fn percentile(times: &mut [Duration], percent: usize) -> Duration {
 }
 
 async fn streams() {
-    let server = Server::start(0);
-    let mut chats = server.followed(10_000).await;
-    let turns = stream::iter(&mut chats).for_each_concurrent(64, async |(chat, stream)| {
-        server.client.say(chat, 2).await;
-        end_of_turn(stream).await;
-    });
-    turns.await;
-    println!("streams: 10,000 open, each after a turn of its own chat: {} MiB", server.peak_mib());
+    const STREAMS: usize = 10_000;
+    for kind in ["plain", "mounted"] {
+        let server = Server::start(kind);
+        let mut chats = server.followed(STREAMS).await;
+        let turns = stream::iter(&mut chats).for_each_concurrent(64, async |(chat, stream)| {
+            server.client.say(chat, 2).await;
+            end_of_turn(stream).await;
+        });
+        turns.await;
+        let peak = server.peak_mib();
+        println!("streams, {kind}: 10,000 open, each after a turn of its own chat: {peak} MiB");
+    }
+    let server = Server::start("mounted");
+    let opening = stream::iter(0..STREAMS).map(|_| server.client.stream("/bare"));
+    let _open: Vec<_> = opening.buffer_unordered(64).collect().await;
+    println!("streams, axum's own: 10,000 open that never reach Oda: {} MiB", server.peak_mib());
 }
 
 /// Each chat streams a reply for about a second, and is then sent its next message.
 async fn ack() {
     const CHATS: usize = 1_000;
-    let server = Server::start(90);
+    let server = Server::start("paced");
     let talk = |(at, (chat, mut stream)): (usize, (String, Stream))| {
         let client = server.client.clone();
         tokio::spawn(async move {
@@ -146,7 +70,7 @@ async fn ack() {
 }
 
 async fn list() {
-    let (server, mut stored) = (Server::start(0), 0);
+    let (server, mut stored) = (Server::start("plain"), 0);
     for chats in [1_000, 100_000] {
         let opened = stream::iter(stored..chats).map(|_| server.client.open());
         let opened: Vec<_> = opened.buffer_unordered(256).collect().await;
@@ -214,7 +138,7 @@ async fn ag_ui() {
     for (turns, steps) in [(10, 1), (10, 4), (2, 20)] {
         let mut costs = Vec::new();
         for is_ag_ui in [false, true] {
-            let server = Server::start(0);
+            let server = Server::start("plain");
             let chats = stream::iter(0..STEPS / (turns * steps));
             let talks = chats.for_each_concurrent(100, async |chat| match is_ag_ui {
                 true => ag_ui_thread(&server.client, chat, turns, steps).await,
@@ -237,10 +161,10 @@ async fn main() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
     let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    if let [serve_word, folder, pace_ms] = &words[..]
+    if let [serve_word, folder, kind] = &words[..]
         && serve_word == "serve"
     {
-        return serve(folder, pace_ms.parse().unwrap()).await;
+        return serve(folder, kind).await;
     }
     let wanted = |name: &str| words.is_empty() || words.iter().any(|word| word == name);
     if wanted("streams") {
@@ -254,5 +178,8 @@ async fn main() {
     }
     if wanted("ag-ui") {
         ag_ui().await;
+    }
+    if wanted("breadth") {
+        breadth().await;
     }
 }
