@@ -1,5 +1,6 @@
 //! Putting the router together.
 
+use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Instant;
@@ -15,7 +16,7 @@ use oda::Runtime;
 use tokio::net::TcpListener;
 use tower_http::cors::{AllowHeaders, CorsLayer};
 
-use crate::limits::Quotas;
+use crate::limits::{Connections, Quotas};
 use crate::metrics::Responses;
 use crate::{Host, HttpLimits, Problem, listen, page, routes};
 
@@ -28,12 +29,20 @@ pub struct Api {
     origins: Vec<HeaderValue>,
 }
 
+impl fmt::Debug for Api {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut api = f.debug_struct("Api");
+        api.field("limits", &self.limits).field("origins", &self.origins).finish_non_exhaustive()
+    }
+}
+
 /// What every request shares.
 pub(crate) struct App {
     pub(crate) runtime: Runtime,
     pub(crate) host: Box<dyn Host>,
     pub(crate) limits: HttpLimits,
     pub(crate) origins: Vec<HeaderValue>,
+    pub(crate) connections: Connections,
     pub(crate) quotas: Quotas,
     pub(crate) responses: Responses,
 }
@@ -63,37 +72,41 @@ impl Api {
 
     /// The routes, to nest under any prefix. Their streams end when the runtime shuts down.
     pub fn router<S: Clone + Send + Sync + 'static>(self) -> Router<S> {
-        self.finish(routes::all().route("/v1/{*unknown}", any(no_such_route)))
+        finish(routes::all().route("/v1/{*unknown}", any(no_such_route)), self.into_app())
     }
 
     /// Serves the routes alone, over HTTP/1.1. Once `stop` resolves it accepts no more, shuts the
     /// runtime down, and returns when the requests under way have been answered.
     pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) {
-        let (runtime, limits) = (self.runtime.clone(), self.limits.clone());
-        let router = self.finish(routes::all().fallback(no_such_route));
-        listen::serve(listener, router, &limits, stop, runtime.shutdown()).await;
+        let app = self.into_app();
+        let router = finish(routes::all().fallback(no_such_route), app.clone());
+        listen::serve(listener, router, &app, stop).await;
     }
 
-    fn finish<S: Clone + Send + Sync + 'static>(self, routes: Router<Arc<App>>) -> Router<S> {
+    fn into_app(self) -> Arc<App> {
         let Self { runtime, host, limits, origins } = self;
-        let mut routes = routes.merge(page::routes()).method_not_allowed_fallback(async || {
-            let detail = "This route does not take that method.";
-            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)
-        });
-        if !origins.is_empty() {
-            routes = routes.layer(
-                CorsLayer::new()
-                    .allow_origin(origins.clone())
-                    .allow_methods([Method::GET, Method::POST, Method::DELETE])
-                    .allow_headers(AllowHeaders::mirror_request())
-                    .expose_headers([header::RETRY_AFTER])
-                    .allow_credentials(true),
-            );
-        }
+        let connections = Connections::new(limits.connections);
         let (quotas, responses) = Default::default();
-        let app = Arc::new(App { runtime, host, limits, origins, quotas, responses });
-        routes.layer(middleware::from_fn_with_state(app.clone(), observe)).with_state(app)
+        Arc::new(App { runtime, host, limits, origins, connections, quotas, responses })
     }
+}
+
+fn finish<S: Clone + Send + Sync + 'static>(routes: Router<Arc<App>>, app: Arc<App>) -> Router<S> {
+    let mut routes = routes.merge(page::routes()).method_not_allowed_fallback(async || {
+        let detail = "This route does not take that method.";
+        Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)
+    });
+    if !app.origins.is_empty() {
+        routes = routes.layer(
+            CorsLayer::new()
+                .allow_origin(app.origins.clone())
+                .allow_methods([Method::GET, Method::POST, Method::DELETE])
+                .allow_headers(AllowHeaders::mirror_request())
+                .expose_headers([header::RETRY_AFTER])
+                .allow_credentials(true),
+        );
+    }
+    routes.layer(middleware::from_fn_with_state(app.clone(), observe)).with_state(app)
 }
 
 async fn no_such_route() -> Problem {
@@ -114,6 +127,9 @@ async fn observe(State(app): State<Arc<App>>, request: Request, next: Next) -> R
     });
     for (name, value) in DEFAULT_HEADERS {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    if app.connections.are_scarce() {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
     app.responses.count(response.status());
     tracing::info!(

@@ -145,17 +145,3 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
         Problem::invalid(format!("The body does not fit this route: {cause}."))
     })
 }
-
-/// Decodes base64, with or without padding and line breaks.
-pub(crate) fn decode_base64(text: &str) -> Result<Vec<u8>, &'static str> {
-    use base64::engine::{DecodePaddingMode, Engine, GeneralPurpose, GeneralPurposeConfig};
-    const LENIENT: GeneralPurpose = GeneralPurpose::new(
-        &base64::alphabet::STANDARD,
-        GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
-    );
-    let unbroken = || text.split_ascii_whitespace().collect::<String>();
-    LENIENT
-        .decode(text)
-        .or_else(|_| LENIENT.decode(unbroken()))
-        .map_err(|_| "the data is not base64")
-}

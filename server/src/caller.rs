@@ -1,10 +1,13 @@
 //! Who calls, and what the host lets them have.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use oda::{COMMANDS, CommandInfo, ErrorKind, Runtime, Text};
 
 use crate::Problem;
+
+const VALID_FOR: Duration = Duration::from_secs(5 * 60);
 
 /// A user of the API.
 ///
@@ -18,6 +21,7 @@ pub struct Caller {
     commands: Option<Arc<[Text]>>,
     hidden: u8,
     pub(crate) reads_metrics: bool,
+    pub(crate) valid_for: Option<Duration>,
 }
 
 /// A kind of thing in a chat that can be kept from a caller, on every route.
@@ -51,7 +55,14 @@ impl Caller {
     /// The user of this name, which owns their chats.
     pub fn new(user: impl Into<Text>) -> Self {
         let hidden = Detail::Context.bit() | Detail::Setup.bit();
-        Self { user: user.into(), agents: None, commands: None, hidden, reads_metrics: false }
+        Self {
+            user: user.into(),
+            agents: None,
+            commands: None,
+            hidden,
+            reads_metrics: false,
+            valid_for: None,
+        }
     }
 
     /// Their name.
@@ -87,6 +98,18 @@ impl Caller {
     pub fn reads_metrics(mut self) -> Self {
         self.reads_metrics = true;
         self
+    }
+
+    /// Ends their streams after this long, so that a client has to connect again and the host is
+    /// asked again. The default is five minutes, and for [`Tokens`](crate::Tokens) for ever.
+    pub fn valid_for(mut self, time: Duration) -> Self {
+        self.valid_for = Some(time);
+        self
+    }
+
+    /// Resolves when what the host said of them can no longer be relied on.
+    pub(crate) fn expiry(&self) -> tokio::time::Sleep {
+        tokio::time::sleep(self.valid_for.unwrap_or(VALID_FOR))
     }
 
     pub(crate) fn sees(&self, detail: Detail) -> bool {

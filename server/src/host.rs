@@ -1,6 +1,8 @@
 //! The application's side of the API: who calls, and what their chats are opened with.
 
 use std::collections::HashMap;
+use std::fmt;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use axum::http::request::Parts;
@@ -40,8 +42,17 @@ impl Tokens {
     /// Each token with the caller that it stands for. An empty token never signs anyone in.
     pub fn new(tokens: impl IntoIterator<Item = (impl AsRef<str>, Caller)>) -> Self {
         let hash = |token: &str| blake3::hash(token.trim_ascii().as_bytes());
-        let callers = tokens.into_iter().map(|(token, caller)| (hash(token.as_ref()), caller));
+        let callers = tokens.into_iter().map(|(token, mut caller)| {
+            caller.valid_for.get_or_insert(Duration::MAX);
+            (hash(token.as_ref()), caller)
+        });
         Self { callers: callers.collect() }
+    }
+}
+
+impl fmt::Debug for Tokens {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tokens").finish_non_exhaustive()
     }
 }
 

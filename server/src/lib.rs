@@ -31,6 +31,7 @@ mod relay;
 mod routes;
 mod session;
 mod sse;
+mod upload;
 
 pub use api::Api;
 pub use caller::{Caller, Detail};

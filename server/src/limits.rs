@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use oda::{ErrorKind, Text};
 use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::Problem;
 use crate::api::App;
@@ -14,6 +15,11 @@ const MIB: usize = 1 << 20;
 
 /// So much of each body is not counted, so small requests get through whatever large ones hold.
 const FREE_BYTES: usize = 16 << 10;
+
+/// A user holds at most so many streams, and requests of any kind, for each connection that is
+/// free. Alone they get three quarters and seven eighths of all, and some are always left for others.
+const STREAMS_PER_FREE_CONNECTION: usize = 3;
+const REQUESTS_PER_FREE_CONNECTION: usize = 7;
 
 /// The limits of the HTTP API, besides the runtime's own [`Limits`](oda::Limits). A refusal names
 /// the field that it ran into.
@@ -32,7 +38,8 @@ pub struct HttpLimits {
     pub body_timeout: Duration,
     /// How long a stream is silent before a comment is sent on it.
     pub keep_alive: Duration,
-    /// Open connections. Only [`Api::serve`](crate::Api::serve) applies this and the next two.
+    /// Open connections, of which one user never gets all. Only [`Api::serve`](crate::Api::serve)
+    /// applies this and the next two.
     pub connections: usize,
     /// How long a connection may take to send a request's headers, or stay idle.
     pub header_timeout: Duration,
@@ -53,6 +60,38 @@ impl Default for HttpLimits {
             header_timeout: Duration::from_secs(20),
             write_timeout: Duration::from_secs(120),
         }
+    }
+}
+
+/// The places for connections. A mounted API takes none, so for it they are all free.
+pub(crate) struct Connections {
+    places: Arc<Semaphore>,
+    limit: usize,
+}
+
+impl Connections {
+    pub(crate) fn new(limit: usize) -> Self {
+        let limit = limit.min(Semaphore::MAX_PERMITS);
+        Self { places: Arc::new(Semaphore::new(limit)), limit }
+    }
+
+    pub(crate) fn take(&self) -> Option<OwnedSemaphorePermit> {
+        self.places.clone().try_acquire_owned().ok()
+    }
+
+    /// Whether so few are free that no connection should stay open once it has its answer.
+    pub(crate) fn are_scarce(&self) -> bool {
+        self.places.available_permits() < self.limit / 8
+    }
+
+    /// Refuses a user who holds `held` of them, if that is over `per_free` for each free one.
+    fn check_share(&self, held: usize, per_free: usize) -> Result<(), Problem> {
+        let free = self.places.available_permits();
+        if free == self.limit || held <= free.saturating_mul(per_free) {
+            return Ok(());
+        }
+        let detail = "You hold your share of the server's connections (connections).";
+        Err(Problem::of(ErrorKind::TooMany, detail))
     }
 }
 
@@ -93,6 +132,8 @@ impl Permit {
         if share.requests >= limit {
             return Err(too_many(limit, "requests at once", "user_requests"));
         }
+        app.connections
+            .check_share(share.requests + share.streams, REQUESTS_PER_FREE_CONNECTION)?;
         share.requests += 1;
         Ok(Self {
             app: app.clone(),
@@ -110,6 +151,7 @@ impl Permit {
         if share.streams >= limit {
             return Err(too_many(limit, "open streams", "user_streams"));
         }
+        self.app.connections.check_share(share.streams, STREAMS_PER_FREE_CONNECTION)?;
         (share.requests, share.streams) = (share.requests - 1, share.streams + 1);
         self.is_stream = true;
         Ok(())

@@ -16,6 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
+use crate::api::App;
 use crate::relay::{Handover, Service, relay};
 use crate::{HttpLimits, Problem, problem};
 
@@ -30,17 +31,16 @@ const LAST_CALL: Duration = Duration::from_secs(3);
 pub(crate) async fn serve(
     listener: TcpListener,
     router: Router,
-    limits: &HttpLimits,
+    app: &App,
     stop: impl Future<Output = ()>,
-    shutdown: impl Future<Output = ()>,
 ) {
+    let limits = &app.limits;
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new())
         .header_read_timeout(limits.header_timeout)
         .max_buf_size(BUFFER_BYTES)
         // Chunks are then queued and not copied, which a handover relies on.
         .writev(true);
-    let places = Arc::new(Semaphore::new(limits.connections.min(Semaphore::MAX_PERMITS)));
     let refusals = Arc::new(Semaphore::new(REFUSALS));
     let (draining, _) = watch::channel(());
     let mut stop = pin!(stop);
@@ -49,7 +49,7 @@ pub(crate) async fn serve(
             () = &mut stop => break,
             socket = accept(&listener, limits) => socket,
         };
-        if let Ok(place) = places.clone().try_acquire_owned() {
+        if let Some(place) = app.connections.take() {
             let (router, handover) =
                 (TowerToHyperService::new(router.clone()), Handover::default());
             let service = Service { router, handover: handover.clone() };
@@ -69,7 +69,7 @@ pub(crate) async fn serve(
     }
     drop(listener);
     draining.send_replace(());
-    shutdown.await;
+    app.runtime.shutdown().await;
     if timeout(LAST_CALL, draining.closed()).await.is_err() {
         tracing::warn!(connections = draining.receiver_count(), "some clients did not finish");
     }

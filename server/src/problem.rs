@@ -1,6 +1,7 @@
 //! Errors as RFC 9457 problem documents.
 
 use std::borrow::Cow;
+use std::fmt;
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -91,6 +92,14 @@ impl Problem {
         serde_json::to_string(self).expect("a problem is plain data")
     }
 }
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.detail)
+    }
+}
+
+impl std::error::Error for Problem {}
 
 impl From<oda::Error> for Problem {
     /// The store's own words can name its paths and hosts, so they go to the log alone.

@@ -4,14 +4,14 @@
 //! would cost. So once it has sent a stream's headers it is dropped, and the chunks are written here.
 
 use std::convert::Infallible;
-use std::io::{self, Write};
+use std::io;
 use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Body;
 use axum::http::{HeaderValue, Method, Request, Version, header};
 use axum::response::Response;
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, TryFutureExt, stream};
 use hyper::body::Incoming;
@@ -21,9 +21,6 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use crate::sse;
-
-/// Events that are ready together are written together, up to this size.
-const BATCH_BYTES: usize = 64 << 10;
 
 /// Holds a stream's events from when hyper has written all that comes before them.
 pub(crate) type Handover = Arc<Mutex<Option<Body>>>;
@@ -80,25 +77,17 @@ impl hyper::service::Service<Request<Incoming>> for Service {
 
 /// Writes `events` in the chunked encoding, until they end or the client goes.
 pub(crate) async fn relay(socket: &mut TcpStream, events: Body) -> io::Result<()> {
-    let mut events = events.into_data_stream().fuse();
+    let mut events = events.into_data_stream();
     loop {
-        let mut next = tokio::select! {
+        let next = tokio::select! {
             next = events.next() => next,
             error = hang_up(socket) => return Err(error),
         };
-        if next.is_none() {
+        let Some(data) = next.transpose().map_err(io::Error::other)? else {
             return socket.write_all(b"0\r\n\r\n").await;
-        }
-        let mut chunks = Vec::new();
-        while let Some(event) = next {
-            let event = event.map_err(io::Error::other)?;
-            chunks.reserve(event.len() + 16);
-            write!(chunks, "{:x}\r\n", event.len())?;
-            chunks.extend_from_slice(&event);
-            chunks.extend_from_slice(b"\r\n");
-            next = (chunks.len() < BATCH_BYTES).then(|| events.next().now_or_never()?).flatten();
-        }
-        socket.write_all(&chunks).await?;
+        };
+        let size = Bytes::from(format!("{:x}\r\n", data.len()));
+        socket.write_all_buf(&mut size.chain(data).chain(&b"\r\n"[..])).await?;
     }
 }
 

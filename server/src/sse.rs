@@ -8,11 +8,13 @@ use axum::body::Body;
 use axum::http::{HeaderName, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{FutureExt, Stream, StreamExt, stream};
 use serde::Serialize;
 
 pub(crate) const MEDIA_TYPE: &str = "text/event-stream";
 pub(crate) const COMMENT: &[u8] = b":\n\n";
+/// Events that are ready together are sent together, up to this size.
+const BATCH_BYTES: usize = 64 << 10;
 
 /// Events that are sent together.
 #[derive(Default)]
@@ -47,12 +49,17 @@ pub(crate) fn respond(
     events: impl Stream<Item = Frames> + Send + 'static,
     keep_alive: Duration,
 ) -> Response {
-    let chunks = stream::unfold(Box::pin(events), move |mut events| async move {
-        let chunk = match tokio::time::timeout(keep_alive, events.next()).await {
-            Ok(frames) => frames?.0.into(),
-            Err(_) => Bytes::from_static(COMMENT),
+    let chunks = stream::unfold(Box::pin(events.fuse()), move |mut events| async move {
+        let mut chunk = match tokio::time::timeout(keep_alive, events.next()).await {
+            Ok(frames) => frames?.0,
+            Err(_) => COMMENT.to_vec(),
         };
-        Some((Ok::<_, Infallible>(chunk), events))
+        while chunk.len() < BATCH_BYTES
+            && let Some(Some(more)) = events.next().now_or_never()
+        {
+            chunk.extend_from_slice(&more.0);
+        }
+        Some((Ok::<_, Infallible>(Bytes::from(chunk)), events))
     });
     let headers = [
         (header::CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE)),

@@ -7,8 +7,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::wire::MessageId;
-use crate::Problem;
-use crate::body::decode_base64;
+use crate::{Problem, upload};
 
 /// AG-UI's run input.
 #[derive(Deserialize, JsonSchema)]
@@ -193,7 +192,7 @@ impl Content {
                 texts.push(text);
             } else if let Some((media_type, data)) = source.as_ref().and_then(Source::inline) {
                 let name = metadata["filename"].as_str().unwrap_or("attachment");
-                content.files.push(File::new(name, media_type, decode_base64(data)?));
+                content.files.push(upload::file(name, media_type, data)?);
             } else {
                 content.is_partial = true;
             }

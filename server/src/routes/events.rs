@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::http::{HeaderMap, Method};
 use axum::response::Response;
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use oda::{ErrorKind, Standing, Subscription, Update};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -99,7 +99,7 @@ async fn follow(
     let after = last.transpose()?.or(after).unwrap_or(0);
     session.permit.become_stream()?;
     let subscription = session.chat(ids.id())?.subscribe(after).await?;
-    let keep_alive = session.app().limits.keep_alive;
+    let (keep_alive, expiry) = (session.app().limits.keep_alive, session.caller.expiry());
     let events = stream::unfold(Some(Box::new((session, subscription))), async |following| {
         let mut following = following?;
         let (session, subscription) = &mut *following;
@@ -111,7 +111,7 @@ async fn follow(
             Err(_) => None,
         }
     });
-    Ok(sse::respond(events, keep_alive))
+    Ok(sse::respond(events.take_until(expiry), keep_alive))
 }
 
 async fn next_event(updates: &mut Subscription, caller: &Caller) -> Result<Frames, oda::Error> {

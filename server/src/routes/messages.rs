@@ -8,10 +8,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Nothing;
-use crate::Problem;
-use crate::body::{SMALL_BYTES, decode_base64, message_bytes};
+use crate::body::{SMALL_BYTES, message_bytes};
 use crate::openapi::Routes;
 use crate::session::{Ids, Session};
+use crate::{Problem, upload};
 
 pub(super) fn add(routes: &mut Routes) {
     routes
@@ -57,7 +57,7 @@ impl TryFrom<Upload> for Decoded {
     type Error = &'static str;
 
     fn try_from(Upload { name, media_type, data }: Upload) -> Result<Self, Self::Error> {
-        Ok(Self(File::new(name, &media_type, decode_base64(&data)?)))
+        upload::file(&name, &media_type, &data).map(Self)
     }
 }
 

@@ -249,3 +249,35 @@ async fn a_choice_of_the_wrong_type_is_invalid_and_not_malformed() {
     }
     owner.call("POST", &decision, r#"{"choice": 1"#).await.problem(400, "malformed");
 }
+
+#[tokio::test]
+async fn one_user_s_streams_leave_connections_for_their_own_requests_and_for_others() {
+    let world = World::limited(|limits| limits.connections = 32).await;
+    let (owner, other) = (world.user("owner"), world.user("other"));
+    let (mine, mut sockets) = (owner.open().await, Vec::new());
+    let request = head(&format!("{mine}/stream"), "x: y").replace("POST", "GET");
+    let status = loop {
+        let (mut socket, mut status) = (connect(&world, &request).await, [0; 12]);
+        socket.read_exact(&mut status).await.unwrap();
+        if &status != b"HTTP/1.1 200" {
+            break status;
+        }
+        sockets.push(socket);
+    };
+    assert_eq!((&status, sockets.len()), (b"HTTP/1.1 429", 23));
+    owner.say(&mine, "hello").await;
+    other.stream(&format!("{}/stream", other.open().await)).await.find("standing").await;
+}
+
+#[tokio::test]
+async fn connections_are_not_kept_alive_while_few_are_free() {
+    let world = World::limited(|limits| limits.connections = 8).await;
+    let (client, mut idle) = (world.anonymous(), Vec::new());
+    assert!(!client.get("/healthz").await.headers.contains_key("connection"));
+    for _ in 0..7 {
+        let mut socket = connect(&world, "GET /healthz HTTP/1.1\r\n\r\n").await;
+        socket.read_exact(&mut [0; 12]).await.unwrap();
+        idle.push(socket);
+    }
+    assert!(last_words(idle.pop().unwrap()).await.contains("connection: close"));
+}

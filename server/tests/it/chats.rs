@@ -263,3 +263,25 @@ async fn a_repeated_open_or_fork_gets_its_first_answer_whatever_has_happened_sin
     assert_eq!(post("fork", &fork).await.json(201), forked);
     post("new", &fork).await.problem(404, "not_found");
 }
+
+#[tokio::test]
+async fn a_text_file_in_utf_16_is_stored_as_utf_8() {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    let world = World::new().await;
+    let owner = world.user("owner");
+    let (chat, text) = (owner.open().await, "注文 1042\r\n");
+    let send = async |content: &[u8]| {
+        let data = BASE64_STANDARD.encode(content);
+        let file = json!({ "name": "a.csv", "media_type": "text/csv", "data": data });
+        owner.post(&format!("{chat}/messages"), json!({ "text": "", "attachments": [file] })).await
+    };
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let saved: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(order).collect();
+        send(&saved).await.json(200);
+        assert!(send(&saved[..5]).await.problem(422, "invalid").contains("UTF-16"));
+    }
+    for files in each(&events(&owner, &chat).await, "message", "attachments") {
+        let digest = files[0]["digest"].as_str().unwrap();
+        assert_eq!(owner.get(&format!("{chat}/content/{digest}")).await.text(), text);
+    }
+}

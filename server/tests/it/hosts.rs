@@ -37,6 +37,16 @@ async fn every_route_but_two_needs_the_right_token() {
 }
 
 #[tokio::test]
+async fn a_stream_ends_when_its_caller_has_to_be_checked_again() {
+    let world = World::new().await;
+    let visitor = world.user("visitor");
+    let mut stream = visitor.stream(&format!("{}/stream", visitor.open().await)).await;
+    while let Some(event) = stream.next().await {
+        assert_ne!(event["type"], "deleted");
+    }
+}
+
+#[tokio::test]
 async fn the_host_shapes_or_refuses_a_new_chat() {
     let world = World::new().await;
     let chat = world.user("owner").open().await;

@@ -7,6 +7,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use axum::http::request::Parts;
 use oda::model::{Media, ModelError, ModelErrorKind, ModelRequest, Progress};
@@ -140,6 +141,7 @@ fn shop() -> Shop {
         Caller::new("operator").show([Context, Setup]).reads_metrics(),
         Caller::new("customer").hide([Reasoning, Helpers, Usage, Errors]),
         Caller::new("kiosk").agents(["billing", "worker"]).commands(["plan"]),
+        Caller::new("visitor").valid_for(Duration::from_millis(50)),
     ];
     Shop(Tokens::new(plain.into_iter().chain(special).map(|c| (c.user().to_owned(), c))))
 }

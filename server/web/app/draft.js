@@ -214,5 +214,6 @@ async function encode(file) {
 async function mediaType(file) {
   if (/^(text\/|image\/(?!svg)|application\/(pdf|json)$)/.test(file.type)) return file.type;
   const start = new Uint8Array(await file.slice(0, 8192).arrayBuffer());
-  return start.includes(0) ? file.type || "application/octet-stream" : "text/plain";
+  const isUtf16 = ["255,254", "254,255"].includes(start.slice(0, 2).join());
+  return start.includes(0) && !isUtf16 ? file.type || "application/octet-stream" : "text/plain";
 }
