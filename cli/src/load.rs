@@ -20,7 +20,7 @@ use oda_load::{
 
 use crate::options::Options;
 use crate::safe;
-use crate::serve::stop_signal;
+use crate::signals::stop_signal;
 pub(crate) use arguments::Arguments;
 
 const MISSED: u8 = 3;

@@ -5,7 +5,6 @@ mod chat;
 mod chats;
 mod check;
 mod input;
-mod listing;
 mod load;
 mod migrate;
 mod open;
@@ -16,6 +15,7 @@ mod serve;
 mod show;
 mod signals;
 mod stores;
+mod team_flags;
 mod telemetry;
 mod upkeep;
 

@@ -4,11 +4,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use oda::{Access, Chat, ChatId, NewChat, Runtime};
+use oda::team::Team;
+use oda::{Access, Chat, ChatId, ChatView, NewChat, Runtime};
 
 use crate::complain;
 use crate::options::Options;
 use crate::stores::{Place, Stores};
+use crate::team_flags::TeamFlags;
 
 /// Which chat to open. With neither flag it is a new one.
 #[derive(Args)]
@@ -26,38 +28,17 @@ pub(crate) fn chat_id(text: &str) -> Result<ChatId> {
     id.with_context(|| format!("{text:?} is not a chat's id; `oda chats list` shows them."))
 }
 
-/// A running chat. [`Opened::close`] ends it well.
-pub(crate) struct Opened {
-    pub(crate) oda: Runtime,
-    pub(crate) chat: Chat,
-    /// The `seq` of its newest event before this process. 0 for a new chat.
-    pub(crate) stored: u64,
-    place: Place,
-}
-
-impl Opened {
-    /// Opens the chat that `which` names, or else a new one. `attending` says whether anyone
-    /// is there to answer its requests.
-    pub(crate) async fn start(options: &Options, which: &Which, attending: bool) -> Result<Self> {
-        let (team, stores) = (options.team(true)?, Stores::of(options).await?);
-        let workspace = options.workspace_or_current()?;
-        let (place, old) = if let Some(id) = &which.resume {
-            let id = chat_id(id)?;
-            ensure!(!id.is_helper(), "{id} is a helper; its chat is {}.", id.root());
-            (stores.find(id).await?, Some(id))
-        } else if which.newest {
-            let hint = if attending { " One from `oda run` opens only with --resume." } else { "" };
-            let (place, id) = stores
-                .newest(&workspace, attending)
-                .await?
-                .with_context(|| format!("There is no chat to continue in {workspace}.{hint}"))?;
-            (place, Some(id))
-        } else {
-            (stores.for_new_chat(&workspace), None)
-        };
-        let old = match old {
-            Some(id) => Some(place.read()?.view(id).await?),
-            None => None,
+impl Which {
+    /// Finds the chat that this names, or else a place for a new one. `attending` says whether
+    /// anyone is there to answer its requests.
+    pub(crate) async fn find(&self, options: &Options, attending: bool) -> Result<Found> {
+        let (stores, workspace) = (Stores::of(options).await?, options.workspace_or_current()?);
+        let (place, old) = match self.stored(&stores, &workspace, attending).await? {
+            Some((place, id)) => {
+                let view = place.read()?.view(id).await?;
+                (place, Some(view))
+            }
+            None => (stores.for_new_chat(&workspace), None),
         };
         if let Some(recorded) = old.as_ref().and_then(|view| view.workspace.as_deref()) {
             if options.workspace.is_some() && recorded != workspace {
@@ -68,56 +49,110 @@ impl Opened {
                 "This chat runs only in {recorded}, which is gone."
             );
         }
+        // Someone else's store must not choose where the user's key goes, or what programs start.
+        let earlier = place.team_flags().filter(|_| !stores.are_named());
+        let options = earlier.map_or_else(|| options.clone(), |flags| flags.complete(options));
+        let team = options.team(true)?;
+        Ok(Found { team, options, stores, place, workspace, attending, old })
+    }
 
-        let builder = options.builder(&team).await?.resume_on_demand().threads(1);
-        let oda = match stores.attach(&place, builder).start().await {
+    async fn stored(
+        &self,
+        stores: &Stores,
+        workspace: &str,
+        attending: bool,
+    ) -> Result<Option<(Place, ChatId)>> {
+        if let Some(id) = &self.resume {
+            let id = chat_id(id)?;
+            ensure!(!id.is_helper(), "{id} is a helper; its chat is {}.", id.root());
+            return Ok(Some((stores.find(id).await?, id)));
+        }
+        if !self.newest {
+            return Ok(None);
+        }
+        let hint = if attending { " One from `oda run` opens only with --resume." } else { "" };
+        let newest = stores.newest(workspace, attending).await?;
+        newest
+            .map(Some)
+            .with_context(|| format!("There is no chat to continue in {workspace}.{hint}"))
+    }
+}
+
+/// A chat that is yet to be opened, with its team. Nothing runs so far.
+pub(crate) struct Found {
+    pub(crate) team: Team,
+    options: Options,
+    stores: Stores,
+    place: Place,
+    workspace: String,
+    attending: bool,
+    /// None for a new chat.
+    old: Option<ChatView>,
+}
+
+impl Found {
+    pub(crate) async fn open(self) -> Result<Opened> {
+        let builder = self.options.builder(&self.team).await?.resume_on_demand().threads(1);
+        let oda = match self.stores.attach(&self.place, builder).start().await {
             Ok(oda) => oda,
-            Err(error) if old.is_some() => return Err(place.explain(error)),
+            Err(error) if self.old.is_some() => return Err(self.place.explain(error)),
             Err(error) => {
-                let _ = place.remove();
+                let _ = self.place.remove();
                 return Err(error.into());
             }
         };
-        let stored = old.as_ref().map_or(0, |view| view.seq);
-        let chat = async {
-            let Some(old) = old else {
-                let new = if attending { NewChat::new() } else { NewChat::new().unattended() };
-                let new =
-                    options.access.into_iter().fold(new.workspace(&workspace), NewChat::access);
-                let chat = oda.open(new).await?;
-                return place.label(chat.id()).map(|()| chat);
-            };
-            let chat = oda.chat(old.id);
-            if let Some(access) = options.access.filter(|access| *access != old.access) {
-                chat.send(format!("/access {access}")).await?;
-            } else if old.access != Access::default() {
-                let (was, now) = (old.access, chat.view().await?.access);
-                if now != was {
-                    complain(format!(
-                        "This chat had {was} access and now has {now}, the most that its team \
-                         allows. With the built-in team, add --access {was}."
-                    ));
-                }
-            }
-            if attending && !old.attended {
-                complain(
-                    "This chat is unattended: its reviews, approvals and questions fail at once.",
-                );
-            }
-            Ok(chat)
-        };
-        match chat.await {
-            Ok(chat) => Ok(Self { oda, chat, stored, place }),
+        let stored = self.old.as_ref().map_or(0, |view| view.seq);
+        match self.chat(&oda).await {
+            Ok(chat) => Ok(Opened { oda, chat, stored, place: self.place }),
             Err(error) => {
                 oda.shutdown().await;
                 if stored == 0 {
-                    place.remove()?;
+                    self.place.remove()?;
                 }
                 Err(error)
             }
         }
     }
 
+    async fn chat(&self, oda: &Runtime) -> Result<Chat> {
+        if !self.stores.are_named() {
+            self.place.keep_team_flags(&TeamFlags::of(&self.options))?;
+        }
+        let Some(old) = &self.old else {
+            let new = if self.attending { NewChat::new() } else { NewChat::new().unattended() };
+            let new = new.workspace(&self.workspace);
+            let chat = oda.open(self.options.access.into_iter().fold(new, NewChat::access)).await?;
+            return self.place.label(chat.id()).map(|()| chat);
+        };
+        let chat = oda.chat(old.id);
+        if let Some(access) = self.options.access.filter(|access| *access != old.access) {
+            chat.send(format!("/access {access}")).await?;
+        } else if old.access != Access::default() {
+            let (was, now) = (old.access, chat.view().await?.access);
+            if now != was {
+                complain(format!(
+                    "This chat had {was} access and now has {now}, the most that its team allows. \
+                     With the built-in team, add --access {was}."
+                ));
+            }
+        }
+        if self.attending && !old.attended {
+            complain("This chat is unattended: its reviews, approvals and questions fail at once.");
+        }
+        Ok(chat)
+    }
+}
+
+/// A running chat. [`Opened::close`] ends it well.
+pub(crate) struct Opened {
+    pub(crate) oda: Runtime,
+    pub(crate) chat: Chat,
+    /// The `seq` of its newest event before this process. 0 for a new chat.
+    pub(crate) stored: u64,
+    place: Place,
+}
+
+impl Opened {
     /// Shuts down, and says whether the chat is kept. A new one in which nothing happened is not,
     /// so that it never hides the chat that `--continue` should find.
     pub(crate) async fn close(self) -> Result<bool> {

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use oda::{Draft, Outcome, Pause, Update};
+use oda::{Draft, Limits, Outcome, Pause, Update};
 
 use crate::open::{Opened, Which};
 use crate::options::Options;
@@ -33,20 +33,19 @@ pub(crate) struct Run {
 }
 
 pub(crate) async fn run(options: &Options, run: Run) -> Result<ExitCode> {
-    let draft = run.draft(options)?;
-    let opened = Opened::start(options, &run.which, false).await?;
+    let found = run.which.find(options, false).await?;
+    let draft = run.draft(found.team.limits())?;
+    let opened = found.open().await?;
     let outcome = run.carry_out(&opened, draft).await;
     opened.close().await?;
     outcome
 }
 
 impl Run {
-    fn draft(&self, options: &Options) -> Result<Option<Draft>> {
+    fn draft(&self, limits: &Limits) -> Result<Option<Draft>> {
         let Some(task) = &self.task else { return Ok(None) };
-        let team = options.team(true)?;
-        let text =
-            if task == "-" { input::whole(team.limits().message_bytes)? } else { task.clone() };
-        let mut files = self.attach.iter().map(|path| input::attachment(path, team.limits()));
+        let text = if task == "-" { input::whole(limits.message_bytes)? } else { task.clone() };
+        let mut files = self.attach.iter().map(|path| input::attachment(path, limits));
         files.try_fold(Draft::new(text), |draft, file| Ok(draft.attach(file?))).map(Some)
     }
 

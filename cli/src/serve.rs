@@ -13,6 +13,7 @@ use oda_server::{Api, Caller, Detail, HttpLimits, Tokens};
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::options::Options;
+use crate::signals::stop_signal;
 use crate::telemetry::{self, LogFormat};
 
 /// The user of `ODA_TOKEN`, who also owns the chats that the terminal opens.
@@ -157,25 +158,6 @@ fn raise_open_file_limit() -> usize {
 #[cfg(not(unix))]
 fn raise_open_file_limit() -> usize {
     usize::MAX
-}
-
-#[cfg(unix)]
-pub(crate) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
-#[cfg(windows)]
-pub(crate) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    let mut interrupt = tokio::signal::windows::ctrl_c()?;
-    Ok(async move { interrupt.recv().await.unwrap_or_default() })
 }
 
 fn duration(text: &str) -> Result<Duration> {

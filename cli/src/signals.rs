@@ -1,7 +1,10 @@
-//! The signals that end `oda chat` and `oda run`.
+//! The signals that end a command.
 
 use std::io;
 use std::process::ExitCode;
+
+#[cfg(unix)]
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stop {
@@ -18,25 +21,49 @@ impl Stop {
     }
 }
 
+/// Listens from now on, and resolves at the first signal of any kind.
+pub(crate) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let mut signals = Signals::listen()?;
+    Ok(async move {
+        signals.next().await;
+    })
+}
+
 #[cfg(unix)]
-pub(crate) struct Signals([tokio::signal::unix::Signal; 3]);
+pub(crate) struct Signals {
+    interrupt: Signal,
+    terminate: Signal,
+    /// None under `nohup`.
+    hangup: Option<Signal>,
+}
 
 #[cfg(unix)]
 impl Signals {
     pub(crate) fn listen() -> io::Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
-        let (interrupt, terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        Ok(Self([interrupt, terminate, signal(SignalKind::hangup())?]))
+        Ok(Self {
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+            hangup: (!ignores_hangups()).then(|| signal(SignalKind::hangup())).transpose()?,
+        })
     }
 
     pub(crate) async fn next(&mut self) -> Stop {
-        let [interrupt, terminate, hangup] = &mut self.0;
         tokio::select! {
-            _ = interrupt.recv() => Stop::Interrupt,
-            _ = terminate.recv() => Stop::Terminate,
-            _ = hangup.recv() => Stop::Terminate,
+            _ = self.interrupt.recv() => Stop::Interrupt,
+            _ = self.terminate.recv() => Stop::Terminate,
+            Some(()) = async { self.hangup.as_mut()?.recv().await } => Stop::Terminate,
         }
+    }
+}
+
+#[cfg(unix)]
+#[expect(unsafe_code, reason = "nothing safe reads how a signal is handled")]
+fn ignores_hangups() -> bool {
+    // SAFETY: all zeros are a valid `sigaction`, and with no new action the call only writes to it.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
     }
 }
 

@@ -17,12 +17,12 @@ use anyhow::Result;
 
 use self::editor::Editor;
 use self::teletype::Teletype;
-use crate::open::{Opened, Which};
+use crate::open::Which;
 use crate::options::Options;
 use crate::show::Paint;
 
 pub(crate) async fn run(options: &Options, which: &Which) -> Result<ExitCode> {
-    let opened = Opened::start(options, which, true).await?;
+    let opened = which.find(options, true).await?.open().await?;
     let paint = Paint::of(&io::stdout());
     let has_person = io::stdin().is_terminal() && io::stdout().is_terminal();
     let outcome = if !has_person {

@@ -36,10 +36,6 @@ pub(super) async fn run<C: Console>(opened: &Opened, paint: Paint, console: C) -
     let view = session.chat.view().await?;
     let transcript = &mut session.transcript;
     transcript.say(Tone::Faint, &show::heading(&view));
-    if !view.attended {
-        transcript
-            .say(Tone::Notice, "This chat was opened unattended, so it cannot ask you anything.");
-    }
     if skipped > 0 {
         transcript.say(Tone::Faint, "Its start is left out here; `oda chats show` has it all.");
     }

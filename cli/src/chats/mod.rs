@@ -1,6 +1,6 @@
 //! `oda chats`.
 
-mod markdown;
+mod export;
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
@@ -53,10 +53,8 @@ pub(crate) enum Chats {
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum Format {
     /// A document for people, with the helpers' transcripts
-    #[value(alias = "md")]
     Markdown,
     /// The log as JSON Lines, one event a line
-    #[value(alias = "json")]
     Jsonl,
 }
 
@@ -92,10 +90,8 @@ async fn run_on(stores: &Stores, options: &Options, command: Chats) -> Result<Ex
             show(&archive, id, &mut out).await?;
         }
         Chats::Export { id, format } => match (read(&id).await?, format) {
-            ((archive, id), Format::Markdown) => markdown::export(&archive, id, &mut out).await?,
-            ((archive, id), Format::Jsonl) => {
-                each_event(&archive, id, |record| writeln!(out, "{}", safe::json(record)?)).await?;
-            }
+            ((archive, id), Format::Markdown) => export::markdown(&archive, id, &mut out).await?,
+            ((archive, id), Format::Jsonl) => export::jsonl(&archive, id, &mut out).await?,
         },
         Chats::Delete { ids } => {
             for id in ids {
@@ -114,14 +110,16 @@ async fn run_on(stores: &Stores, options: &Options, command: Chats) -> Result<Ex
 async fn each_event(
     archive: &Archive,
     chat: ChatId,
-    mut visit: impl FnMut(&Record) -> io::Result<()>,
+    mut visit: impl AsyncFnMut(Record) -> Result<()>,
 ) -> Result<()> {
     let mut after = 0;
     loop {
         let page = archive.events(chat, after, usize::MAX).await?;
         let Some(last) = page.last() else { return Ok(()) };
         after = last.seq;
-        page.iter().try_for_each(&mut visit)?;
+        for record in page {
+            visit(record).await?;
+        }
     }
 }
 
@@ -153,9 +151,9 @@ async fn show(archive: &Archive, id: ChatId, out: &mut impl Write) -> Result<()>
     let (view, paint) = (archive.view(id).await?, Paint::of(&io::stdout()));
     let mut transcript = Transcript::new(Audience::Reader, paint);
     transcript.say(Tone::Strong, &show::heading(&view));
-    each_event(archive, id, |record| {
-        transcript.event(record);
-        out.write_all(transcript.take().as_bytes())
+    each_event(archive, id, async |record| {
+        transcript.event(&record);
+        Ok(out.write_all(transcript.take().as_bytes())?)
     })
     .await?;
     transcript.list_open_requests();

@@ -1,10 +1,12 @@
 //! `oda run`, `oda check` and `oda completions`.
 
+use std::process::{Command, Stdio};
+
 use rustix::process::Signal;
 use serde_json::json;
 
 use crate::mock::{Answer, Mock, say};
-use crate::user::{User, json_lines};
+use crate::user::{Running, User, json_lines};
 
 #[test]
 fn the_answer_goes_to_standard_output_and_progress_to_standard_error() {
@@ -168,4 +170,52 @@ fn a_limit_that_makes_no_sense_is_refused_by_name() {
         user.write("team.toml", format!("{team}\nlimits.{name} = {value}"));
         user.run(&["check"]).refused(&[name]);
     }
+}
+
+#[test]
+fn a_reopened_chat_keeps_the_model_or_team_file_that_it_last_had() {
+    let (first, second) = (Mock::start(|_| say("First")), Mock::start(|_| say("Second")));
+    let user = User::new(&[]);
+    let answer = |flags: &[&str]| user.run(&[&["run", "Hi"], flags].concat()).ok();
+    assert_eq!(answer(&["--model", "openai:m", "--base-url", &first.url]), "First\n");
+    let id = user.newest();
+    assert!(user.pipe(&["chat", "--resume", &id], "Hi\n").ok().contains("First"));
+    assert_eq!(answer(&["--continue", "--base-url", &second.url]), "Second\n");
+    assert_eq!(answer(&["--continue"]), "Second\n");
+
+    let model = format!("models.m = {{ api = 'openai', name = 'm', base_url = '{}' }}", first.url);
+    user.write("work/team.toml", format!("{model}\nagents.main.model = 'm'"));
+    assert_eq!(answer(&["--continue", "--config", "team.toml"]), "First\n");
+    let mut elsewhere = user.command(&["run", "Hi", "--resume", &id]);
+    assert_eq!(elsewhere.current_dir(user.path("")).output().unwrap().stdout, b"First\n");
+    user.run(&["run", "Hi"]).refused(&["No model was given"]);
+}
+
+#[test]
+fn a_store_that_is_named_chooses_no_model() {
+    let user = User::new(&[]);
+    user.run(&["run", "Hi", "--model", "demo"]).ok();
+    let data =
+        if cfg!(target_os = "macos") { "Library/Application Support" } else { ".local/share" };
+    let named = ["run", "--continue", "--data", &format!("../{data}/oda")];
+    user.run(&named).refused(&["No model was given"]);
+}
+
+#[test]
+fn a_hangup_stops_a_server_in_good_order_unless_it_runs_under_nohup() {
+    let user = User::demo();
+    let mut server = user.start(&["serve", "--listen", "127.0.0.1:0"]);
+    server.until("listening on");
+    assert_eq!(server.signal(Signal::HUP), Some(0));
+
+    let oda = user.command(&["chat"]);
+    let mut nohup = Command::new("nohup");
+    nohup.arg(oda.get_program()).args(oda.get_args()).current_dir(user.path("work"));
+    nohup.env_clear().envs(oda.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    nohup.stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut chat = Running::spawn(nohup);
+    chat.send("/usage").until("have used");
+    chat.nudge(Signal::HUP);
+    chat.send("/plan Tidy up").until("leave plan mode?");
+    assert_eq!(chat.finish(), Some(0));
 }

@@ -2,6 +2,9 @@
 
 use std::fs;
 
+use serde_json::json;
+
+use crate::mock::{Answer, Mock, say};
 use crate::user::{User, assert_in_order};
 
 #[test]
@@ -138,4 +141,38 @@ fn backing_up_or_compacting_a_damaged_row_is_done_and_fails() {
     assert!(user.run(&["chats", "list"]).out.contains("Sound"));
     fs::remove_file(user.path("copy/trees.redb")).unwrap();
     user.run(&["store", "verify"]).refused(&["trees.redb is missing"]);
+}
+
+#[test]
+fn an_export_has_the_whole_of_a_result_that_was_cut_for_the_model() {
+    let mock = Mock::start(|asked| match asked.results() {
+        0 => Answer::Call("shell", json!({ "command": "seq 30000" })),
+        _ => say("Counted."),
+    });
+    let user = User::of(&mock);
+    user.run(&["run", "Count", "--access", "full"]).ok();
+    assert!(!mock.asked()[1].mentions("\\n15000\\n"));
+    let export = |format| user.run(&["chats", "export", &user.newest(), "--format", format]).ok();
+    assert!(export("markdown").contains("\n15000\n"));
+    assert!(export("jsonl").contains("\\n15000\\n"));
+}
+
+#[test]
+fn an_export_has_more_helpers_than_a_chat_lists() {
+    let mock = Mock::start(|asked| match asked.results() {
+        done @ ..260 if !asked.is_helper() => {
+            let call = |at| ("delegate", json!({ "task": format!("Part {}.", done + at) }));
+            Answer::Calls((0..13).map(call).collect())
+        }
+        _ => say("Done."),
+    });
+    let user = User::new(&["--config", "../team.toml"]);
+    let team = "agents.main = { model = 'm', helpers = ['aide'] }\n\
+        agents.aide = { model = 'm', description = 'Helps.' }\nlimits.turn_helpers = 260";
+    let model = format!("models.m = {{ api = 'openai', name = 'm', base_url = '{}' }}", mock.url);
+    user.write("team.toml", format!("{model}\n{team}"));
+    user.run(&["run", "Share it out"]).ok();
+    let document = user.run(&["chats", "export", &user.newest()]).ok();
+    assert_eq!(document.matches("\n# Helper h").count(), 260);
+    assert_in_order(&document, &["# Helper h1: Part 0.", "# Helper h260: Part 259."]);
 }

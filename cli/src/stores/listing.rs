@@ -10,7 +10,7 @@ use oda::{Archive, ChatId, ChatSummary};
 const PAGE: usize = 200;
 
 /// The chats that are, or may be, of a workspace, newest first.
-pub(crate) struct Listing<'a> {
+pub(super) struct Listing<'a> {
     store: Arc<dyn Inventory>,
     archive: Archive,
     workspace: Option<&'a str>,
@@ -29,7 +29,7 @@ fn unreadable(chat: ChatId, error: impl Into<oda::Error>) -> anyhow::Error {
 }
 
 impl<'a> Listing<'a> {
-    pub(crate) fn new(store: Arc<dyn Inventory>, workspace: Option<&'a str>) -> Self {
+    pub(super) fn new(store: Arc<dyn Inventory>, workspace: Option<&'a str>) -> Self {
         let archive = Archive::new(store.clone());
         Self {
             store,
@@ -42,7 +42,7 @@ impl<'a> Listing<'a> {
     }
 
     /// The next chat, with its summary or the reason why it has none.
-    pub(crate) async fn next(&mut self) -> Result<Option<(ChatId, Result<ChatSummary>)>> {
+    pub(super) async fn next(&mut self) -> Result<Option<(ChatId, Result<ChatSummary>)>> {
         loop {
             if self.trees.is_empty() {
                 let cursor = self.last.map(|last| root(last).to_string());
@@ -75,7 +75,7 @@ impl<'a> Listing<'a> {
         }
     }
 
-    pub(crate) async fn is_attended(&self, chat: ChatId) -> Result<bool> {
+    pub(super) async fn is_attended(&self, chat: ChatId) -> Result<bool> {
         Ok(self.archive.view(chat).await.map_err(|error| unreadable(chat, error))?.attended)
     }
 }

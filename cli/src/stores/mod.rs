@@ -4,17 +4,20 @@
 //! data folder's `chats`. The data folder is itself a store too: that of `oda serve`, or of every
 //! command that names it with `--data`. A database, named with `--store`, takes the place of both.
 
-use std::fs::{self, DirBuilder, File};
+mod listing;
+mod place;
+
+use std::fs::{self, DirBuilder};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use oda::model::DemoModel;
-use oda::store::{Claim, Inventory, PostgresStore, RedbStore, Store, StoreError, TreeId};
-use oda::{Agent, Archive, Builder, ChatId, ChatSummary, Digest, ErrorKind, Runtime};
+use oda::store::{PostgresStore, Store};
+use oda::{Builder, ChatId, ChatSummary, Digest, ErrorKind};
 
-use crate::listing::Listing;
+use self::place::Database;
+pub(crate) use self::place::Place;
 use crate::options::Options;
 
 const OWN_STORES: &str = "chats";
@@ -25,23 +28,6 @@ pub(crate) struct Stores {
     named: bool,
     /// With one, the folder is not used.
     pub(crate) database: Option<Database>,
-}
-
-/// A store in PostgreSQL, of which this process is a node.
-#[derive(Clone)]
-pub(crate) struct Database {
-    pub(crate) store: Arc<PostgresStore>,
-    url: String,
-}
-
-/// One store.
-#[derive(Clone)]
-pub(crate) struct Place {
-    pub(crate) folder: PathBuf,
-    /// Whether it holds one chat and no other.
-    pub(crate) own: bool,
-    /// With one, the folder is not used.
-    database: Option<Database>,
 }
 
 /// Makes a folder that only this user can enter.
@@ -68,11 +54,6 @@ pub(crate) fn names(folder: &Path) -> Result<Vec<String>> {
 /// How the names of a workspace's stores end.
 fn ending(workspace: &str) -> String {
     format!("-{:.16}", Digest::of(workspace.as_bytes()).to_string())
-}
-
-/// An empty file that says which chat a store of its own holds, so that none is opened to find it.
-fn label(chat: ChatId) -> String {
-    format!("chat-{}", chat.root())
 }
 
 impl Stores {
@@ -114,6 +95,11 @@ impl Stores {
 
     fn whole(&self) -> Place {
         Place { folder: self.root.clone(), own: false, database: self.database.clone() }
+    }
+
+    /// Whether `--data` or `--store` chose these stores, which may then be anyone's.
+    pub(crate) fn are_named(&self) -> bool {
+        self.named
     }
 
     pub(crate) fn root(&self) -> &Path {
@@ -164,8 +150,7 @@ impl Stores {
 
     /// The store of a chat or helper.
     pub(crate) async fn find(&self, chat: ChatId) -> Result<Place> {
-        let label = label(chat);
-        let own = self.own(None)?.into_iter().find(|place| place.folder.join(&label).exists());
+        let own = self.own(None)?.into_iter().find(|place| place.label_of(chat).exists());
         let missing = || anyhow!("There is no chat {chat} in {}.", self.root.display());
         if let Some(place) = own.clone().filter(|_| !chat.is_helper()) {
             return Ok(place);
@@ -247,108 +232,4 @@ impl Stores {
         chats.truncate(limit);
         Ok((chats, errors))
     }
-}
-
-impl Place {
-    pub(crate) fn own(folder: PathBuf) -> Self {
-        Self { folder, own: true, database: None }
-    }
-
-    /// The chat of a store of its own, once that chat has been opened.
-    pub(crate) fn chat(&self) -> Option<ChatId> {
-        let names = names(&self.folder).ok().filter(|_| self.own)?;
-        names.iter().find_map(|name| name.strip_prefix("chat-")?.parse().ok())
-    }
-
-    /// Makes a new chat one that can be found again.
-    pub(crate) fn label(&self, chat: ChatId) -> Result<()> {
-        if self.own {
-            let mut file = File::options();
-            #[cfg(unix)]
-            std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
-            file.write(true).create_new(true).open(self.folder.join(label(chat)))?;
-            #[cfg(unix)]
-            File::open(&self.folder)?.sync_all()?;
-        }
-        Ok(())
-    }
-
-    /// Says which chat an error of a store of its own is about.
-    pub(crate) fn explain(&self, error: impl Into<oda::Error>) -> anyhow::Error {
-        let error = error.into();
-        match self.chat() {
-            Some(chat) if error.kind() == ErrorKind::Locked => {
-                anyhow!("Chat {chat} is in use by another process; leave it there first.")
-            }
-            Some(chat) => anyhow!("Chat {chat}: {error}"),
-            None => error.into(),
-        }
-    }
-
-    /// The store as it is now, whether or not another process writes it.
-    pub(crate) fn observe(&self) -> Result<RedbStore> {
-        RedbStore::open_read_only(&self.folder).map_err(|error| self.explain(error))
-    }
-
-    pub(crate) fn read(&self) -> Result<Archive> {
-        Ok(match &self.database {
-            Some(database) => Archive::new(database.store.clone()),
-            None => Archive::new(Arc::new(self.observe()?)),
-        })
-    }
-
-    fn listing<'a>(&self, workspace: Option<&'a str>) -> Result<Listing<'a>> {
-        let store: Arc<dyn Inventory> = match &self.database {
-            Some(database) => database.store.clone(),
-            None => Arc::new(self.observe()?),
-        };
-        Ok(Listing::new(store, workspace))
-    }
-
-    /// Removes a chat without loading it, so that none of its unfinished work runs.
-    pub(crate) async fn delete(&self, chat: ChatId) -> Result<()> {
-        let tree = TreeId(chat.parts().0);
-        if let Some(database) = &self.database {
-            return match database.store.claim(tree).await? {
-                Claim::Held(epoch) => Ok(database.store.delete(tree, epoch).await?),
-                Claim::Elsewhere(_) => delete_through_holder(&database.url, chat).await,
-                Claim::Missing => Ok(()),
-            };
-        }
-        match RedbStore::open(&self.folder) {
-            Ok(store) if !self.own => {
-                let deleted = match store.claim(tree).await {
-                    Ok(Claim::Held(epoch)) => store.delete(tree, epoch).await,
-                    missing => missing.map(drop),
-                };
-                store.close().await;
-                Ok(deleted?)
-            }
-            held @ (Ok(_) | Err(StoreError::Damaged(_))) if self.own => {
-                // With its label gone, no other process finds the store once it is unlocked.
-                fs::remove_file(self.folder.join(label(chat)))?;
-                drop(held);
-                self.remove()
-            }
-            other => other.map(drop).map_err(|error| self.explain(error)),
-        }
-    }
-
-    /// Removes a store of its own, which nothing has open.
-    pub(crate) fn remove(&self) -> Result<()> {
-        if !self.own {
-            return Ok(());
-        }
-        fs::remove_dir_all(&self.folder)
-            .with_context(|| format!("{} cannot be removed", self.folder.display()))
-    }
-}
-
-/// Only a runtime can reach the node that holds a chat. This one has no tools and resumes nothing.
-async fn delete_through_holder(url: &str, chat: ChatId) -> Result<()> {
-    let team = Runtime::builder().agent(Agent::new("deleter", DemoModel));
-    let oda = team.postgres(url).resume_on_demand().threads(1).start().await?;
-    let deleted = oda.chat(chat).delete().await;
-    oda.shutdown().await;
-    Ok(deleted?)
 }

@@ -1,167 +1,16 @@
 //! A log's events, turned into text one by one.
 
-use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
-
-use oda::{
-    Author, CallId, ChatId, ChatView, Decision, Delivery, Event, HelperStatus, Message, Record,
-    Reply, Request, RequestId, RequestKind, Text, ToolCall, ToolResult,
-};
+use oda::{Author, Delivery, Event, Message, Record, Reply, ToolCall, ToolResult};
 use serde_json::Value;
 
-use super::stream::Stream;
-use super::{Paint, Tone, count, request, tree};
+use super::{Audience, REVIEW_TOOL, Transcript};
 use crate::safe;
+use crate::show::{self, Tone, count, tree};
 
-const REVIEW_TOOL: &str = "exit_plan_mode";
 /// How many lines of each end of a result are shown.
 const RESULT_END_LINES: usize = 2;
 
-/// Who reads a transcript.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Audience {
-    /// Someone who sees only this text.
-    Reader,
-    /// Someone at a prompt, whose own lines are on the screen already.
-    Typist,
-    /// A script, which is told of a failed turn on standard error.
-    Script,
-    /// Someone who gave a task, and gets its answer or its failure apart.
-    Progress,
-}
-
-/// Collects text that is safe to print. [`Transcript::take`] gives it out.
-pub(crate) struct Transcript {
-    pub(crate) audience: Audience,
-    paint: Paint,
-    out: String,
-    /// How many line breaks all the text so far ends with, up to 2.
-    breaks: usize,
-    stream: Stream,
-    calls: HashMap<CallId, Text>,
-    /// The running helpers' names.
-    helpers: HashMap<ChatId, String>,
-    open: VecDeque<Arc<Request>>,
-    /// The request whose card was shown last, while it is open.
-    presented: Option<RequestId>,
-}
-
 impl Transcript {
-    pub(crate) fn new(audience: Audience, paint: Paint) -> Self {
-        Self {
-            audience,
-            paint,
-            out: String::new(),
-            breaks: 2,
-            stream: Stream::default(),
-            calls: HashMap::new(),
-            helpers: HashMap::new(),
-            open: VecDeque::new(),
-            presented: None,
-        }
-    }
-
-    pub(crate) fn paint(&self) -> Paint {
-        self.paint
-    }
-
-    pub(crate) fn take(&mut self) -> String {
-        std::mem::take(&mut self.out)
-    }
-
-    /// Learns what is open and running from the view that the last event led to.
-    pub(crate) fn align(&mut self, view: &ChatView) {
-        let place = |id| self.open.iter().position(|known| known.id == id).unwrap_or(usize::MAX);
-        let mut open = view.requests.clone();
-        open.sort_by_key(|request| place(request.id));
-        self.open = open.into();
-        let running = view.helpers.iter().filter(|helper| helper.status == HelperStatus::Running);
-        self.helpers = running.map(|helper| (helper.id, format!("h{}", helper.call))).collect();
-    }
-
-    pub(crate) fn running_helpers(&self) -> usize {
-        self.helpers.len()
-    }
-
-    pub(crate) fn open_requests(&self) -> usize {
-        self.open.len()
-    }
-
-    /// The request that an answer is for.
-    pub(crate) fn presented(&self) -> Option<&Arc<Request>> {
-        self.open.front().filter(|request| Some(request.id) == self.presented)
-    }
-
-    /// Shows the first open request, and gives it, unless it has been shown.
-    pub(crate) fn present(&mut self) -> Option<Arc<Request>> {
-        let request = self.open.front().filter(|_| self.presented().is_none())?.clone();
-        self.presented = Some(request.id);
-        self.card(&request);
-        Some(request)
-    }
-
-    /// Has the next open request presented, or the only one again.
-    pub(crate) fn pass_over(&mut self) {
-        self.open.rotate_left(self.open.len().min(1));
-        self.presented = None;
-    }
-
-    pub(crate) fn list_open_requests(&mut self) {
-        self.open.clone().iter().for_each(|request| self.card(request));
-    }
-
-    /// Adds whole lines.
-    pub(crate) fn say(&mut self, tone: Tone, text: &str) {
-        self.add_lines(&self.paint.wrap(&self.paint.tone(tone, text), 0, "").join("\n"));
-    }
-
-    /// Adds whole lines that [`Paint`] has made safe.
-    pub(crate) fn add_lines(&mut self, painted: &str) {
-        self.end_with(1);
-        self.add(painted);
-        self.end_with(1);
-    }
-
-    /// Leaves one blank line.
-    pub(crate) fn gap(&mut self) {
-        self.end_with(2);
-    }
-
-    /// Notes that a line was typed below the text so far.
-    pub(crate) fn typed(&mut self) {
-        self.breaks = 1;
-    }
-
-    fn end_with(&mut self, breaks: usize) {
-        self.add(&"\n".repeat(breaks.saturating_sub(self.breaks)));
-    }
-
-    fn add(&mut self, text: &str) {
-        let breaks = text.len() - text.trim_end_matches('\n').len();
-        self.breaks = (breaks + if breaks == text.len() { self.breaks } else { 0 }).min(2);
-        self.out += text;
-    }
-
-    /// Takes more of the reply that is being written.
-    pub(crate) fn piece(&mut self, piece: &str) {
-        if !self.stream.has_shown() {
-            self.gap();
-        }
-        let text = self.stream.push(piece, self.paint);
-        self.add(&text);
-    }
-
-    pub(crate) fn unfinished(&self) -> Vec<String> {
-        self.stream.unfinished(self.paint)
-    }
-
-    /// Drops what was streamed, and says so if any of it was printed.
-    pub(crate) fn withdraw(&mut self) {
-        if std::mem::take(&mut self.stream).has_shown() {
-            self.say(Tone::Faint, "(The unfinished reply above is void.)");
-        }
-    }
-
     pub(crate) fn event(&mut self, record: &Record) {
         match &record.event {
             Event::Message(message) => self.message(message),
@@ -173,7 +22,7 @@ impl Transcript {
                 self.say(Tone::Notice, &format!("Returned unread: {text}"));
                 attachments
                     .iter()
-                    .for_each(|file| self.say(Tone::Faint, &format!("  + {}", super::file(file))));
+                    .for_each(|file| self.say(Tone::Faint, &format!("  + {}", show::file(file))));
             }
             Event::Reply(reply) => self.reply(reply),
             Event::CallFinished(result) => self.result(result),
@@ -208,7 +57,7 @@ impl Transcript {
             }
             _ => {}
         }
-        if let Some((tone, line)) = super::remark(&record.event) {
+        if let Some((tone, line)) = show::remark(&record.event) {
             self.say(tone, &line);
         }
         if matches!(record.event, Event::TurnEnded { .. }) && self.audience == Audience::Typist {
@@ -226,10 +75,10 @@ impl Transcript {
     fn message(&mut self, message: &Message) {
         match message.from {
             Author::Person | Author::Caller => self.echo(&message.text),
-            from => self.excerpt(Tone::Faint, super::author(from), &message.text),
+            from => self.excerpt(Tone::Faint, show::author(from), &message.text),
         }
         for file in &message.attachments {
-            self.say(Tone::Faint, &format!("  + {}", safe::line(&super::file(file))));
+            self.say(Tone::Faint, &format!("  + {}", safe::line(&show::file(file))));
         }
         match message.waiting.filter(|_| message.from == Author::Person) {
             Some(Delivery::Queue) => self.say(Tone::Faint, "  (queued for after this turn)"),
@@ -295,29 +144,6 @@ impl Transcript {
             } else if at == hidden.start {
                 self.say(Tone::Faint, &format!("    … {} more lines", hidden.len()));
             }
-        }
-    }
-
-    fn card(&mut self, request: &Request) {
-        self.gap();
-        self.add_lines(&request::card(request, self.paint));
-    }
-
-    fn closed(&mut self, id: RequestId, decision: Option<&Decision>) {
-        let at = self.open.iter().position(|request| request.id == id);
-        let Some(request) = at.and_then(|at| self.open.remove(at)) else { return };
-        let is_review = matches!(request.kind, RequestKind::Review { .. });
-        if self.presented.take_if(|shown| *shown == id).is_none() {
-            if decision.is_none() && !is_review {
-                return;
-            }
-            self.card(&request);
-        }
-        if is_review {
-            // The call's result, which comes next, says how a review ended.
-            self.calls.insert(id.0.call, REVIEW_TOOL.into());
-        } else {
-            self.say(Tone::Notice, &request::outcome(decision));
         }
     }
 }

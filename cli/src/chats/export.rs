@@ -1,37 +1,80 @@
-//! A chat as a Markdown document.
+//! A chat with nothing left out: as a Markdown document, or as its log.
 
+use std::collections::HashSet;
 use std::io::Write;
+use std::sync::Arc;
 
 use anyhow::Result;
-use oda::{Archive, ChatId, Event, RequestKind};
+use oda::{Archive, ChatId, Event, Record, RequestKind, Text};
 
 use super::each_event;
-use crate::safe;
-use crate::show::{self, Tree};
+use crate::{safe, show};
 
-pub(super) async fn export(archive: &Archive, id: ChatId, out: &mut impl Write) -> Result<()> {
-    let view = archive.view(id).await?;
-    let title = if view.title.is_empty() { "Chat" } else { &view.title };
-    writeln!(out, "# {}\n\n{}", safe::line(title), safe::line(&show::heading(&view)))?;
-    transcript(archive, id, &view.agent, out).await?;
-    for node in Tree::read(&view, async |helper| archive.view(helper).await).await?.0 {
-        writeln!(out, "\n# Helper {}: {}", node.name, safe::line(&node.helper.title))?;
-        transcript(archive, node.helper.id, &node.helper.agent, out).await?;
+/// Puts back what was cut from a result for its length.
+async fn restore(archive: &Archive, id: ChatId, record: &mut Record) -> Result<()> {
+    if let Event::CallFinished(result) = &mut record.event
+        && let Some(digest) = result.whole
+    {
+        let (result, whole) = (Arc::make_mut(result), archive.content(id, digest).await?);
+        (result.text, result.whole) = (String::from_utf8_lossy(&whole).into(), None);
     }
     Ok(())
 }
 
+pub(super) async fn jsonl(archive: &Archive, id: ChatId, out: &mut impl Write) -> Result<()> {
+    each_event(archive, id, async |mut record| {
+        restore(archive, id, &mut record).await?;
+        Ok(writeln!(out, "{}", safe::json(&record)?)?)
+    })
+    .await
+}
+
+/// A helper whose transcript is yet to be written.
+struct Helper {
+    id: ChatId,
+    name: String,
+    agent: Text,
+    title: Text,
+}
+
+pub(super) async fn markdown(archive: &Archive, id: ChatId, out: &mut impl Write) -> Result<()> {
+    let view = archive.view(id).await?;
+    let title = if view.title.is_empty() { "Chat" } else { &view.title };
+    writeln!(out, "# {}\n\n{}", safe::line(title), safe::line(&show::heading(&view)))?;
+    let mut unwritten = transcript(archive, id, &view.agent, "h", out).await?;
+    while let Some(Helper { id, name, agent, title }) = unwritten.pop() {
+        writeln!(out, "\n# Helper {name}: {}", safe::line(&title))?;
+        unwritten.extend(transcript(archive, id, &agent, &format!("{name}."), out).await?);
+    }
+    Ok(())
+}
+
+/// Writes one log, and gives the helpers that it started, newest first. A view would list only the
+/// newest of them. Those of the chat that a fork was made from are not the fork's.
 async fn transcript(
     archive: &Archive,
     id: ChatId,
     agent: &str,
+    prefix: &str,
     out: &mut impl Write,
-) -> Result<()> {
-    each_event(archive, id, |record| match section(&record.event, agent) {
-        Some(section) => writeln!(out, "\n{}", safe::text(section.trim_end())),
-        None => Ok(()),
+) -> Result<Vec<Helper>> {
+    let (mut helpers, mut known) = (Vec::new(), HashSet::new());
+    each_event(archive, id, async |mut record| {
+        restore(archive, id, &mut record).await?;
+        if let Some(section) = section(&record.event, agent) {
+            writeln!(out, "\n{}", safe::text(section.trim_end()))?;
+        }
+        if let Event::HelperStarted { helper, call, agent, title, .. } = record.event
+            && helper.root() == id.root()
+            && known.insert(helper)
+        {
+            helpers.push(Helper { id: helper, name: format!("{prefix}{call}"), agent, title });
+        }
+        Ok(())
     })
-    .await
+    .await?;
+    helpers.reverse();
+    Ok(helpers)
 }
 
 fn section(event: &Event, agent: &str) -> Option<String> {

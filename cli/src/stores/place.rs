@@ -1,0 +1,162 @@
+//! One store: a folder, or the database.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use oda::model::DemoModel;
+use oda::store::{Claim, Inventory, PostgresStore, RedbStore, Store, StoreError, TreeId};
+use oda::{Agent, Archive, ChatId, ErrorKind, Runtime};
+
+use super::listing::Listing;
+use super::names;
+use crate::team_flags::TeamFlags;
+
+const LABEL: &str = "chat-";
+const TEAM_FLAGS: &str = "flags.json";
+
+/// A store in PostgreSQL, of which this process is a node.
+#[derive(Clone)]
+pub(crate) struct Database {
+    pub(crate) store: Arc<PostgresStore>,
+    pub(super) url: String,
+}
+
+/// One store.
+#[derive(Clone)]
+pub(crate) struct Place {
+    pub(crate) folder: PathBuf,
+    /// Whether it holds one chat and no other.
+    pub(crate) own: bool,
+    /// With one, the folder is not used.
+    pub(super) database: Option<Database>,
+}
+
+/// Makes or empties a file that only this user can read.
+fn create_private(path: &Path) -> io::Result<File> {
+    let mut file = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
+    file.write(true).create(true).truncate(true).open(path)
+}
+
+impl Place {
+    pub(crate) fn own(folder: PathBuf) -> Self {
+        Self { folder, own: true, database: None }
+    }
+
+    /// A file whose name says which chat a store of its own holds, so that none is opened to find it.
+    pub(super) fn label_of(&self, chat: ChatId) -> PathBuf {
+        self.folder.join(format!("{LABEL}{}", chat.root()))
+    }
+
+    /// The chat of a store of its own, once that chat has been opened.
+    pub(crate) fn chat(&self) -> Option<ChatId> {
+        let names = names(&self.folder).ok().filter(|_| self.own)?;
+        names.iter().find_map(|name| name.strip_prefix(LABEL)?.parse().ok())
+    }
+
+    /// Makes a new chat one that can be found again.
+    pub(crate) fn label(&self, chat: ChatId) -> Result<()> {
+        if self.own {
+            create_private(&self.label_of(chat))?;
+            #[cfg(unix)]
+            File::open(&self.folder)?.sync_all()?;
+        }
+        Ok(())
+    }
+
+    /// The flags that gave its chat a team last time. A backup leaves them out.
+    pub(crate) fn team_flags(&self) -> Option<TeamFlags> {
+        serde_json::from_slice(&fs::read(self.folder.join(TEAM_FLAGS)).ok()?).ok()
+    }
+
+    pub(crate) fn keep_team_flags(&self, flags: &TeamFlags) -> Result<()> {
+        if self.team_flags().as_ref() != Some(flags) {
+            let json = serde_json::to_vec(flags)?;
+            create_private(&self.folder.join(TEAM_FLAGS))?.write_all(&json)?;
+        }
+        Ok(())
+    }
+
+    /// Says which chat an error of a store of its own is about.
+    pub(crate) fn explain(&self, error: impl Into<oda::Error>) -> anyhow::Error {
+        let error = error.into();
+        match self.chat() {
+            Some(chat) if error.kind() == ErrorKind::Locked => {
+                anyhow!("Chat {chat} is in use by another process; leave it there first.")
+            }
+            Some(chat) => anyhow!("Chat {chat}: {error}"),
+            None => error.into(),
+        }
+    }
+
+    /// The store as it is now, whether or not another process writes it.
+    pub(crate) fn observe(&self) -> Result<RedbStore> {
+        RedbStore::open_read_only(&self.folder).map_err(|error| self.explain(error))
+    }
+
+    pub(crate) fn read(&self) -> Result<Archive> {
+        Ok(match &self.database {
+            Some(database) => Archive::new(database.store.clone()),
+            None => Archive::new(Arc::new(self.observe()?)),
+        })
+    }
+
+    pub(super) fn listing<'a>(&self, workspace: Option<&'a str>) -> Result<Listing<'a>> {
+        let store: Arc<dyn Inventory> = match &self.database {
+            Some(database) => database.store.clone(),
+            None => Arc::new(self.observe()?),
+        };
+        Ok(Listing::new(store, workspace))
+    }
+
+    /// Removes a chat without loading it, so that none of its unfinished work runs.
+    pub(crate) async fn delete(&self, chat: ChatId) -> Result<()> {
+        let tree = TreeId(chat.parts().0);
+        if let Some(database) = &self.database {
+            return match database.store.claim(tree).await? {
+                Claim::Held(epoch) => Ok(database.store.delete(tree, epoch).await?),
+                Claim::Elsewhere(_) => delete_through_holder(&database.url, chat).await,
+                Claim::Missing => Ok(()),
+            };
+        }
+        match RedbStore::open(&self.folder) {
+            Ok(store) if !self.own => {
+                let deleted = match store.claim(tree).await {
+                    Ok(Claim::Held(epoch)) => store.delete(tree, epoch).await,
+                    missing => missing.map(drop),
+                };
+                store.close().await;
+                Ok(deleted?)
+            }
+            held @ (Ok(_) | Err(StoreError::Damaged(_))) if self.own => {
+                // With its label gone, no other process finds the store once it is unlocked.
+                fs::remove_file(self.label_of(chat))?;
+                drop(held);
+                self.remove()
+            }
+            other => other.map(drop).map_err(|error| self.explain(error)),
+        }
+    }
+
+    /// Removes a store of its own, which nothing has open.
+    pub(crate) fn remove(&self) -> Result<()> {
+        if !self.own {
+            return Ok(());
+        }
+        fs::remove_dir_all(&self.folder)
+            .with_context(|| format!("{} cannot be removed", self.folder.display()))
+    }
+}
+
+/// Only a runtime can reach the node that holds a chat. This one has no tools and resumes nothing.
+async fn delete_through_holder(url: &str, chat: ChatId) -> Result<()> {
+    let team = Runtime::builder().agent(Agent::new("deleter", DemoModel));
+    let oda = team.postgres(url).resume_on_demand().threads(1).start().await?;
+    let deleted = oda.chat(chat).delete().await;
+    oda.shutdown().await;
+    Ok(deleted?)
+}
