@@ -8,6 +8,7 @@ mod child;
 mod context;
 #[doc(hidden)]
 pub mod internal;
+mod line;
 #[cfg(feature = "mcp")]
 pub mod mcp;
 pub mod model;

@@ -83,3 +83,7 @@ pub mod testing {
 #[cfg(all(doctest, feature = "providers"))]
 #[doc = include_str!("../../docs/library.md")]
 struct Manual;
+
+#[cfg(all(doctest, feature = "mcp"))]
+#[doc = include_str!("../../docs/tools.md")]
+struct ToolsManual;

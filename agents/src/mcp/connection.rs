@@ -60,13 +60,16 @@ impl Connection {
                 }
                 connected => connected?,
             };
-            let tools = service.list_all_tools_with_max_pages(MAX_TOOL_PAGES).await?;
+            let mut tools = service.list_all_tools_with_max_pages(MAX_TOOL_PAGES).await?.items;
+            // One order, whichever the server lists them in, keeps providers' prompt caches warm.
+            tools.sort_by(|a, b| a.name.cmp(&b.name));
+            tools.dedup_by(|a, b| a.name == b.name);
             Ok::<_, Failure>((service, tools))
         };
         let why = match timeout(server.start_timeout, opening).await {
             Ok(Ok((service, tools))) => {
                 let peer = service.peer().clone();
-                return Ok((Self { peer, service: Some(service), process }, tools.items));
+                return Ok((Self { peer, service: Some(service), process }, tools));
             }
             Ok(Err(error)) => describe(&*error),
             Err(_) => format!("it gave no answer in {:?}", server.start_timeout),

@@ -151,22 +151,19 @@ impl McpServer {
         let failed = |problem| McpError { server: self.name.clone(), problem };
         let (connection, mut offered) =
             Connection::open(&self).await.map_err(|why| failed(format!("did not start: {why}")))?;
-        // One order, whichever the server lists them in, keeps providers' prompt caches warm.
-        offered.sort_by(|a, b| a.name.cmp(&b.name));
-        offered.dedup_by(|a, b| a.name == b.name);
-
         let names: Vec<_> = offered.iter().map(|tool| tool.name.to_string()).collect();
         let mut filtered = self.only.iter().flatten().chain(&self.except);
         if let Some(unknown) = filtered.find(|name| !names.contains(name)) {
             let names = names.join(", ");
             return Err(failed(format!("has no tool {unknown}. Its tools are: {names}")));
         }
+        let listed = offered.clone();
         let named = |names: &[String], tool: &str| names.iter().any(|name| name == tool);
         offered.retain(|tool| {
             self.only.as_ref().is_none_or(|only| named(only, &tool.name))
                 && !named(&self.except, &tool.name)
         });
-        let server = Arc::new(Supervised::new(self, connection));
+        let server = Arc::new(Supervised::new(self, connection, listed));
         let tools = offered.into_iter().map(|tool| McpTool::new(server.clone(), tool));
         Ok(tools.map(|tool| Arc::new(tool) as Arc<dyn Tool>).collect())
     }
@@ -181,12 +178,12 @@ impl McpServer {
             // A header may hold a scheme before its token.
             let secret = value.split_whitespace().last().unwrap_or_default();
             if secret.len() >= SHORTEST_SECRET {
-                text = text.replace(&value, "[hidden]").replace(secret, "[hidden]");
+                text = text.replace(&value, "[redacted]").replace(secret, "[redacted]");
             }
         }
         let is_url = |word: &str| word.contains("http://") || word.contains("https://");
         let words = text.split_whitespace().map(|word| match is_url(word) {
-            true if matches!(self.address, Address::Url(_)) => "[hidden]",
+            true if matches!(self.address, Address::Url(_)) => "[redacted]",
             _ => word,
         });
         words.collect::<Vec<_>>().join(" ").trim_end_matches('.').to_owned()

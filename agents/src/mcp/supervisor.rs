@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rmcp::ServiceError;
-use rmcp::model::{ClientRequest, PingRequest};
+use rmcp::model::{ClientRequest, PingRequest, Tool};
 use rmcp::service::{Peer, RoleClient};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
@@ -26,15 +26,17 @@ pub(super) struct Supervised {
 
 struct Shared {
     server: McpServer,
+    /// The tools that it had at first, which are those that agents have.
+    listed: Vec<Tool>,
     /// The running server, or why there is none.
     peer: Mutex<Result<Peer<RoleClient>, String>>,
     doubted: Notify,
 }
 
 impl Supervised {
-    pub(super) fn new(server: McpServer, connection: Connection) -> Self {
+    pub(super) fn new(server: McpServer, connection: Connection, listed: Vec<Tool>) -> Self {
         let peer = Mutex::new(Ok(connection.peer.clone()));
-        let shared = Arc::new(Shared { server, peer, doubted: Notify::new() });
+        let shared = Arc::new(Shared { server, listed, peer, doubted: Notify::new() });
         let stop = CancellationToken::new();
         tokio::spawn(shared.clone().supervise(connection, stop.clone()));
         Self { shared, _stop: stop.drop_guard() }
@@ -97,7 +99,16 @@ impl Shared {
             sleep(*delay).await;
             *delay = LONGEST_DELAY.min(*delay * 2);
             match Connection::open(&self.server).await {
-                Ok((connection, _)) => return connection,
+                Ok((connection, listed)) => {
+                    if listed != self.listed {
+                        let server = &self.server.name;
+                        tracing::warn!(
+                            server,
+                            "MCP server's tools changed; restart Oda to use them"
+                        );
+                    }
+                    return connection;
+                }
                 Err(why) => self.note_down(why),
             }
         }

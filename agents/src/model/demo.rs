@@ -5,12 +5,14 @@ use oda_chat::{Author, Entry, Reply, ToolCall, ToolResult, ToolSpec};
 use serde_json::json;
 
 use super::{Media, Model, ModelError, ModelRequest, Progress, scripted};
+use crate::line::one_line;
 
 const INTRODUCTION: &str = "I am Oda's demo model. I follow a script, so I cannot answer that. \
     To see plan mode, send `/plan` and a task, such as `/plan Add a changelog`: I will look \
     around, ask a helper and present a plan for your review.";
 const CARRYING_OUT: &str = "The plan is approved, so I am carrying it out. A real model would \
     make the changes now; as a scripted demo, I change nothing.";
+const QUOTED_CHARACTERS: usize = 200;
 const APPROVED: &str = "Plan approved";
 const KEEP_PLANNING: &str = "The user chose to keep planning";
 const FEEDBACK: &str = "their feedback: ";
@@ -54,7 +56,9 @@ impl<'a> Scene<'a> {
         let asked = history.iter().rposition(|entry| {
             matches!(entry, Entry::User { from: Author::Person | Author::Caller, .. })
         });
-        let task = asked.map(|at| one_line(history[at].text())).filter(|task| !task.is_empty());
+        let task = asked
+            .map(|at| one_line(history[at].text(), QUOTED_CHARACTERS))
+            .filter(|task| !task.is_empty());
         let (mut calls, mut done) = ([].iter(), Vec::new());
         for entry in &history[asked.unwrap_or(0)..] {
             match entry {
@@ -131,7 +135,10 @@ impl<'a> Scene<'a> {
         for (number, review) in (4..).zip(revisions) {
             plan += &match review.text.split_once(FEEDBACK) {
                 Some((_, words)) => {
-                    format!("{number}. Follow your feedback: {}\n", one_line(words))
+                    format!(
+                        "{number}. Follow your feedback: {}\n",
+                        one_line(words, QUOTED_CHARACTERS)
+                    )
                 }
                 None => format!("{number}. Go over the steps above once more.\n"),
             };
@@ -153,10 +160,4 @@ impl<'a> Scene<'a> {
     fn results(&self, tool: &'static str) -> impl Iterator<Item = &'a ToolResult> {
         self.done.iter().filter(move |(call, _)| &*call.name == tool).map(|(_, result)| *result)
     }
-}
-
-fn one_line(text: &str) -> String {
-    const MOST_CHARACTERS: usize = 200;
-    let words = text.split_whitespace().flat_map(|word| [' '].into_iter().chain(word.chars()));
-    words.skip(1).take(MOST_CHARACTERS).collect()
 }

@@ -6,10 +6,10 @@ use oda_chat::{Digest, Reply, Stop, Text, ToolSpec, Usage};
 use serde_json::value::RawValue;
 
 use super::calls::{self, Call, Fragment, Place};
-use super::failure;
 use super::json::{Deltas, Loose};
 use super::replay::{Piece, Replay};
 use super::stream::{Fault, Phase};
+use crate::line::one_line;
 use crate::model::{ModelError, ModelErrorKind, Progress};
 
 const MAX_REPLY_BYTES: usize = 8 << 20;
@@ -192,7 +192,7 @@ impl<'a> Assembler<'a> {
             "error" | "network_error" | "insufficient_system_resource" => {
                 return Err(Fault::reported(&format!("the reply ended with {reason}")));
             }
-            _ => Stop::Other(failure::one_line(reason, MAX_REASON_CHARACTERS).into()),
+            _ => Stop::Other(one_line(reason, MAX_REASON_CHARACTERS).into()),
         };
         if matches!(self.stop, None | Some(Stop::Finished)) {
             self.stop = Some(stop);

@@ -1,23 +1,21 @@
 //! One attempt at a reply, from the request's body to the end of the stream.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::StatusCode;
 use hyper::header::CONTENT_TYPE;
 use oda_chat::{Digest, Reply, Text};
-use parking_lot::RwLock;
-use rustc_hash::FxHashMap;
-use serde_json::Value;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::connect::Route;
 use super::endpoint::Endpoint;
+use super::files::Files;
+use super::heads::Heads;
 use super::stream::{Phase, ReplyStream};
 use super::transport::{Response, Transport};
-use super::turns::{Files, Turn};
+use super::turns::Turn;
 use super::{Api, ProviderError, Settings, anthropic, chat, failure, responses, turns};
-use crate::model::{ModelError, ModelErrorKind, ModelRequest, Progress, Setup};
+use crate::model::{ModelError, ModelErrorKind, ModelRequest, Progress};
 
 /// How long a server may take to send its usage once it has said why the model stopped.
 const USAGE_GRACE: Duration = Duration::from_secs(3);
@@ -27,14 +25,6 @@ const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_ERROR_BYTES: usize = 64 << 10;
 const NO_KEY: &str = " No key was sent. Name the variable that holds one with --api-key-env, or \
     with api_key_env in a team file.";
-const MAX_CACHED_HEADS: usize = 256;
-
-/// A field that some servers refuse, the words by which they say so, and its name for them.
-const REFUSED_FIELDS: [(&str, &str, Option<&str>); 3] = [
-    ("stream_options", "stream_options", None),
-    ("max_tokens", "use 'max_completion_tokens'", Some("max_completion_tokens")),
-    ("include", "encrypted content is not supported", None),
-];
 
 pub(super) struct Client {
     transport: Transport,
@@ -45,18 +35,8 @@ pub(super) struct Client {
     is_anonymous: bool,
     /// Marks the replies of this model at this host, which alone gets their private parts back.
     origin: Text,
-    heads: RwLock<Heads>,
+    heads: Heads,
 }
-
-/// The start of a request's body, up to its first message, for each system prompt and tool list.
-#[derive(Default)]
-struct Heads {
-    written: FxHashMap<Digest, Arc<str>>,
-    refused: Refused,
-}
-
-/// Which of [`REFUSED_FIELDS`] this server has refused.
-type Refused = [bool; REFUSED_FIELDS.len()];
 
 impl Client {
     pub(super) fn new(settings: &Settings) -> Result<Self, ProviderError> {
@@ -69,7 +49,7 @@ impl Client {
         let origin = format!("{} {} {}", settings.api, uri.host().unwrap_or(""), settings.name);
         let origin = Digest::of(origin.as_bytes()).to_string()[..8].into();
         let transport = Transport::new(Route::new(uri, settings.proxy.as_deref())?, headers);
-        Ok(Self { transport, server, secrets, is_anonymous, origin, heads: RwLock::default() })
+        Ok(Self { transport, server, secrets, is_anonymous, origin, heads: Heads::default() })
     }
 
     pub(super) async fn reply(
@@ -82,8 +62,8 @@ impl Client {
         let present = |error| failure::present(error, &self.server, &self.secrets);
         // Each further round has learnt of one more thing that the server refuses.
         loop {
-            let (head, refused) = self.head(settings, &request.setup);
-            let (body, prefix) = self.body(settings, &head, request, &files);
+            let head = self.heads.get(settings, &request.setup);
+            let (body, prefix) = self.body(settings, &head.json, request, &files);
             let response = self.transport.post(body.into()).await.map_err(present)?;
             let status = response.head.status;
             if status.is_success() {
@@ -91,7 +71,7 @@ impl Client {
                 return self.read(response, stream, prefix).await.map_err(present);
             }
             let error = Box::pin(self.rejection(response)).await;
-            let adapted = self.learn(&error, &head, refused)
+            let adapted = self.heads.learn(&error, &head)
                 || (failure::blames_media(&error) && files.withhold_media());
             if !adapted {
                 let mut error = present(error);
@@ -123,36 +103,6 @@ impl Client {
         }
         body.extend(b"]}");
         (body, prefix)
-    }
-
-    fn head(&self, settings: &Settings, setup: &Setup) -> (Arc<str>, Refused) {
-        let heads = self.heads.read();
-        if let Some(head) = heads.written.get(&setup.digest()) {
-            return (head.clone(), heads.refused);
-        }
-        drop(heads);
-        let mut heads = self.heads.write();
-        if heads.written.len() >= MAX_CACHED_HEADS {
-            heads.written.clear();
-        }
-        let head: Arc<str> = write_head(settings, setup, heads.refused).into();
-        heads.written.insert(setup.digest(), head.clone());
-        (head, heads.refused)
-    }
-
-    /// Notes the field that `error` complains of, if it is one that Oda can do without.
-    fn learn(&self, error: &ModelError, head: &str, refused: Refused) -> bool {
-        let message = error.message.to_lowercase();
-        let found = REFUSED_FIELDS.iter().zip(refused).position(|((field, words, _), known)| {
-            !known && message.contains(words) && head.contains(field)
-        });
-        let Some(found) = found.filter(|_| error.kind == ModelErrorKind::Fatal) else {
-            return false;
-        };
-        let mut heads = self.heads.write();
-        heads.refused[found] = true;
-        heads.written.clear();
-        true
     }
 
     async fn read(
@@ -228,39 +178,4 @@ fn check(settings: &Settings) -> Result<(), ProviderError> {
         return Ok(());
     };
     Err(ProviderError(problem))
-}
-
-/// The messages come last, so that a request's bytes extend those of the one before.
-fn write_head(settings: &Settings, setup: &Setup, refused: Refused) -> String {
-    let (fields, list) = match settings.api {
-        Api::OpenAi => (chat::fields(settings, setup), "messages"),
-        Api::OpenAiResponses => (responses::fields(settings, setup), "input"),
-        Api::Anthropic => (anthropic::fields(settings, setup), "messages"),
-    };
-    let mut body = serde_json::json!({ "model": settings.name, "stream": true });
-    merge(&mut body, "temperature", settings.temperature.into());
-    for (name, value) in fields.into_iter().filter(|(_, value)| !value.is_null()) {
-        let refusal = REFUSED_FIELDS.iter().zip(refused).find(|(r, known)| *known && r.0 == name);
-        if let Some(name) = refusal.map_or(Some(name), |((_, _, new_name), _)| *new_name) {
-            body[name] = value;
-        }
-    }
-    for (name, value) in &settings.body {
-        merge(&mut body, name, value.clone());
-    }
-    let mut head = body.to_string();
-    head.pop();
-    head + &format!(r#","{list}":["#)
-}
-
-/// Sets a field of `object` as a JSON merge patch would.
-fn merge(object: &mut Value, name: &str, value: Value) {
-    let Some(object) = object.as_object_mut() else { return };
-    match (object.get_mut(name), value) {
-        (_, Value::Null) => drop(object.remove(name)),
-        (Some(inner @ Value::Object(_)), Value::Object(fields)) => {
-            fields.into_iter().for_each(|(name, value)| merge(inner, &name, value));
-        }
-        (_, value) => drop(object.insert(name.to_owned(), value)),
-    }
 }

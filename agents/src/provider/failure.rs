@@ -6,6 +6,7 @@ use hyper::header::{HeaderMap, LOCATION, RETRY_AFTER};
 use hyper::http::response::Parts;
 use serde_json::Value;
 
+use crate::line::one_line;
 use crate::model::{ModelError, ModelErrorKind};
 
 const MAX_MESSAGE_CHARACTERS: usize = 700;
@@ -122,15 +123,6 @@ pub(super) fn present(mut error: ModelError, subject: &str, secrets: &[String]) 
     let stop = if line.ends_with(['.', '!', '?', '…']) { "" } else { "." };
     error.message = format!("{subject} {line}{stop}");
     error
-}
-
-/// A server's words with no line break or control character, cut to `most` characters.
-pub(super) fn one_line(text: &str, most: usize) -> String {
-    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|w| !w.is_empty());
-    let mut characters = words.flat_map(|word| [' '].into_iter().chain(word.chars())).skip(1);
-    let mut line: String = characters.by_ref().take(most).collect();
-    line.extend(characters.next().map(|_| '…'));
-    line
 }
 
 fn classify(status: Option<u16>, body: &str, hint: Option<Duration>) -> ModelError {

@@ -12,6 +12,8 @@ mod client;
 mod connect;
 mod endpoint;
 mod failure;
+mod files;
+mod heads;
 mod json;
 mod replay;
 mod responses;

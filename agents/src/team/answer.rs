@@ -7,6 +7,7 @@ use toml::Spanned;
 use super::TeamError;
 use super::source::Source;
 use crate::agent::Check;
+use crate::line::one_line;
 
 const LOCATION: &str = "oda:///answer_schema";
 /// How much of what is wrong with an answer the model is told.
@@ -19,7 +20,7 @@ pub(super) fn compile(
     source: &Source,
 ) -> Result<(Value, Box<Check>), TeamError> {
     let invalid = |why: String| {
-        let why = why.split_whitespace().collect::<Vec<_>>().join(" ");
+        let why = one_line(&why, COMPLAINT_BYTES);
         source.error_at(given, format!("answer_schema is not a usable JSON Schema: {why}"))
     };
     let schema = match given.get_ref() {

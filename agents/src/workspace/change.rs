@@ -36,25 +36,32 @@ impl Operation for WriteFile {
 
     fn preview(self, root: &Root) -> Result<Preview, ToolError> {
         let target = Target::find(root, &self.path)?;
-        let old = match target.existing.as_ref().map(|_| target.read()) {
-            None => String::new(),
-            Some(Ok(file)) => file.text().into_owned(),
+        let (old, new) = match target.existing.as_ref().map(|_| target.read()) {
+            None => (String::new(), self.content),
+            Some(Ok(old)) => {
+                (old.text().into_owned(), old.rewritten(&self.content).text().into_owned())
+            }
             Some(Err(_)) => {
                 let stamp = |old: &Metadata| (old.len(), old.mtime());
                 let (bytes, time) = target.existing.as_ref().map(stamp).unwrap_or_default();
-                format!(
+                let old = format!(
                     "[content that cannot be shown] ({bytes} bytes, saved at Unix time {time})\n"
-                )
+                );
+                (old, self.content)
             }
         };
-        Ok(target.preview(&old, &self.content))
+        Ok(target.preview(&old, &new))
     }
 
     fn run(self, root: &Root) -> Result<ToolOutput, ToolError> {
         let target = Target::find(root, &self.path)?;
-        target.save(self.content.as_bytes())?;
+        let bytes = match target.read() {
+            Ok(old) => old.rewritten(&self.content).encode(),
+            Err(_) => self.content.into_bytes(),
+        };
+        target.save(&bytes)?;
         let verb = if target.existing.is_some() { "Replaced" } else { "Created" };
-        Ok(ToolOutput::text(format!("{verb} {} ({} bytes).", self.path, self.content.len())))
+        Ok(ToolOutput::text(format!("{verb} {} ({} bytes).", self.path, bytes.len())))
     }
 }
 
@@ -107,6 +114,11 @@ impl EditFile {
         let refuse = |why: String| Err(ToolError(format!("{why} Nothing was changed.")));
         if self.old_text.is_empty() {
             return refuse("old_text is empty. Give the text to replace.".to_owned());
+        }
+        if !self.new_text.is_ascii() && !file.is_unicode() {
+            return refuse(format!(
+                "{path} is not UTF-8, so only ASCII can be added to it without mixing encodings."
+            ));
         }
         let places = file.find(&self.old_text);
         let growth = places.len().saturating_mul(self.new_text.len()) as u64;

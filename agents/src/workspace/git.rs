@@ -1,8 +1,10 @@
 //! The files through which a repository makes git run programs.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// What git reads its settings from. `commondir` sends it to another folder for them.
@@ -20,19 +22,36 @@ pub(super) fn is_dot_git(name: &OsStr) -> bool {
     kept.map(|c| c.to_ascii_lowercase()).eq(".git".chars())
 }
 
+/// The entries by which git knows a folder of its own, whatever that is called.
+pub(super) const MARKS: [&str; 4] = ["HEAD", "commondir", "objects", "refs"];
+
+/// Whether git would take a folder for a bare repository, given which of the [`MARKS`] it `has`.
+pub(super) fn is_bare(has: impl Fn(&str) -> bool) -> bool {
+    has("HEAD") && (has("commondir") || has("objects") && has("refs"))
+}
+
 /// The hooks and settings of some repositories.
 #[derive(Default)]
 pub(super) struct Controls {
     /// The places that must not change, with no link above them. Each may be a link itself, or
     /// may not exist yet.
-    pub(super) frozen: Vec<PathBuf>,
+    pub(super) frozen: BTreeSet<PathBuf>,
+    /// The folders that hold the hooks and settings.
+    pub(super) git_folders: BTreeSet<PathBuf>,
+    /// Each `.git` or `commondir` that should name such a folder, and could not be followed.
+    pub(super) broken: BTreeSet<PathBuf>,
+    /// The folders that could not be looked into, and so may hold more.
+    pub(super) unreadable: BTreeSet<PathBuf>,
 }
 
 impl Controls {
-    /// Those of each of `folders` that has a `.git`. The folders' paths are canonical.
+    /// Those of each of `folders` that has a `.git` or is bare. The folders' paths are canonical.
     pub(super) fn of<'a>(folders: impl IntoIterator<Item = &'a Path>) -> Self {
         let mut controls = Self::default();
         for folder in folders {
+            if is_bare(|mark| folder.join(mark).symlink_metadata().is_ok()) {
+                controls.add_git_folder(folder, 0);
+            }
             let dot_git = folder.join(".git");
             let Ok(metadata) = dot_git.symlink_metadata() else { continue };
             if metadata.is_dir() {
@@ -40,30 +59,36 @@ impl Controls {
                 continue;
             }
             let git_folder = if dot_git.is_dir() {
-                controls.frozen.push(dot_git.clone());
+                controls.frozen.insert(dot_git.clone());
                 dot_git.canonicalize().ok()
             } else {
                 controls.freeze(dot_git.clone());
-                named_in(&dot_git, "gitdir:", folder)
+                named_in(&dot_git, "gitdir: ", folder)
             };
-            git_folder.inspect(|git_folder| controls.add_git_folder(git_folder, 0));
+            controls.follow(dot_git, git_folder, 0);
         }
-        controls.frozen.sort();
-        controls.frozen.dedup();
         controls
     }
 
+    fn follow(&mut self, pointer: PathBuf, git_folder: Option<PathBuf>, depth: usize) {
+        match git_folder {
+            Some(git_folder) => self.add_git_folder(&git_folder, depth),
+            None => drop(self.broken.insert(pointer)),
+        }
+    }
+
     fn add_git_folder(&mut self, folder: &Path, depth: usize) {
+        self.git_folders.insert(folder.to_owned());
         SETTINGS.iter().for_each(|name| self.freeze(folder.join(name)));
         let hooks = folder.join("hooks");
         let linked_hooks = entries(&hooks).filter(|(_, kind)| kind.is_symlink());
         self.frozen.extend(linked_hooks.filter_map(|(hook, _)| hook.canonicalize().ok()));
         self.freeze(hooks);
         if depth < MAX_DEPTH {
-            if let Some(common) = named_in(&folder.join("commondir"), "", folder)
-                && !folder.starts_with(&common)
-            {
-                self.add_git_folder(&common, MAX_DEPTH);
+            let pointer = folder.join("commondir");
+            if pointer.symlink_metadata().is_ok() {
+                let common = named_in(&pointer, "", folder);
+                self.follow(pointer, common, MAX_DEPTH);
             }
             self.add_nested(&folder.join("modules"), depth + 1);
             self.add_nested(&folder.join("worktrees"), depth + 1);
@@ -76,7 +101,8 @@ impl Controls {
             return;
         }
         if fs::read_dir(parent.join(".")).is_err_and(|e| e.kind() == ErrorKind::PermissionDenied) {
-            return self.frozen.push(parent.to_owned());
+            self.unreadable.insert(parent.to_owned());
+            return;
         }
         for (folder, _) in entries(parent).filter(|(_, kind)| kind.is_dir()) {
             if SETTINGS.iter().any(|name| folder.join(name).is_file()) {
@@ -91,7 +117,7 @@ impl Controls {
         if path.is_symlink() {
             self.frozen.extend(path.canonicalize());
         }
-        self.frozen.push(path);
+        self.frozen.insert(path);
     }
 }
 
@@ -102,7 +128,10 @@ fn entries(folder: &Path) -> impl Iterator<Item = (PathBuf, fs::FileType)> + use
 
 /// The folder that `file` names after `prefix`, relative to `base`.
 fn named_in(file: &Path, prefix: &str, base: &Path) -> Option<PathBuf> {
-    let mut text = String::new();
-    file.is_file().then(|| File::open(file))?.ok()?.take(4096).read_to_string(&mut text).ok()?;
-    base.join(text.strip_prefix(prefix)?.trim()).canonicalize().ok()
+    const LONGEST: u64 = 4096;
+    let mut bytes = Vec::new();
+    let file = file.is_file().then(|| File::open(file))?.ok()?;
+    file.take(LONGEST).read_to_end(&mut bytes).ok().filter(|read| (*read as u64) < LONGEST)?;
+    while bytes.pop_if(|byte| matches!(byte, b'\r' | b'\n')).is_some() {}
+    base.join(OsStr::from_bytes(bytes.strip_prefix(prefix.as_bytes())?)).canonicalize().ok()
 }

@@ -1,5 +1,6 @@
 //! The workspace as a capability: every path that a model gives is resolved through it.
 
+use std::fs::Permissions;
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 
@@ -121,8 +122,10 @@ impl Root {
         let resolved = self.resolve(given)?;
         let absolute = self.path.join(&resolved);
         let repositories = git::Controls::of(absolute.ancestors());
+        let controls = repositories.frozen.into_iter().chain(repositories.unreadable).collect();
         if resolved.iter().any(git::is_dot_git)
-            || Guarded::new(repositories.frozen, &self.path).covers(&absolute)
+            || self.marks_bare_repository(&absolute)
+            || Guarded::new(controls, &self.path).covers(&absolute)
         {
             return Err(ToolError(format!(
                 "{given} is one of git's own files or hooks, which this tool may not change."
@@ -132,6 +135,28 @@ impl Root {
             return Err(ToolError(format!("{given} is protected: no tool may change it.")));
         }
         Ok(resolved)
+    }
+
+    /// Whether a file at `absolute` would make a bare repository of a folder, or be part of one.
+    fn marks_bare_repository(&self, absolute: &Path) -> bool {
+        absolute.ancestors().take_while(|step| *step != self.path).any(|step| {
+            let is =
+                |mark: &str| step.file_name().is_some_and(|name| name.eq_ignore_ascii_case(mark));
+            git::MARKS.into_iter().any(is)
+                && git::is_bare(|mark| {
+                    is(mark) || step.with_file_name(mark).symlink_metadata().is_ok()
+                })
+        })
+    }
+
+    /// Sets the permissions of a folder in the workspace, which is given by its absolute path.
+    pub(super) fn set_permissions(&self, folder: &Path, to: Permissions) -> io::Result<()> {
+        match folder == self.path {
+            true => std::fs::set_permissions(folder, to),
+            false => self
+                .dir
+                .set_permissions(self.relative(folder), cap_std::fs::Permissions::from_std(to)),
+        }
     }
 
     /// Opens the folder that holds a resolved path. No link is followed, so one that appeared

@@ -78,6 +78,25 @@ impl TextFile {
         String::from_utf8_lossy(&self.body)
     }
 
+    pub(super) fn is_unicode(&self) -> bool {
+        str::from_utf8(&self.body).is_ok()
+    }
+
+    /// `text` in this file's encoding, and with CRLF line endings if this has no others.
+    pub(super) fn rewritten(&self, text: &str) -> Self {
+        let crlf = memmem::find_iter(&self.body, "\r\n").count();
+        let all_crlf = crlf > 0 && crlf == memchr::memchr_iter(b'\n', &self.body).count();
+        let text = match self.encoding {
+            Encoding::Plain => text,
+            _ => text.trim_start_matches('\u{feff}'),
+        };
+        let body = match all_crlf {
+            true => text.replace("\r\n", "\n").replace('\n', "\r\n").into(),
+            false => text.into(),
+        };
+        Self { encoding: self.encoding, body }
+    }
+
     /// Where `wanted` stands, whichever line endings it and the file have. Places may overlap.
     pub(super) fn find(&self, wanted: &str) -> Vec<Place> {
         let mut plain = Vec::with_capacity(self.body.len());

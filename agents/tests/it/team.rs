@@ -297,9 +297,19 @@ async fn a_models_keys_reach_its_server_and_its_fallback_answers_for_it() {
 }
 
 #[test]
-fn the_examples_in_the_manual_are_valid() {
-    let page = include_str!("../../../docs/team-file.md");
-    let blocks = page.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-    let team = Team::parse(&blocks.collect::<String>(), "team-file.md").unwrap();
+fn the_examples_in_the_manual_pass_the_check() {
+    let pages =
+        [include_str!("../../../docs/team-file.md"), include_str!("../../../docs/providers.md")];
+    let blocks = pages.iter().flat_map(|page| page.split("```toml\n").skip(1));
+    let text: String = blocks.map(|rest| rest.split("```").next().unwrap()).collect();
+    if std::env::var_os("ANA_TOKEN").is_none() {
+        let words = text.split(['"', ' ', '\n']);
+        let variables = words.filter(|word| word.ends_with("_KEY") || word.ends_with("_TOKEN"));
+        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+        again.envs(variables.chain(["OPENAI_API_KEY"]).map(|name| (name, "made-up")));
+        return crate::workspace::assert_passes(again, "the_examples_in_the_manual_pass");
+    }
+    let team = Team::parse(&text, "manual.toml").unwrap();
+    team.check().unwrap();
     assert_eq!(team.limits().turn_steps, 50);
 }

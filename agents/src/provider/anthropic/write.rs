@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::model::Setup;
 use crate::provider::Settings;
 use crate::provider::json::WriteJson;
-use crate::provider::turns::{Assistant, Block, Part, Turn, joined_text};
+use crate::provider::turns::{Assistant, Block, Part, Turn, is_text, write_content};
 
 const DEFAULT_MAX_TOKENS: u64 = 16_384;
 const CACHE_MARKER: &str = r#","cache_control":{"type":"ephemeral"}"#;
@@ -75,36 +75,29 @@ pub(in crate::provider) fn write(out: &mut Vec<u8>, turns: &[Turn], setup: &Setu
 
 fn user_blocks(out: &mut Vec<u8>, turn: &Turn) {
     match turn {
-        Turn::User(parts) => blocks(out, parts),
+        Turn::User(parts) => parts.iter().for_each(|part| block(out, part)),
         Turn::Result { id, is_error, parts } => {
             out.item(r#"{"type":"tool_result","tool_use_id":"#).string(id).raw(r#","content":"#);
-            if parts.iter().all(|part| part.text().is_some()) {
-                out.string(&joined_text(parts));
-            } else {
-                blocks(out.raw("["), parts);
-                out.raw("]");
-            }
+            write_content(out, parts, block);
             // An error's content may only be text.
-            let flagged = *is_error && parts.iter().all(|part| part.text().is_some());
+            let flagged = *is_error && is_text(parts);
             out.raw(if flagged { r#","is_error":true}"# } else { "}" });
         }
         Turn::Assistant(_) => {}
     }
 }
 
-fn blocks(out: &mut Vec<u8>, parts: &[Part]) {
-    for part in parts {
-        let (kind, file) = match part {
-            Part::Text(text) => {
-                out.item(r#"{"type":"text","text":"#).string(text).raw("}");
-                continue;
-            }
-            Part::Image(file) => ("image", file),
-            Part::Pdf(file) => ("document", file),
-        };
-        out.item(r#"{"type":"#).string(kind).raw(r#","source":{"type":"base64","media_type":"#);
-        out.string(file.media_type).raw(r#","data":"#).string(file.base64).raw("}}");
-    }
+fn block(out: &mut Vec<u8>, part: &Part) {
+    let (kind, file) = match part {
+        Part::Text(text) => {
+            out.item(r#"{"type":"text","text":"#).string(text).raw("}");
+            return;
+        }
+        Part::Image(file) => ("image", file),
+        Part::Pdf(file) => ("document", file),
+    };
+    out.item(r#"{"type":"#).string(kind).raw(r#","source":{"type":"base64","media_type":"#);
+    out.string(file.media_type).raw(r#","data":"#).string(file.base64).raw("}}");
 }
 
 fn assistant(out: &mut Vec<u8>, turn: &Assistant, with_thinking: bool) {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::model::Setup;
 use crate::provider::json::WriteJson;
 use crate::provider::replay::Field;
-use crate::provider::turns::{Assistant, Part, Turn, joined_text};
+use crate::provider::turns::{Assistant, Part, Turn, joined_text, write_content};
 use crate::provider::{ReasoningField, Settings};
 
 /// Some templates refuse a user's message straight after a tool's result.
@@ -80,13 +80,7 @@ fn user(out: &mut Vec<u8>, parts: &[Part]) {
     if parts.is_empty() {
         return;
     }
-    out.item(r#"{"role":"user","content":"#);
-    if parts.iter().all(|part| part.text().is_some()) {
-        out.string(&joined_text(parts)).raw("}");
-        return;
-    }
-    out.raw("[");
-    for part in parts {
+    write_content(out.item(r#"{"role":"user","content":"#), parts, |out, part| {
         match part {
             Part::Text(text) => out.item(r#"{"type":"text","text":"#).string(text).raw("}"),
             Part::Image(image) => {
@@ -98,8 +92,8 @@ fn user(out: &mut Vec<u8>, parts: &[Part]) {
                 out.raw(r#","file_data":"#).string(&pdf.data_url()).raw("}}")
             }
         };
-    }
-    out.raw("]}");
+    });
+    out.raw("}");
 }
 
 fn assistant(out: &mut Vec<u8>, turn: &Assistant, settings: &Settings) {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::model::Setup;
 use crate::provider::Settings;
 use crate::provider::json::WriteJson;
-use crate::provider::turns::{Assistant, Block, Part, Turn, joined_text};
+use crate::provider::turns::{Assistant, Block, Part, Turn, write_content};
 
 /// The body's own fields. Null ones are left out.
 pub(in crate::provider) fn fields(
@@ -45,12 +45,7 @@ pub(in crate::provider) fn write(out: &mut Vec<u8>, turns: &[Turn]) {
 
 /// Writes the last field of an item, and closes the item.
 fn content(out: &mut Vec<u8>, parts: &[Part]) {
-    if parts.iter().all(|part| part.text().is_some()) {
-        out.string(&joined_text(parts)).raw("}");
-        return;
-    }
-    out.raw("[");
-    for part in parts {
+    write_content(out, parts, |out, part| {
         match part {
             Part::Text(text) => out.item(r#"{"type":"input_text","text":"#).string(text),
             Part::Image(image) => {
@@ -63,8 +58,8 @@ fn content(out: &mut Vec<u8>, parts: &[Part]) {
             }
         }
         .raw("}");
-    }
-    out.raw("]}");
+    });
+    out.raw("}");
 }
 
 fn assistant(out: &mut Vec<u8>, turn: &Assistant) {

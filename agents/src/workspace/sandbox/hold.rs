@@ -5,7 +5,9 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use super::disarm;
 use crate::workspace::files::FileId;
+use crate::workspace::git::Controls;
 use crate::workspace::root::Root;
 
 /// The sticky bit, which tells a stand-in from an empty folder of a person's.
@@ -18,6 +20,8 @@ pub(in crate::workspace) struct Hold {
     /// An empty folder that stands in for a missing one, with a shared lock on it.
     reserved: Option<(PathBuf, File)>,
     watched: Vec<Watched>,
+    /// The repositories that were there before the command.
+    pub(super) known: Option<Controls>,
 }
 
 /// A link that must stay, or a path at which nothing may appear.
@@ -49,13 +53,7 @@ impl Watched {
                 .symlink_metadata()
                 .is_ok_and(|now| now.is_dir() && now.permissions() != *permissions)
             {
-                let _ = match *folder == root.path {
-                    true => fs::set_permissions(folder, permissions.clone()),
-                    false => root.dir.set_permissions(
-                        root.relative(folder),
-                        cap_std::fs::Permissions::from_std(permissions.clone()),
-                    ),
-                };
+                let _ = root.set_permissions(folder, permissions.clone());
             }
         }
         if self.is_intact() {
@@ -75,7 +73,7 @@ impl Watched {
 
 impl Hold {
     pub(super) fn new(root: &Root) -> io::Result<Self> {
-        Ok(Self { root: root.try_clone()?, reserved: None, watched: Vec::new() })
+        Ok(Self { root: root.try_clone()?, reserved: None, watched: Vec::new(), known: None })
     }
 
     /// Keeps an empty folder at `path` if nothing else is there, and says whether it does.
@@ -134,7 +132,12 @@ impl Hold {
     }
 
     fn put_back(&mut self) -> Vec<String> {
-        self.watched.drain(..).filter_map(|watched| watched.put_back(&self.root)).collect()
+        let undone = self.watched.drain(..).filter_map(|watched| watched.put_back(&self.root));
+        let mut changes: Vec<_> = undone.collect();
+        if let Some(known) = self.known.take() {
+            changes.extend(disarm::new_repositories(&self.root, &known));
+        }
+        changes
     }
 }
 

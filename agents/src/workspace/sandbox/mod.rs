@@ -1,5 +1,7 @@
 //! Confining a command with bubblewrap.
 
+mod changes;
+mod disarm;
 mod hold;
 mod mounts;
 mod repositories;

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FileType, Mode, OFlags};
 
 use super::{Grants, Hold, home, repositories};
+use crate::workspace::files;
 use crate::workspace::root::Root;
-use crate::workspace::{files, git};
 
 const SYSTEM: &[&str] = &[
     "/bin",
@@ -144,12 +144,12 @@ impl Mounts {
         let mut hold = Hold::new(root)?;
         let dot_git = workspace.join(".git");
         let no_repository = hold.reserve(&dot_git)?;
-        let found = repositories::find(workspace);
-        let folders = found.repositories.iter().map(PathBuf::as_path).chain(workspace.ancestors());
-        let mut frozen = git::Controls::of(folders).frozen;
+        let repositories = repositories::find(workspace);
+        let mut frozen = Vec::from_iter(repositories.frozen.iter().cloned());
         frozen.extend(root.context.protected.frozen.iter().cloned());
         frozen.extend(files::names_of(&files::hard_linked(&frozen), workspace));
-        frozen.extend(found.unreadable);
+        frozen.extend(repositories.unreadable.iter().cloned());
+        hold.known = Some(repositories);
         frozen.extend(no_repository.then_some(dot_git));
         // What lies in a folder that cannot be entered is unknown, so all of that folder is frozen.
         let is_known = |path: &&Path| {

@@ -1,4 +1,4 @@
-//! Finding every repository in a workspace, before each command.
+//! Finding every repository in a workspace, before and after each command.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsString;
@@ -6,88 +6,137 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
+use super::changes::{Change, Watch, Watcher};
 use crate::workspace::files::FileId;
+use crate::workspace::git::Controls;
 
 const REMEMBERED_WORKSPACES: usize = 32;
 
 /// Timestamps are coarse, so one this recent may not move at the folder's next change.
 const SETTLED_SECONDS: i64 = 2;
 
-#[derive(Default)]
-pub(super) struct Found {
-    /// The folders that hold a `.git`.
-    pub(super) repositories: Vec<PathBuf>,
-    /// The folders that could not be looked into, and so may hold one.
-    pub(super) unreadable: Vec<PathBuf>,
-}
+/// Fewer folders than this are looked over so quickly that watching them is not worth it.
+const WATCHED_FROM: usize = 256;
 
 /// Looks in every folder, ignored or not. One that has not changed since the last time costs a
-/// single system call.
-pub(super) fn find(workspace: &Path) -> Found {
-    static KNOWN: Mutex<VecDeque<(PathBuf, Folder)>> = Mutex::new(VecDeque::new());
-    let mut top = {
-        let mut known = KNOWN.lock();
-        let at = known.iter().position(|(path, _)| path == workspace);
-        at.and_then(|at| known.remove(at)).map(|(_, top)| top).unwrap_or_default()
-    };
+/// single system call, or none if it is watched.
+pub(super) fn find(workspace: &Path) -> Controls {
+    let tree = remembered(workspace);
+    let Tree { top, folders, watcher } = &mut *tree.lock();
+    match watcher {
+        Some(watcher) => watcher.catch_up(),
+        None if *folders >= WATCHED_FROM => *watcher = Watcher::new(workspace),
+        None => {}
+    }
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().cast_signed();
-    let mut found = Found::default();
-    top.visit(&mut workspace.to_owned(), now, &mut found);
+    let mut scan = Scan { now, watcher: watcher.as_mut(), ..Scan::default() };
+    top.visit(&mut workspace.to_owned(), &mut scan);
+    *folders = scan.folders;
 
+    let candidates = scan.candidates.iter().map(PathBuf::as_path);
+    let mut controls = Controls::of(candidates.chain(workspace.ancestors().skip(1)));
+    controls.unreadable.extend(scan.unreadable);
+    controls
+}
+
+fn remembered(workspace: &Path) -> Arc<Mutex<Tree>> {
+    static KNOWN: Mutex<VecDeque<(PathBuf, Arc<Mutex<Tree>>)>> = Mutex::new(VecDeque::new());
     let mut known = KNOWN.lock();
-    known.push_front((workspace.to_owned(), top));
+    let at = known.iter().position(|(path, _)| path == workspace);
+    let tree = at.and_then(|at| known.remove(at)).map(|(_, tree)| tree).unwrap_or_default();
+    known.push_front((workspace.to_owned(), tree.clone()));
     known.truncate(REMEMBERED_WORKSPACES);
-    found
+    tree
+}
+
+#[derive(Default)]
+struct Tree {
+    top: Folder,
+    folders: usize,
+    watcher: Option<Watcher>,
+}
+
+#[derive(Default)]
+struct Scan<'a> {
+    now: i64,
+    watcher: Option<&'a mut Watcher>,
+    folders: usize,
+    candidates: Vec<PathBuf>,
+    unreadable: Vec<PathBuf>,
 }
 
 #[derive(Default)]
 struct Folder {
-    /// Which folder was read, and its change time, which no program can set.
-    stamp: Option<(FileId, i64, i64)>,
-    is_repository: bool,
+    id: Option<FileId>,
+    /// Its change time when it was read, which no program can set.
+    stamp: Option<(i64, i64)>,
+    watch: Option<Watch>,
+    /// Whether it holds a `.git` or a `HEAD`.
+    is_candidate: bool,
     folders: BTreeMap<OsString, Folder>,
 }
 
 impl Folder {
-    fn visit(&mut self, path: &mut PathBuf, now: i64, found: &mut Found) {
-        match self.refresh(path, now) {
-            Ok(()) => {}
-            Err(error) if error.kind() == ErrorKind::NotFound => return,
-            Err(_) => return found.unreadable.push(path.clone()),
+    fn visit(&mut self, path: &mut PathBuf, scan: &mut Scan) {
+        scan.folders += 1;
+        if let Err(error) = self.refresh(path, scan) {
+            *self = Self::default();
+            scan.unreadable.extend((error.kind() != ErrorKind::NotFound).then(|| path.clone()));
+            return;
         }
-        if self.is_repository {
-            found.repositories.push(path.clone());
+        if self.is_candidate {
+            scan.candidates.push(path.clone());
         }
         for (name, folder) in &mut self.folders {
             path.push(name);
-            folder.visit(path, now, found);
+            folder.visit(path, scan);
             path.pop();
         }
     }
 
-    fn refresh(&mut self, path: &Path, now: i64) -> io::Result<()> {
-        let metadata = path.symlink_metadata()?;
-        let stamp = Some((FileId::of(&metadata), metadata.ctime(), metadata.ctime_nsec()));
-        if stamp == self.stamp {
-            return Ok(());
+    fn refresh(&mut self, path: &Path, scan: &mut Scan) -> io::Result<()> {
+        // Nothing tells of a folder above the top being replaced.
+        let is_top = scan.folders == 1;
+        match scan.watcher.as_ref().zip(self.watch).map(|(watcher, watch)| watcher.change(watch)) {
+            Some(Change::None) if !is_top => return Ok(()),
+            Some(Change::Moved) => *self = Self::default(),
+            _ => {}
         }
-        let mut before = std::mem::take(self);
+        // The watch comes first, so that no change falls between it and the reading.
+        let watch = scan.watcher.as_mut().and_then(|watcher| watcher.watch(path));
+        let metadata = path.symlink_metadata()?;
+        let id = Some(FileId::of(&metadata));
+        if id != self.id {
+            *self = Self { id, ..Self::default() };
+        }
+        self.watch = watch.filter(|_| scan.watcher.as_ref().is_some_and(|w| w.sees(&metadata)));
+        let stamp = Some((metadata.ctime(), metadata.ctime_nsec()));
+        if stamp != self.stamp {
+            self.read(path)?;
+            self.stamp = stamp.filter(|_| scan.now - metadata.ctime() > SETTLED_SECONDS);
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, path: &Path) -> io::Result<()> {
+        let mut before = std::mem::take(&mut self.folders);
+        self.is_candidate = false;
         // Going through "." fails for a folder that can be listed but not entered.
         for entry in fs::read_dir(path.join("."))? {
             let entry = entry?;
             let name = entry.file_name();
-            if name.eq_ignore_ascii_case(".git") {
-                self.is_repository = true;
-            } else if entry.file_type()?.is_dir() {
-                let known = before.folders.remove(&name).unwrap_or_default();
+            let is_dot_git = name.eq_ignore_ascii_case(".git");
+            self.is_candidate |= is_dot_git || name.eq_ignore_ascii_case("HEAD");
+            if !is_dot_git && entry.file_type()?.is_dir() {
+                let known = before.remove(&name).unwrap_or_default();
                 self.folders.insert(name, known);
             }
         }
-        self.stamp = stamp.filter(|_| now - metadata.ctime() > SETTLED_SECONDS);
         Ok(())
     }
 }

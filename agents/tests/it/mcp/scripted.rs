@@ -91,7 +91,7 @@ async fn a_server_that_does_not_start_says_why_without_its_secrets() {
     assert_eq!(
         failure(server(&folder).env("TOKEN", "hunter2")).await,
         "The MCP server s did not start: it ended with exit status: 3; it last printed: cannot \
-         start with [hidden]."
+         start with [redacted]."
     );
     let missing = McpServer::command("s", "/no/such/program");
     assert!(failure(missing).await.contains("/no/such/program cannot be run"));

@@ -14,7 +14,7 @@ use crate::model::hello;
 
 async fn failure(status: u16, headers: &str, body: &str) -> ModelError {
     let server = Server::start([Answer::status(status, headers, body)]).await;
-    server.provider(Api::OpenAi).reply(&hello(), &mut ()).await.unwrap_err()
+    server.provider(Api::OpenAi).api_key("sk-1").reply(&hello(), &mut ()).await.unwrap_err()
 }
 
 fn saying(message: &str) -> String {

@@ -99,3 +99,14 @@ async fn no_hook_or_git_setting_can_be_written() {
     bench.write("twin").await.unwrap();
     assert_eq!(bench.get("nested/.git/config"), "old");
 }
+
+#[tokio::test]
+async fn a_bare_repository_can_be_neither_changed_nor_put_together() {
+    let bench = Bench::with(&[("a/HEAD", ""), ("a/objects/x", ""), ("a/refs/x", "")]);
+    for path in ["b/config", "b/HEAD", "b/objects/x"] {
+        bench.write(path).await.unwrap();
+    }
+    for path in ["a/config", "a/hooks/update", "b/refs/x", "b/commondir"] {
+        assert_fails(bench.write(path).await, "git's own");
+    }
+}

@@ -178,3 +178,30 @@ async fn a_preview_shows_the_diff_and_changes_nothing() {
     assert!(!bench.has("new"));
     assert_fails(bench.preview("write_file", json!({ "path": "a" })).await, "content");
 }
+
+#[tokio::test]
+async fn a_file_that_is_written_anew_keeps_its_line_endings_and_encoding() {
+    let bench = Bench::with(&[]);
+    let wide = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    let cases = [
+        ("\u{feff}a\r\nb\r\n".into(), "\u{feff}a\r\né\r\n".into()),
+        (wide("\u{feff}a\r\nb\r\n"), wide("\u{feff}a\r\né\r\n")),
+        ("a\nb\r\n".into(), "a\né\n".into()),
+    ];
+    for (old, new) in cases {
+        let (path, write) = (bench.put("a", old), json!({ "path": "a", "content": "a\né\n" }));
+        let diff = bench.preview("write_file", write.clone()).await.unwrap().diff.unwrap();
+        assert!(diff.contains("\n a") && diff.contains("\n+é"), "{diff}");
+        bench.call("write_file", write).await.unwrap();
+        assert_eq!(fs::read(path).unwrap(), new);
+    }
+}
+
+#[tokio::test]
+async fn an_edit_does_not_mix_encodings() {
+    let bench = Bench::with(&[]);
+    let path = bench.put("a", b"caf\xe9 noir");
+    assert_fails(bench.edit("a", "noir", "crème").await, "not UTF-8");
+    bench.edit("a", "noir", "au lait").await.unwrap();
+    assert_eq!(fs::read(path).unwrap(), b"caf\xe9 au lait");
+}

@@ -3,6 +3,7 @@
 mod boundary;
 mod files;
 mod finding;
+mod repositories;
 mod sandbox;
 mod shell;
 
@@ -120,7 +121,7 @@ fn context_in(workspace: Option<&Path>, access: Access) -> ToolContext {
 }
 
 /// Runs one test in `tests`, a process that is set up otherwise than this one.
-fn assert_passes(mut tests: std::process::Command, test: &str) {
+pub(crate) fn assert_passes(mut tests: std::process::Command, test: &str) {
     let report = tests.args([test, "--include-ignored"]).output().unwrap().stdout;
     let report = String::from_utf8(report).unwrap();
     assert!(report.contains("1 passed"), "{report}");

@@ -18,14 +18,14 @@ use serde_json::json;
 use super::shell::{SECRET, drop_a_running_call, kill_the_runtime};
 use super::{Bench, assert_fails, assert_passes};
 
-async fn sandboxed(files: &[(&str, &str)]) -> Bench {
+pub(super) async fn sandboxed(files: &[(&str, &str)]) -> Bench {
     let bench = Bench::with(files);
     let preview = bench.preview("shell", json!({ "command": "true" })).await.unwrap();
     assert_eq!(preview.warning, None);
     bench
 }
 
-async fn assert_each_fails(bench: &Bench, commands: &[&str]) {
+pub(super) async fn assert_each_fails(bench: &Bench, commands: &[&str]) {
     bench.run("true").await.unwrap();
     for command in commands {
         let result = bench.run(command).await;
@@ -34,6 +34,22 @@ async fn assert_each_fails(bench: &Bench, commands: &[&str]) {
             "{command}: {result:?}"
         );
     }
+}
+
+/// No lock stops root, so root runs `test` again as the user nobody. Says whether it did.
+pub(super) fn again_as_nobody(test: &str) -> bool {
+    if !rustix::process::geteuid().is_root() {
+        return false;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
+    let tests = folder.path().join("tests");
+    let mut copy = Command::new("cp");
+    assert!(copy.args([&std::env::current_exe().unwrap(), &tests]).status().unwrap().success());
+    let mut again = Command::new(tests);
+    again.uid(65534).gid(65534).current_dir("/").env("HOME", "/nonexistent");
+    assert_passes(again, test);
+    true
 }
 
 fn python(code: &str) -> String {
@@ -203,16 +219,8 @@ async fn hooks_behind_a_link_stay_and_so_does_the_link() {
 #[tokio::test]
 #[ignore = "needs bubblewrap"]
 async fn locking_a_folder_does_not_unprotect_what_is_in_it() {
-    if rustix::process::geteuid().is_root() {
-        // No lock stops root, so the test runs again as the user nobody, from a place open to all.
-        let folder = tempfile::tempdir().unwrap();
-        fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
-        let tests = folder.path().join("tests");
-        let mut copy = Command::new("cp");
-        assert!(copy.args([&std::env::current_exe().unwrap(), &tests]).status().unwrap().success());
-        let mut again = Command::new(tests);
-        again.uid(65534).gid(65534).current_dir("/").env("HOME", "/nonexistent");
-        return assert_passes(again, "locking_a_folder_does_not_unprotect");
+    if again_as_nobody("locking_a_folder_does_not_unprotect") {
+        return;
     }
     let settings = ["a/.git/config", "a/.git/modules/b/config"];
     let bench = sandboxed(&settings.map(|path| (path, "old"))).await;
