@@ -193,6 +193,17 @@ impl Tree {
         view
     }
 
+    /// Adds a helper. States are large and most trees have few, so no room is kept for more.
+    pub(crate) fn adopt(&mut self, helper: State) {
+        self.chats.reserve_exact(1);
+        self.chats.push(helper);
+    }
+
+    pub(crate) fn drop_retired(&mut self) {
+        self.chats.retain(|state| !state.live.retired);
+        self.chats.shrink_to_fit();
+    }
+
     pub(crate) fn find(&self, chat: ChatId) -> Option<usize> {
         self.chats.iter().position(|state| state.id == chat && !state.live.retired)
     }

@@ -17,6 +17,11 @@ pub(crate) fn is_built_in(tool: &str) -> bool {
     [DELEGATE, EXIT_PLAN_MODE, "ask_user", "manage_helpers", "read_output"].contains(&tool)
 }
 
+/// A copy for one chat. Real chats do not share their texts, so sharing would understate memory.
+pub(crate) fn own(text: &str) -> Text {
+    text.into()
+}
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Script {
     pub(crate) parts: Vec<Part>,
@@ -138,13 +143,13 @@ impl Script {
             name: call.tool.clone(),
             arguments: match call.is_numbered {
                 true => call.arguments.replace(STEP_NUMBER, &at.to_string()).into(),
-                false => call.arguments.clone(),
+                false => own(&call.arguments),
             },
             provider_id: Some(format!("s{part}_{at}_{}", length + nth).into()),
             ..ToolCall::default()
         };
         let calls = step.calls.iter().enumerate().map(call).collect();
-        Ok(Reply { text: step.text.clone(), calls, ..Reply::default() })
+        Ok(Reply { text: own(&step.text), calls, ..Reply::default() })
     }
 
     /// The part that is being played, and the number of its next step.

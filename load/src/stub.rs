@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::model::generator;
+use crate::script::own;
 use crate::{Scenario, Span};
 
 /// What a stub is like.
@@ -70,7 +71,7 @@ impl Stub {
             let mut random = generator(self.seed, self.draws.fetch_add(1, Relaxed));
             tokio::time::sleep(latency.draw(&mut random)).await;
         }
-        Ok(result.clone())
+        Ok(own(result))
     }
 }
 

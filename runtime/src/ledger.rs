@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use oda_chat::{ChatId, Effect, Event, Job, Output, Record, Standing, Text, Tree};
-use oda_persistence::{Append, Blob, Epoch, Head, LogWrite, NewTree, Records, RequestChange};
+use oda_persistence::{Append, Blob, Epoch, Head, NewTree, Records};
 
-use crate::stored::{encode, encode_into, request_key, totals, tree_id};
+use crate::staged::Staged;
+use crate::stored::{encode, tree_id};
 
 /// A log is snapshotted at most once in this many events, and after each compaction.
 const SNAPSHOT_EVERY: u64 = 1_024;
@@ -53,7 +54,7 @@ pub struct Ledger<A> {
     face: Option<Face>,
     face_changed: bool,
     trusted: bool,
-    staged: Option<Append>,
+    staged: Option<Staged>,
     /// Whether anything but a model request depends on what is staged.
     pressing: bool,
     behind_staged: Vec<Release<A>>,
@@ -88,15 +89,9 @@ impl<A> Ledger<A> {
 
     /// The ledger of a tree that is not stored yet. `copied` is what a fork starts with.
     pub fn create(tree: Tree, key: Option<Text>, copied: Option<(Records, Vec<Blob>)>) -> Self {
-        let create = Some(NewTree { owner: tree.root().opening().owner.clone(), key });
-        let mut ledger = Self::new(tree, Epoch::FIRST, None, Vec::new());
-        let append = ledger.append();
-        append.create = create;
-        if let Some((records, blobs)) = copied {
-            append.logs.push(LogWrite { records, ..LogWrite::default() });
-            append.blobs = blobs;
-        }
-        ledger
+        let new = NewTree { owner: tree.root().opening().owner.clone(), key };
+        let staged = Some(Staged::creating(new, copied));
+        Self { staged, ..Self::new(tree, Epoch::FIRST, None, Vec::new()) }
     }
 
     /// The claim under which it writes.
@@ -124,25 +119,34 @@ impl<A> Ledger<A> {
     /// publishing only if the tree is `watched`.
     pub fn stage(&mut self, out: &mut Output, watched: bool, ready: &mut Vec<Release<A>>) {
         for (digest, bytes) in out.blobs.drain(..) {
-            self.append().blobs.push(Blob { digest: digest.0, bytes: Some(bytes) });
+            let blob = Blob { digest: digest.0, bytes: Some(bytes) };
+            self.staged.get_or_insert_default().blobs.push(blob);
         }
         let asks =
             out.effects.iter().any(|(_, effect)| matches!(effect, Effect::Start(Job::Model(_))));
         self.pressing |= !asks && !out.records.is_empty();
-        let mut records = out.records.drain(..).peekable();
+        if !out.records.is_empty() {
+            self.staged.get_or_insert_default();
+        }
+        let mut records = out.records.iter().peekable();
         while let Some((chat, record)) = records.next() {
-            self.write(chat, &record);
-            if watched {
-                self.hold(Release::Record(chat, Arc::new(record)), ready);
-            } else if records.peek().is_none_or(|(next, _)| *next != chat) {
-                self.hold(Release::Tip(chat, record.seq), ready);
+            if matches!(record.event, Event::Compacted { .. }) {
+                self.snapshotted(*chat, u64::MAX);
             }
+            if watched {
+                self.hold(Release::Record(*chat, Arc::new(record.clone())), ready);
+            } else if records.peek().is_none_or(|(next, _)| next != chat) {
+                self.hold(Release::Tip(*chat, record.seq), ready);
+            }
+        }
+        if let Some(staged) = &mut self.staged {
+            staged.records.append(&mut out.records);
         }
         let face = Face::of(&self.tree);
         let before = self.face.replace(face);
         if before != Some(face) {
             self.face_changed = true;
-            self.append();
+            self.staged.get_or_insert_default();
         }
         if before.is_some_and(|before| before.standing != face.standing) {
             self.hold(Release::Standing(self.tree.root().seq(), face.standing), ready);
@@ -173,7 +177,8 @@ impl<A> Ledger<A> {
 
     /// Puts all that is staged in flight, as one append, unless another is in flight.
     pub fn take_append(&mut self) -> Option<Append> {
-        let mut append = self.staged.take_if(|_| self.behind_flight.is_none())?;
+        let staged = self.staged.take_if(|_| self.behind_flight.is_none())?;
+        let mut append = staged.into_append(tree_id(self.tree.root().id()), self.epoch);
         if std::mem::take(&mut self.face_changed) {
             let summary = encode(&self.tree.root().summary());
             let resume_at_ms = if self.trusted { self.tree.resume_at_ms() } else { Some(0) };
@@ -207,38 +212,6 @@ impl<A> Ledger<A> {
     /// holds, but the tree is not snapshotted, and its head asks for it to be loaded afresh.
     pub fn distrust_tree(&mut self) {
         self.trusted = false;
-    }
-
-    fn append(&mut self) -> &mut Append {
-        let (tree, epoch) = (tree_id(self.tree.root().id()), self.epoch);
-        self.staged.get_or_insert_with(|| Append { tree, epoch, ..Append::default() })
-    }
-
-    /// Adds a record to its log, with what it changes in the store's indexes.
-    fn write(&mut self, chat: ChatId, record: &Record) {
-        const USUAL_BYTES: usize = 1_536;
-        if matches!(record.event, Event::Compacted { .. }) {
-            self.snapshotted(chat, u64::MAX);
-        }
-        let (append, node) = (self.append(), chat.parts().1);
-        let log = append.logs.iter().position(|log| log.node == node).unwrap_or_else(|| {
-            let (position, records) = (record.seq - 1, Records::with_capacity(USUAL_BYTES));
-            append.logs.push(LogWrite { node, position, records, snapshot: None });
-            append.logs.len() - 1
-        });
-        append.logs[log].records.push_with(|bytes| encode_into(bytes, record));
-        match &record.event {
-            Event::Reply(reply) => append.spent += totals(reply.usage),
-            Event::Compacted { usage, .. } => append.spent += totals(*usage),
-            Event::RequestOpened { request, .. } if !chat.is_helper() => {
-                let (key, decider) = (request_key(request.id), request.decider.clone());
-                append.requests.push(RequestChange::Open { key, decider, body: encode(request) });
-            }
-            Event::RequestClosed { request, .. } if !chat.is_helper() => {
-                append.requests.push(RequestChange::Close(request_key(*request)));
-            }
-            _ => {}
-        }
     }
 
     /// Notes a log's last snapshot. A `seq` past its end makes the next one due at once.

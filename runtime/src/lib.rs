@@ -37,6 +37,7 @@ mod lifecycle;
 mod members;
 mod recovery;
 mod shared;
+mod staged;
 mod stats;
 mod stored;
 

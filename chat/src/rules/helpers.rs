@@ -46,7 +46,7 @@ impl Rules<'_> {
         let state = State::new(caller.id.child(call.id));
         // States are large, and most trees never have more than two.
         self.tree.chats.reserve_exact(usize::from(helper == 1));
-        self.tree.chats.push(state);
+        self.tree.adopt(state);
         self.emit(helper, Event::Opened(Arc::new(opening)));
         if let Some(history) = history {
             self.emit(helper, Event::HistoryCopied { history: history.into() });

@@ -128,7 +128,7 @@ impl Rules<'_> {
         });
         match ready {
             Ok((Management { message, background, .. }, helper)) => {
-                self.tree.chats.push(*helper);
+                self.tree.adopt(*helper);
                 let helper = self.tree.chats.len() - 1;
                 self.engage(
                     at,

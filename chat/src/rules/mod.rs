@@ -127,7 +127,7 @@ impl<'a> Rules<'a> {
         while let Some(at) = self.stirred.pop() {
             while !self.state(at).live.retired && self.go_on(at) {}
         }
-        self.tree.chats.retain(|state| !state.live.retired);
+        self.tree.drop_retired();
 
         if self.state(ROOT).live.pending_mode.is_none() {
             for (key, reply) in std::mem::take(&mut self.state_mut(ROOT).live.pending_keys) {

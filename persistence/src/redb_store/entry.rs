@@ -139,9 +139,9 @@ pub(super) fn apply(
             APPEND => {
                 let tree = reader.tree()?;
                 let delta = generation.trees.entry(tree).or_default();
-                if apply_append(delta, tree, &mut reader, entry)?
-                    && let Some(NewTree { owner, key: Some(key) }) = &delta.created
-                {
+                let created = apply_append(delta, tree, &mut reader, entry)?;
+                generation.created += usize::from(created);
+                if created && let Some(NewTree { owner, key: Some(key) }) = &delta.created {
                     generation.keys.insert(super::tables::key::named(owner, &**key), tree);
                 }
             }

@@ -11,6 +11,7 @@ mod journal;
 mod overlay;
 mod readers;
 mod search;
+mod segments;
 mod settle;
 mod shared;
 #[cfg(feature = "testing")]

@@ -14,12 +14,17 @@ use crate::{Digest, NewTree, RequestKey, StoredRequest, Totals, TreeId};
 /// What a tree costs in memory beside its journal entries, roughly.
 const DELTA_BYTES: usize = 768;
 
+/// Moving a change to a tree that the tables hold copies a page or two of them.
+const COPIED_BYTES: usize = 6 << 10;
+
 /// The fold of consecutive journal entries. It moves to the tables in one transaction.
 #[derive(Clone, Default)]
 pub(super) struct Generation {
     pub(super) progress: Progress,
     pub(super) entry_bytes: usize,
     pub(super) trees: FxHashMap<TreeId, Delta>,
+    /// How many of them it created.
+    pub(super) created: usize,
     /// The tree last created under each owner's key. It may have been deleted since.
     pub(super) keys: HashMap<Vec<u8>, TreeId>,
     pub(super) contents: FxHashMap<Digest, Bytes>,
@@ -37,8 +42,10 @@ impl Generation {
         self.entry_bytes == 0
     }
 
-    pub(super) fn memory_bytes(&self) -> usize {
-        self.entry_bytes + self.trees.len() * DELTA_BYTES
+    /// Roughly the memory that it takes, and the free pages that moving it needs.
+    pub(super) fn weight(&self) -> usize {
+        let older = self.trees.len().saturating_sub(self.created);
+        self.entry_bytes + self.trees.len() * DELTA_BYTES + older * COPIED_BYTES
     }
 }
 
@@ -50,6 +57,7 @@ pub(super) struct Delta {
     pub(super) created: Option<NewTree>,
     /// When to resume, and the summary.
     pub(super) head: Option<(Option<u64>, Bytes)>,
+    /// In the order of their nodes.
     pub(super) logs: Vec<LogDelta>,
     /// `None` closes a request that an older layer holds.
     pub(super) requests: Vec<(RequestKey, Option<Opened>)>,
@@ -67,9 +75,9 @@ impl Delta {
     }
 
     pub(super) fn log_mut(&mut self, node: u64) -> &mut LogDelta {
-        let index = self.logs.iter().position(|log| log.node == node).unwrap_or_else(|| {
-            self.logs.push(LogDelta { node, runs: Vec::new(), snapshot: None });
-            self.logs.len() - 1
+        let index = self.logs.binary_search_by_key(&node, |log| log.node).unwrap_or_else(|index| {
+            self.logs.insert(index, LogDelta { node, runs: Vec::new(), snapshot: None });
+            index
         });
         &mut self.logs[index]
     }

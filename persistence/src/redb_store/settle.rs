@@ -1,12 +1,12 @@
 //! Writes a generation of the overlay into the tables.
 
-use super::blobs;
 use super::codec::Put;
-use super::overlay::{Delta, Generation, LogDelta};
+use super::overlay::{Delta, Generation};
 use super::tables::{
     Rows, Table, Tables, TreeRow, key, mark, put, remove, remove_under, unless_damaged,
 };
-use crate::{LogId, RequestKey, StoreError, TreeId, segment};
+use super::{blobs, segments};
+use crate::{LogId, RequestKey, StoreError, TreeId};
 
 pub(super) fn settle(
     tables: &mut Tables<Table<'_>>,
@@ -14,15 +14,19 @@ pub(super) fn settle(
 ) -> Result<(), StoreError> {
     let mut trees: Vec<_> = generation.trees.iter().map(|(id, delta)| (*id, delta)).collect();
     trees.sort_unstable_by_key(|(id, _)| *id);
-    let mut settler = Settler { tables, value: Vec::new(), segment: Vec::new() };
+    let mut settler = Settler { tables, value: Vec::new() };
     // Deletions go first, as a new tree may have taken a deleted one's key.
     for (id, _) in trees.iter().filter(|(_, delta)| delta.deleted) {
         settler.delete(*id)?;
     }
-    for (id, delta) in trees {
-        settler.tree(id, delta)?;
+    for (id, delta) in &trees {
+        settler.tree(*id, delta)?;
     }
-    let Settler { tables, mut value, .. } = settler;
+    let Settler { tables, mut value } = settler;
+    let logs = trees.iter().flat_map(|&(tree, delta)| {
+        delta.logs.iter().map(move |log| (LogId { tree, node: log.node }, log))
+    });
+    segments::append(&mut tables.segments, logs)?;
     for (digest, bytes) in &generation.contents {
         blobs::write(tables, digest, bytes)?;
     }
@@ -45,14 +49,19 @@ pub(super) fn settle(
 struct Settler<'a, 't> {
     tables: &'a mut Tables<Table<'t>>,
     value: Vec<u8>,
-    segment: Vec<u8>,
 }
 
 impl Settler<'_, '_> {
     fn tree(&mut self, tree: TreeId, delta: &Delta) -> Result<(), StoreError> {
         self.head(tree, delta)?;
         for log in &delta.logs {
-            self.log(LogId { tree, node: log.node }, log)?;
+            if let Some((seq, bytes)) = &log.snapshot {
+                let id = key::log(LogId { tree, node: log.node });
+                put(&mut self.tables.snapshots, &id, &mut self.value, |value| {
+                    value.number(*seq);
+                    value.compressed(bytes);
+                })?;
+            }
         }
         for (id, opened) in &delta.requests {
             if !delta.is_whole() {
@@ -103,23 +112,6 @@ impl Settler<'_, '_> {
         }
         put(&mut tables.trees, &id, &mut self.value, |value| {
             TreeRow::write(value, identity, resume, &summary);
-        })
-    }
-
-    fn log(&mut self, id: LogId, log: &LogDelta) -> Result<(), StoreError> {
-        if let Some((seq, bytes)) = &log.snapshot {
-            put(&mut self.tables.snapshots, &key::log(id), &mut self.value, |value| {
-                value.number(*seq);
-                value.compressed(bytes);
-            })?;
-        }
-        let Some((first, _)) = log.runs.first() else { return Ok(()) };
-        let runs = log.runs.iter().map(|(_, run)| &run[..]);
-        segment::split(first.start, runs, &mut self.segment, |start, end, records| {
-            put(&mut self.tables.segments, &key::segment(id, end), &mut self.value, |value| {
-                value.number(start);
-                value.compressed(records);
-            })
         })
     }
 

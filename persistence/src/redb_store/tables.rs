@@ -125,6 +125,8 @@ pub(super) mod key {
     use super::super::codec::{Put, Reader};
     use crate::{LogId, RequestKey, StoreError, TreeId};
 
+    pub(crate) const SEGMENT_BYTES: usize = 32;
+
     fn join<const N: usize>(first: &[u8], second: &[u8]) -> [u8; N] {
         let mut key = [0; N];
         key[..first.len()].copy_from_slice(first);
@@ -141,8 +143,13 @@ pub(super) mod key {
     }
 
     /// A segment is named by its last record, so one seek finds the segment of any record.
-    pub(crate) fn segment(id: LogId, last_seq: u64) -> [u8; 32] {
+    pub(crate) fn segment(id: LogId, last_seq: u64) -> [u8; SEGMENT_BYTES] {
         join(&log(id), &last_seq.to_be_bytes())
+    }
+
+    /// A segment's first part has the segment's key, and each later one this.
+    pub(crate) fn part(segment: [u8; SEGMENT_BYTES], part: u32) -> [u8; SEGMENT_BYTES + 4] {
+        join(&segment, &part.to_be_bytes())
     }
 
     pub(crate) fn request(key: RequestKey) -> [u8; 32] {
@@ -186,7 +193,13 @@ fn checksum(key: &[u8], value: &[u8]) -> [u8; 4] {
     hasher.finalize().to_le_bytes()
 }
 
-fn checked<'a>(key: &[u8], stored: &'a [u8]) -> Result<Reader<'a>, StoreError> {
+/// Ends a value with its checksum.
+pub(super) fn add_checksum(key: &[u8], value: &mut Vec<u8>) {
+    let sum = checksum(key, value);
+    value.extend_from_slice(&sum);
+}
+
+pub(super) fn checked<'a>(key: &[u8], stored: &'a [u8]) -> Result<Reader<'a>, StoreError> {
     match stored.split_last_chunk() {
         Some((value, sum)) if *sum == checksum(key, value) => Ok(Reader(value)),
         _ => Err(StoreError::Damaged("a row does not match its checksum".into())),
@@ -202,8 +215,7 @@ pub(super) fn put(
 ) -> Result<(), StoreError> {
     buffer.clear();
     write(buffer);
-    let sum = checksum(key, buffer);
-    buffer.extend_from_slice(&sum);
+    add_checksum(key, buffer);
     table.insert(key, buffer.as_slice()).map(drop).map_err(fault)
 }
 

@@ -1,16 +1,15 @@
 //! What the store holds now, and reading one tree of it: the overlay laid over the tables.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::RwLock;
 
-use super::blobs;
 use super::codec::Reader;
 use super::overlay::{Delta, Generation};
 use super::tables::{Rows, Stored, TreeRow, key};
+use super::{blobs, segments};
 use crate::segment::Page;
 use crate::{
     Contents, Digest, Head, LogId, Records, RequestKey, Snapshot, StoreError, StoredRequest,
@@ -143,15 +142,7 @@ impl View {
         if let Some(stored) = stored
             && recent.first().is_none_or(|(seqs, _)| seqs.start > after)
         {
-            let start = key::segment(log, after);
-            for row in stored.tables.segments.under_from(&key::log(log), Bound::Excluded(&start))? {
-                if page.is_full() {
-                    break;
-                }
-                let row = row?;
-                let mut value = row.value()?;
-                page.extend(value.number()?, &value.compressed()?)?;
-            }
+            segments::read(&stored.tables.segments, log, &mut page)?;
         }
         for (seqs, run) in recent {
             page.extend(seqs.start, &run)?;

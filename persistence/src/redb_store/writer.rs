@@ -223,7 +223,7 @@ impl Writer {
         let limit = (self.widest_round * bytes_per_append).clamp(least_bytes, most_bytes);
         let (bytes, busy) = {
             let layers = self.shared.view.0.read();
-            (layers.active.memory_bytes(), layers.frozen.is_some())
+            (layers.active.weight(), layers.frozen.is_some())
         };
         if bytes == 0 || (bytes < limit && !aged) || self.shared.health().is_err() {
             return false;

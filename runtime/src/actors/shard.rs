@@ -20,8 +20,13 @@ use crate::call::Response;
 use crate::ledger::Release;
 use crate::shared::Shared;
 
-/// A chat that was just answered is often called again at once, so it is not evicted sooner.
+/// A chat that was just answered is often called again at once, so it is not evicted sooner. Under
+/// load that call comes later, so the time that commits have to queue is added.
 const LEAST_REST: Duration = Duration::from_millis(25);
+
+/// The most trees in one batch of commits. It bounds the store's buffers, and lets the first of a
+/// crowd go on while the rest are written.
+const TREES_AT_ONCE: usize = 2_048;
 
 /// How long events that only a model request follows may wait for its reply, to share a commit.
 const LINGER: Duration = Duration::from_millis(5);
@@ -47,7 +52,9 @@ pub(super) struct Shard {
     start_wanted: Notify,
     /// The lease under which every tree that is open here was claimed.
     pub(super) lease: Cell<Option<NodeId>>,
-    to_commit: RefCell<Vec<Rc<Live>>>,
+    to_commit: RefCell<VecDeque<Rc<Live>>>,
+    /// How long the present queue will take to commit, at the pace of the last batch.
+    backlog: Cell<Duration>,
     /// Each with the time by which it is to be committed, soonest first.
     lingering: RefCell<VecDeque<(Instant, Rc<Live>)>>,
     commit_wanted: Notify,
@@ -74,6 +81,7 @@ impl Shard {
             start_wanted: Notify::new(),
             lingering: RefCell::default(),
             to_commit: RefCell::default(),
+            backlog: Cell::default(),
             commit_wanted: Notify::new(),
             deadlines: RefCell::default(),
             resting: RefCell::default(),
@@ -114,23 +122,20 @@ impl Shard {
         if to_commit.is_empty() {
             self.commit_wanted.notify_one();
         }
-        to_commit.push(live);
+        to_commit.push_back(live);
     }
 
     /// Keeps one batch in flight. All that is staged meanwhile makes up the next.
     async fn commit_for_ever(self: Rc<Self>) {
         loop {
             let soonest = self.lingering.borrow().front().map(|(by, _)| *by);
+            let is_queued = !self.to_commit.borrow().is_empty();
             match soonest {
+                _ if is_queued => tokio::task::yield_now().await,
                 Some(by) => drop(timeout_at(by.into(), self.commit_wanted.notified()).await),
                 None => self.commit_wanted.notified().await,
             }
-            let (now, mut trees) = (Instant::now(), self.to_commit.take());
-            while let Some((_, live)) =
-                self.lingering.borrow_mut().pop_front_if(|(by, _)| *by <= now)
-            {
-                trees.push(live);
-            }
+            let mut trees = self.next_batch();
             let mut batch = Vec::with_capacity(trees.len());
             trees.retain(|live| live.take_append().map(|append| batch.push(append)).is_some());
             if batch.is_empty() {
@@ -138,10 +143,21 @@ impl Shard {
             }
             let start = Instant::now();
             let results = self.shared.store.append(batch).await;
-            self.shared.stats.lock().count_commit(start.elapsed());
+            let took = start.elapsed();
+            self.shared.stats.lock().count_commit(took);
+            self.backlog.set(took * (self.to_commit.borrow().len() / TREES_AT_ONCE) as u32);
             trees.iter().zip(results).for_each(|(live, result)| live.committed(result));
             self.evict();
         }
+    }
+
+    fn next_batch(&self) -> Vec<Rc<Live>> {
+        let (now, mut queue) = (Instant::now(), self.to_commit.borrow_mut());
+        while let Some((_, live)) = self.lingering.borrow_mut().pop_front_if(|(by, _)| *by <= now) {
+            queue.push_back(live);
+        }
+        let count = queue.len().min(TREES_AT_ONCE);
+        queue.drain(..count).collect()
     }
 
     pub(super) fn move_deadline(&self, root: ChatId, from_ms: Option<u64>, to_ms: Option<u64>) {
@@ -170,9 +186,9 @@ impl Shard {
     pub(super) fn evict(&self) {
         let (now, longest) =
             (Instant::now(), Duration::from_secs(self.shared.limits().resting_seconds));
-        let mut resting = self.resting.borrow_mut();
+        let (mut resting, least) = (self.resting.borrow_mut(), LEAST_REST + self.backlog.get());
         loop {
-            let allowed = if resting.len() > self.most_resting { LEAST_REST } else { longest };
+            let allowed = if resting.len() > self.most_resting { least } else { longest };
             let Some(oldest) = resting.pop_front_if(|oldest| now - oldest.since >= allowed) else {
                 return;
             };
