@@ -7,13 +7,12 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use clap::Subcommand;
-use oda::ChatId;
-use oda::store::{RedbStore, Verification};
+use oda::{Store, Verification};
 
 use crate::options::Options;
 use crate::show::{count, size};
 use crate::stores::{self, Place, Stores};
-use crate::{complain, migrate, safe};
+use crate::{complain, safe};
 
 /// A small store's time goes to waiting for the disk.
 const STORES_AT_ONCE: usize = 16;
@@ -64,7 +63,7 @@ fn finish(succeeded: bool, line: String) -> Result<ExitCode> {
 pub(crate) async fn backup(options: &Options, to: &Path) -> Result<ExitCode> {
     ensure!(stores::names(to)?.is_empty(), "{} is not empty; name a new folder.", to.display());
     let copied = Stores::with(options, async |stores| match &stores.database {
-        Some(database) => migrate::back_up(&database.store, to).await.map(|()| true),
+        Some(database) => Ok(database.store.backup(to).await.map(|()| true)?),
         None => copy_folder(stores, to),
     });
     finish(copied.await?, format!("Backed up. Open the copy with --data {}", to.display()))
@@ -74,9 +73,9 @@ fn copy_folder(stores: &Stores, to: &Path) -> Result<bool> {
     let places = places(stores)?;
     let copy = async |place: &Place| {
         let folder = to.join(place.folder.strip_prefix(stores.root())?);
-        place.observe()?.backup(&folder).await.map_err(|error| place.explain(error))?;
+        place.read()?.backup(&folder).await.map_err(|error| place.explain(error))?;
         place.chat().map_or(Ok(()), |chat| Place::own(folder.clone()).label(chat))?;
-        let copy = RedbStore::open_read_only(&folder).map_err(|error| place.explain(error))?;
+        let copy = Store::open_read_only(&folder).map_err(|error| place.explain(error))?;
         let is_sound = check(place, &copy).await?.is_sound();
         ensure!(is_sound, "The copy in {} was made, and has that damage too.", folder.display());
         Ok(())
@@ -89,8 +88,7 @@ fn copy_folder(stores: &Stores, to: &Path) -> Result<bool> {
 
 pub(crate) async fn run(options: &Options, command: StoreCommand) -> Result<ExitCode> {
     Stores::with(options, async |stores| match (command, &stores.database) {
-        (StoreCommand::Verify, None) => verify(&places(stores)?),
-        (StoreCommand::Verify, Some(database)) => verified(migrate::verify(&database.store).await?),
+        (StoreCommand::Verify, _) => verify(&places(stores)?),
         (StoreCommand::Compact, None) => compact(&places(stores)?),
         (StoreCommand::Compact, Some(_)) => {
             bail!("PostgreSQL reuses free space by itself, and VACUUM FULL gives it back.")
@@ -99,20 +97,11 @@ pub(crate) async fn run(options: &Options, command: StoreCommand) -> Result<Exit
     .await
 }
 
-/// Ends a check that found this many chats and events, or else damage.
-fn verified(found: Option<(u64, u64)>) -> Result<ExitCode> {
-    let Some((chats, events)) = found else { return Ok(ExitCode::FAILURE) };
-    finish(
-        true,
-        format!("Nothing is damaged: {}, {}.", count(chats, "chat"), count(events, "event")),
-    )
-}
-
 /// Reads all of `store`, which is that of `place` or its copy, and names what is damaged.
-async fn check(place: &Place, store: &RedbStore) -> Result<Verification> {
+async fn check(place: &Place, store: &Store) -> Result<Verification> {
     let found = store.verify().await.map_err(|error| place.explain(error))?;
-    for (tree, reason) in &found.damaged {
-        complain(format!("Chat {} is damaged: {reason}", ChatId::from_parts(tree.0, 0)));
+    for (chat, reason) in &found.damaged {
+        complain(format!("Chat {chat} is damaged: {reason}"));
     }
     for problem in &found.problems {
         complain(format!("The store at {} is damaged: {problem}", place.folder.display()));
@@ -121,11 +110,11 @@ async fn check(place: &Place, store: &RedbStore) -> Result<Verification> {
 }
 
 fn verify(places: &[Place]) -> Result<ExitCode> {
-    let found = each(places, async |place| check(place, &place.observe()?).await);
+    let found = each(places, async |place| check(place, &place.read()?).await);
     let sound = found.as_ref().is_some_and(|found| found.iter().all(|found| found.is_sound()));
-    let chats = found.iter().flatten().map(|found| found.trees).sum();
-    let events = found.iter().flatten().map(|found| found.records).sum();
-    verified(sound.then_some((chats, events)))
+    let chats = count(found.iter().flatten().map(|found| found.chats).sum(), "chat");
+    let events = count(found.iter().flatten().map(|found| found.events).sum(), "event");
+    finish(sound, format!("Nothing is damaged: {chats}, {events}."))
 }
 
 fn compact(places: &[Place]) -> Result<ExitCode> {
@@ -136,8 +125,8 @@ fn compact(places: &[Place]) -> Result<ExitCode> {
     };
     let before = bytes();
     let done = each(places, async |place| {
-        RedbStore::compact(&place.folder).map_err(|error| place.explain(error))?;
-        let is_sound = check(place, &place.observe()?).await?.is_sound();
+        Store::compact(&place.folder).map_err(|error| place.explain(error))?;
+        let is_sound = check(place, &place.read()?).await?.is_sound();
         ensure!(is_sound, "{} was compacted, and still has that damage.", place.folder.display());
         Ok(())
     });

@@ -95,7 +95,8 @@ impl Script {
 /// `batch`, and prints what that cost.
 async fn drive(store: &dyn Store, name: &str, load: Load) {
     let Load { trees, at_once, batch, stages } = load;
-    let first = store.trees(None, None, 1).await.unwrap().first().map_or(1, |tree| tree.id.0 + 1);
+    let first =
+        store.trees(None, None, 1).await.unwrap().pop().map_or(1, |tree| tree.unwrap().id.0 + 1);
     let (mut script, mut waits) = (Script::new(), Vec::new());
     let mut unstarted = first..first + trees;
     let mut running = std::collections::VecDeque::new();

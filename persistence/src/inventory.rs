@@ -18,8 +18,7 @@ pub struct Contents {
 /// A store that can name all that it holds, without understanding any record.
 #[async_trait]
 pub trait Inventory: Store {
-    /// Up to `limit` trees older than `before`, newest first. Unlike [`Store::trees`], it includes
-    /// those that are damaged.
+    /// Up to `limit` trees older than `before`, newest first.
     async fn tree_ids(
         &self,
         before: Option<TreeId>,

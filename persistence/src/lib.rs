@@ -24,5 +24,6 @@ pub use postgres::PostgresStore;
 pub use records::Records;
 pub use redb_store::{RedbStore, Verification};
 pub use store::{
-    Claim, Digest, Epoch, LogId, RequestKey, Snapshot, Store, StoredRequest, StoredTree, TreeId,
+    Claim, Digest, Epoch, Listed, LogId, RequestKey, Snapshot, Store, StoredRequest, StoredTree,
+    TreeId,
 };

@@ -76,6 +76,9 @@ pub struct StoredTree {
     pub requests: Vec<StoredRequest>,
 }
 
+/// A tree in a listing, or the id of one whose head is damaged, and how.
+pub type Listed = Result<StoredTree, (TreeId, StoreError)>;
+
 /// An open request.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StoredRequest {
@@ -137,7 +140,7 @@ pub trait Store: Send + Sync + 'static {
         owner: Option<&str>,
         before: Option<TreeId>,
         limit: usize,
-    ) -> Result<Vec<StoredTree>, StoreError>;
+    ) -> Result<Vec<Listed>, StoreError>;
 
     /// Up to `limit` open requests with keys past `after`, in order: one decider's, or everyone's.
     async fn requests(

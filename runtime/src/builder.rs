@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{FutureExt, TryFutureExt};
@@ -10,17 +9,16 @@ use oda_agents::Agent;
 use oda_agents::model::SharedModel;
 use oda_agents::tool::{ToolError, ToolOutput};
 use oda_chat::{Limits, Verdict};
-use oda_persistence::Store;
 
 use crate::hooks::Hooks;
-use crate::{Error, RequestOpened, Runtime, ToolUse, TurnEnded, lifecycle};
+use crate::{Error, RequestOpened, Runtime, Store, ToolUse, TurnEnded, lifecycle};
 
 /// Where chats are kept.
 pub(crate) enum Source {
     Folder(PathBuf),
     #[cfg(feature = "postgres")]
     Postgres(String),
-    Open(Arc<dyn Store>),
+    Open(Store),
 }
 
 /// Collects a team and its settings. [`Runtime::builder`] makes one.
@@ -69,7 +67,7 @@ impl Builder {
     /// Keeps chats in this folder, which is created if need be. One process can use it at a time.
     pub fn data(mut self, folder: impl AsRef<Path>) -> Self {
         self.source = Some(Source::Folder(folder.as_ref().to_owned()));
-        self.hide(folder)
+        self
     }
 
     /// Keeps chats in the PostgreSQL database at `postgres://USER:PASSWORD@HOST:PORT/DATABASE`. Any
@@ -81,7 +79,7 @@ impl Builder {
     }
 
     /// Keeps chats in a store that is already open. The runtime closes it at shutdown.
-    pub fn store(mut self, store: Arc<dyn Store>) -> Self {
+    pub fn store(mut self, store: Store) -> Self {
         self.source = Some(Source::Open(store));
         self
     }

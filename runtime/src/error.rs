@@ -42,7 +42,7 @@ pub enum ErrorKind {
     ShuttingDown,
     /// Stored data is damaged, or the chat kept panicking and was set aside.
     Damaged,
-    /// Another process has the store open.
+    /// Another process has the store open, or holds what this call needs.
     Locked,
     /// A later version of Oda wrote the store.
     NewerFormat,
@@ -87,11 +87,16 @@ impl Error {
         ErrorKind::NotFound.because("There is no such chat.")
     }
 
+    pub(crate) fn helper_alone() -> Self {
+        ErrorKind::Invalid.because("A helper is deleted only with its chat.")
+    }
+
     pub(crate) fn shutting_down() -> Self {
         ErrorKind::ShuttingDown.because("The runtime is shutting down.")
     }
 }
 
+#[doc(hidden)]
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         let kind = match refusal.kind {
@@ -108,6 +113,7 @@ impl From<Refusal> for Error {
     }
 }
 
+#[doc(hidden)]
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         let kind = match error {

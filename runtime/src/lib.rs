@@ -43,7 +43,7 @@ mod stored;
 
 pub use builder::Builder;
 pub use error::{Error, ErrorKind};
-pub use handle::{Archive, Chat, NewChat, Page, Runtime, Subscription, Update};
+pub use handle::{Chat, Copied, NewChat, Page, Runtime, Store, Subscription, Update, Verification};
 pub use hooks::{RequestOpened, ToolUse, TurnEnded};
 #[cfg(feature = "mcp")]
 pub use oda_agents::mcp;
@@ -65,7 +65,6 @@ pub use oda_chat::{
     Record, Reply, Request, RequestId, RequestKind, Spent, Standing, Status, Stop, Text, ToolCall,
     ToolKind, ToolResult, ToolSpec, ToolTraits, TurnEnd, Usage, Verdict, command_name,
 };
-pub use oda_persistence as store;
 pub use stats::Stats;
 
 /// Implements [`Model`] and [`Tool`].

@@ -8,7 +8,6 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use oda_agents::internal::Protected;
 use oda_chat::{Status, Text};
-use oda_persistence::{RedbStore, Store};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
@@ -21,12 +20,12 @@ use crate::jobs::{Pool, StoredBlobs, pager};
 use crate::members::Members;
 use crate::shared::{Shared, now_ms};
 use crate::stored::root_id;
-use crate::{Archive, Builder, Error, ErrorKind, Runtime};
+use crate::{Builder, Error, ErrorKind, Runtime, Store};
 
 /// A started runtime. Dropping it shuts the runtime down in the background.
 pub(crate) struct Running {
     pub(crate) router: Router,
-    pub(crate) archive: Archive,
+    pub(crate) store: Store,
     stop: CancellationToken,
     stopped: CancellationToken,
 }
@@ -69,21 +68,20 @@ fn run(builder: Builder, started: oneshot::Sender<Result<Running, Error>>) {
     };
     io.block_on(async {
         let (resumes, retention) = (!builder.resume_on_demand, builder.retention);
-        let router = match assemble(builder).await {
-            Ok(router) => router,
+        let (store, router) = match assemble(builder).await {
+            Ok(assembled) => assembled,
             Err(error) => return drop(started.send(Err(error))),
         };
         let cluster = router.shared.cluster.clone();
         if let Some(cluster) = &cluster {
             tokio::spawn(cluster.clone().serve(router.clone()));
         }
-        let archive = Archive::new(router.shared.store.clone());
-        let running = Running { router: router.clone(), archive: archive.clone(), stop: stop.clone(), stopped };
+        let running = Running { router: router.clone(), store: store.clone(), stop: stop.clone(), stopped };
         drop(started.send(Ok(running)));
         tokio::select! {
             () = stop.cancelled() => {}
             () = resume_due(&router), if resumes => {}
-            () = delete_idle(&router, &archive, retention.unwrap_or_default()), if retention.is_some() => {}
+            () = delete_idle(&router, &store, retention.unwrap_or_default()), if retention.is_some() => {}
         }
         router.shared.draining.store(true, SeqCst);
         router.drain().await;
@@ -109,30 +107,30 @@ pub(crate) fn workspace_text(folder: &Path) -> Result<Text, String> {
     canonical.to_str().map(Text::from).ok_or_else(|| cannot(&"its path is not UTF-8"))
 }
 
-async fn assemble(mut builder: Builder) -> Result<Router, Error> {
+async fn assemble(mut builder: Builder) -> Result<(Store, Router), Error> {
     let senseless =
         |problem| ErrorKind::Config.because(format!("The runtime cannot start: {problem}."));
     builder.limits.check().map_err(senseless)?;
-    let store: Arc<dyn Store> = match builder.source.take() {
-        Some(Source::Folder(folder)) => Arc::new(RedbStore::open(folder)?),
+    let store = match builder.source.take() {
+        Some(Source::Folder(folder)) => Store::open(folder)?,
         #[cfg(feature = "postgres")]
-        Some(Source::Postgres(url)) => {
-            Arc::new(oda_persistence::PostgresStore::connect(&url).await?)
-        }
+        Some(Source::Postgres(url)) => Store::connect(&url).await?,
         Some(Source::Open(store)) => store,
         None => {
             return Err(ErrorKind::Config
                 .because("The runtime has no store; give the builder a data folder."));
         }
     };
-    let assembled = assemble_on(builder, store.clone()).await;
+    builder.hidden.extend(store.folder.as_ref().map(|(_, path)| path.to_path_buf()));
+    let assembled = assemble_on(builder, &store).await;
     if assembled.is_err() {
         store.close().await;
     }
-    assembled
+    Ok((store, assembled?))
 }
 
-async fn assemble_on(builder: Builder, store: Arc<dyn Store>) -> Result<Router, Error> {
+async fn assemble_on(builder: Builder, store: &Store) -> Result<Router, Error> {
+    let store: Arc<dyn oda_persistence::Store> = store.backend.clone();
     let Builder { agents, models, limits, hooks, workspace, hidden, frozen, threads, .. } = builder;
     let blobs = Arc::new(StoredBlobs(store.clone()));
     let members = Members::new(&agents, models, &pager(blobs.clone(), limits.tool_result_bytes))?;
@@ -186,12 +184,12 @@ async fn resume_due(router: &Router) {
     }
 }
 
-async fn delete_idle(router: &Router, archive: &Archive, retention: Duration) {
+async fn delete_idle(router: &Router, store: &Store, retention: Duration) {
     const PAGE: usize = 256;
     let retention_ms = u64::try_from(retention.as_millis()).unwrap_or(u64::MAX);
     loop {
         let (before_ms, mut cursor) = (now_ms().saturating_sub(retention_ms), None);
-        while let Ok(page) = archive.chats(None, cursor.as_deref(), PAGE).await {
+        while let Ok(page) = store.chats(None, cursor.as_deref(), PAGE).await {
             let old = page
                 .items
                 .iter()

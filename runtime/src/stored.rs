@@ -27,6 +27,10 @@ pub(crate) fn request_key(
     RequestKey { log: log_id(chat), call }
 }
 
+pub(crate) fn request_id(RequestKey { log, call }: RequestKey) -> RequestId {
+    RequestId(CallRef { chat: ChatId::from_parts(log.tree.0, log.node), call: CallId(call) })
+}
+
 pub(crate) fn totals(
     Usage { input_tokens, cached_tokens, output_tokens, cost_micros }: Usage,
 ) -> Totals {

@@ -5,25 +5,25 @@ use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::Result;
-use oda::{Archive, ChatId, Event, Record, RequestKind, Text};
+use oda::{ChatId, Event, Record, RequestKind, Store, Text};
 
 use super::each_event;
 use crate::{safe, show};
 
 /// Puts back what was cut from a result for its length.
-async fn restore(archive: &Archive, id: ChatId, record: &mut Record) -> Result<()> {
+async fn restore(store: &Store, id: ChatId, record: &mut Record) -> Result<()> {
     if let Event::CallFinished(result) = &mut record.event
         && let Some(digest) = result.whole
     {
-        let (result, whole) = (Arc::make_mut(result), archive.content(id, digest).await?);
+        let (result, whole) = (Arc::make_mut(result), store.content(id, digest).await?);
         (result.text, result.whole) = (String::from_utf8_lossy(&whole).into(), None);
     }
     Ok(())
 }
 
-pub(super) async fn jsonl(archive: &Archive, id: ChatId, out: &mut impl Write) -> Result<()> {
-    each_event(archive, id, async |mut record| {
-        restore(archive, id, &mut record).await?;
+pub(super) async fn jsonl(store: &Store, id: ChatId, out: &mut impl Write) -> Result<()> {
+    each_event(store, id, async |mut record| {
+        restore(store, id, &mut record).await?;
         Ok(writeln!(out, "{}", safe::json(&record)?)?)
     })
     .await
@@ -37,14 +37,14 @@ struct Helper {
     title: Text,
 }
 
-pub(super) async fn markdown(archive: &Archive, id: ChatId, out: &mut impl Write) -> Result<()> {
-    let view = archive.view(id).await?;
+pub(super) async fn markdown(store: &Store, id: ChatId, out: &mut impl Write) -> Result<()> {
+    let view = store.view(id).await?;
     let title = if view.title.is_empty() { "Chat" } else { &view.title };
     writeln!(out, "# {}\n\n{}", safe::line(title), safe::line(&show::heading(&view)))?;
-    let mut unwritten = transcript(archive, id, &view.agent, "h", out).await?;
+    let mut unwritten = transcript(store, id, &view.agent, "h", out).await?;
     while let Some(Helper { id, name, agent, title }) = unwritten.pop() {
         writeln!(out, "\n# Helper {name}: {}", safe::line(&title))?;
-        unwritten.extend(transcript(archive, id, &agent, &format!("{name}."), out).await?);
+        unwritten.extend(transcript(store, id, &agent, &format!("{name}."), out).await?);
     }
     Ok(())
 }
@@ -52,15 +52,15 @@ pub(super) async fn markdown(archive: &Archive, id: ChatId, out: &mut impl Write
 /// Writes one log, and gives the helpers that it started, newest first. A view would list only the
 /// newest of them. Those of the chat that a fork was made from are not the fork's.
 async fn transcript(
-    archive: &Archive,
+    store: &Store,
     id: ChatId,
     agent: &str,
     prefix: &str,
     out: &mut impl Write,
 ) -> Result<Vec<Helper>> {
     let (mut helpers, mut known) = (Vec::new(), HashSet::new());
-    each_event(archive, id, async |mut record| {
-        restore(archive, id, &mut record).await?;
+    each_event(store, id, async |mut record| {
+        restore(store, id, &mut record).await?;
         if let Some(section) = section(&record.event, agent) {
             writeln!(out, "\n{}", safe::text(section.trim_end()))?;
         }

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::{Subcommand, ValueEnum};
-use oda::{Archive, ChatId, ChatSummary, Record};
+use oda::{ChatId, ChatSummary, Record, Store};
 
 use crate::open::chat_id;
 use crate::options::Options;
@@ -86,12 +86,12 @@ async fn run_on(stores: &Stores, options: &Options, command: Chats) -> Result<Ex
             }
         }
         Chats::Show { id } => {
-            let (archive, id) = read(&id).await?;
-            show(&archive, id, &mut out).await?;
+            let (store, id) = read(&id).await?;
+            show(&store, id, &mut out).await?;
         }
         Chats::Export { id, format } => match (read(&id).await?, format) {
-            ((archive, id), Format::Markdown) => export::markdown(&archive, id, &mut out).await?,
-            ((archive, id), Format::Jsonl) => export::jsonl(&archive, id, &mut out).await?,
+            ((store, id), Format::Markdown) => export::markdown(&store, id, &mut out).await?,
+            ((store, id), Format::Jsonl) => export::jsonl(&store, id, &mut out).await?,
         },
         Chats::Delete { ids } => {
             for id in ids {
@@ -108,13 +108,13 @@ async fn run_on(stores: &Stores, options: &Options, command: Chats) -> Result<Ex
 }
 
 async fn each_event(
-    archive: &Archive,
+    store: &Store,
     chat: ChatId,
     mut visit: impl AsyncFnMut(Record) -> Result<()>,
 ) -> Result<()> {
     let mut after = 0;
     loop {
-        let page = archive.events(chat, after, usize::MAX).await?;
+        let page = store.events(chat, after, usize::MAX).await?;
         let Some(last) = page.last() else { return Ok(()) };
         after = last.seq;
         for record in page {
@@ -147,17 +147,17 @@ fn list(chats: &[ChatSummary], json: bool, out: &mut impl Write) -> io::Result<(
     Ok(())
 }
 
-async fn show(archive: &Archive, id: ChatId, out: &mut impl Write) -> Result<()> {
-    let (view, paint) = (archive.view(id).await?, Paint::of(&io::stdout()));
+async fn show(store: &Store, id: ChatId, out: &mut impl Write) -> Result<()> {
+    let (view, paint) = (store.view(id).await?, Paint::of(&io::stdout()));
     let mut transcript = Transcript::new(Audience::Reader, paint);
     transcript.say(Tone::Strong, &show::heading(&view));
-    each_event(archive, id, async |record| {
+    each_event(store, id, async |record| {
         transcript.event(&record);
         Ok(out.write_all(transcript.take().as_bytes())?)
     })
     .await?;
     transcript.list_open_requests();
-    let tree = Tree::read(&view, async |helper| archive.view(helper).await).await?;
+    let tree = Tree::read(&view, async |helper| store.view(helper).await).await?;
     if !tree.0.is_empty() {
         transcript.gap();
         transcript.say(Tone::Plain, &tree.outline(true));

@@ -1,81 +1,58 @@
 //! Going through the chats of one store, the damaged ones too.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use oda::store::{Inventory, TreeId};
-use oda::{Archive, ChatId, ChatSummary};
+use oda::{ChatId, ChatSummary, Error, Store};
 
 const PAGE: usize = 200;
 
 /// The chats that are, or may be, of a workspace, newest first.
 pub(super) struct Listing<'a> {
-    store: Arc<dyn Inventory>,
-    archive: Archive,
+    store: Store,
     workspace: Option<&'a str>,
-    last: Option<TreeId>,
-    /// The rest of a page, and the summaries that could be read of it.
-    trees: VecDeque<TreeId>,
-    summaries: Vec<ChatSummary>,
+    /// The rest of a page.
+    chats: VecDeque<(ChatId, Result<ChatSummary, Error>)>,
+    /// The cursor of the next page, unless that was the last.
+    next: Option<Option<String>>,
 }
 
-fn root(tree: TreeId) -> ChatId {
-    ChatId::from_parts(tree.0, 0)
-}
-
-fn unreadable(chat: ChatId, error: impl Into<oda::Error>) -> anyhow::Error {
-    anyhow!("Chat {chat}: {}", error.into())
+fn unreadable(chat: ChatId, error: &Error) -> anyhow::Error {
+    anyhow!("Chat {chat}: {error}")
 }
 
 impl<'a> Listing<'a> {
-    pub(super) fn new(store: Arc<dyn Inventory>, workspace: Option<&'a str>) -> Self {
-        let archive = Archive::new(store.clone());
-        Self {
-            store,
-            archive,
-            workspace,
-            last: None,
-            trees: VecDeque::new(),
-            summaries: Vec::new(),
-        }
+    pub(super) fn new(store: Store, workspace: Option<&'a str>) -> Self {
+        Self { store, workspace, chats: VecDeque::new(), next: Some(None) }
     }
 
     /// The next chat, with its summary or the reason why it has none.
     pub(super) async fn next(&mut self) -> Result<Option<(ChatId, Result<ChatSummary>)>> {
         loop {
-            if self.trees.is_empty() {
-                let cursor = self.last.map(|last| root(last).to_string());
-                self.trees = self.store.tree_ids(self.last, PAGE).await?.into();
-                self.summaries = self.archive.chats(None, cursor.as_deref(), PAGE).await?.items;
+            while let Some((chat, summary)) = self.chats.pop_front() {
+                let is_wanted = match &summary {
+                    Ok(summary) => self.wants(summary),
+                    Err(_) => self.store.view(chat).await.map_or(true, |view| self.wants(&view)),
+                };
+                if is_wanted {
+                    return Ok(Some((chat, summary.map_err(|error| unreadable(chat, &error)))));
+                }
             }
-            let Some(tree) = self.trees.pop_front() else { return Ok(None) };
-            self.last = Some(tree);
-            if let Some(summary) = self.summary(tree).await.transpose() {
-                return Ok(Some((root(tree), summary)));
-            }
+            let Some(cursor) = self.next.take() else { return Ok(None) };
+            let page = self.store.chats(None, cursor.as_deref(), PAGE).await?;
+            self.chats.extend(page.items.into_iter().map(|summary| (summary.id, Ok(summary))));
+            self.chats.extend(page.damaged.into_iter().map(|(chat, error)| (chat, Err(error))));
+            self.chats.make_contiguous().sort_by_key(|(chat, _)| Reverse(*chat));
+            self.next = page.next.map(Some);
         }
     }
 
-    /// None if the chat is gone, or of another workspace.
-    async fn summary(&self, tree: TreeId) -> Result<Option<ChatSummary>> {
-        let chat = root(tree);
-        let is_wanted = |summary: &ChatSummary| {
-            self.workspace.is_none() || summary.workspace.as_deref() == self.workspace
-        };
-        if let Some(summary) = self.summaries.iter().find(|summary| summary.id == chat) {
-            return Ok(is_wanted(summary).then(|| summary.clone()));
-        }
-        match (self.store.tree(tree).await, self.archive.view(chat).await) {
-            (Ok(None), _) => Ok(None),
-            (_, Ok(view)) if !is_wanted(&view.summary) => Ok(None),
-            (Err(error), _) => Err(unreadable(chat, error)),
-            (_, Err(error)) => Err(unreadable(chat, error)),
-            (_, Ok(view)) => Ok(Some(view.summary)),
-        }
+    fn wants(&self, summary: &ChatSummary) -> bool {
+        self.workspace.is_none() || summary.workspace.as_deref() == self.workspace
     }
 
     pub(super) async fn is_attended(&self, chat: ChatId) -> Result<bool> {
-        Ok(self.archive.view(chat).await.map_err(|error| unreadable(chat, error))?.attended)
+        Ok(self.store.view(chat).await.map_err(|error| unreadable(chat, &error))?.attended)
     }
 }

@@ -10,11 +10,9 @@ mod place;
 use std::fs::{self, DirBuilder};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use oda::store::{PostgresStore, Store};
-use oda::{Builder, ChatId, ChatSummary, Digest, ErrorKind};
+use oda::{Builder, ChatId, ChatSummary, Digest, ErrorKind, Store};
 
 use self::place::Database;
 pub(crate) use self::place::Place;
@@ -59,7 +57,7 @@ fn ending(workspace: &str) -> String {
 impl Stores {
     pub(crate) async fn of(options: &Options) -> Result<Self> {
         let Some(url) = options.database()? else { return Self::in_folder(options) };
-        let database = Some(Database { store: Arc::new(PostgresStore::connect(&url).await?), url });
+        let database = Some(Database { store: Store::connect(&url).await?, url });
         Ok(Self { root: "the database".into(), named: true, database })
     }
 
@@ -199,7 +197,7 @@ impl Stores {
                 }
             }
         }
-        let newest = found.into_iter().max_by_key(|(chat, _)| chat.parts());
+        let newest = found.into_iter().max_by_key(|(chat, _)| *chat);
         newest.map(|(chat, place)| Ok((place?, chat))).transpose()
     }
 
@@ -228,7 +226,7 @@ impl Stores {
             let failure = read.await.err();
             errors.extend(failure);
         }
-        chats.sort_by_key(|chat| std::cmp::Reverse(chat.id.parts()));
+        chats.sort_by_key(|chat| std::cmp::Reverse(chat.id));
         chats.truncate(limit);
         Ok((chats, errors))
     }

@@ -3,12 +3,10 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use oda::model::DemoModel;
-use oda::store::{Claim, Inventory, PostgresStore, RedbStore, Store, StoreError, TreeId};
-use oda::{Agent, Archive, ChatId, ErrorKind, Runtime};
+use oda::{Agent, ChatId, ErrorKind, Runtime, Store};
 
 use super::listing::Listing;
 use super::names;
@@ -20,7 +18,7 @@ const TEAM_FLAGS: &str = "flags.json";
 /// A store in PostgreSQL, of which this process is a node.
 #[derive(Clone)]
 pub(crate) struct Database {
-    pub(crate) store: Arc<PostgresStore>,
+    pub(crate) store: Store,
     pub(super) url: String,
 }
 
@@ -82,8 +80,7 @@ impl Place {
     }
 
     /// Says which chat an error of a store of its own is about.
-    pub(crate) fn explain(&self, error: impl Into<oda::Error>) -> anyhow::Error {
-        let error = error.into();
+    pub(crate) fn explain(&self, error: oda::Error) -> anyhow::Error {
         match self.chat() {
             Some(chat) if error.kind() == ErrorKind::Locked => {
                 anyhow!("Chat {chat} is in use by another process; leave it there first.")
@@ -94,51 +91,42 @@ impl Place {
     }
 
     /// The store as it is now, whether or not another process writes it.
-    pub(crate) fn observe(&self) -> Result<RedbStore> {
-        RedbStore::open_read_only(&self.folder).map_err(|error| self.explain(error))
-    }
-
-    pub(crate) fn read(&self) -> Result<Archive> {
-        Ok(match &self.database {
-            Some(database) => Archive::new(database.store.clone()),
-            None => Archive::new(Arc::new(self.observe()?)),
-        })
+    pub(crate) fn read(&self) -> Result<Store> {
+        match &self.database {
+            Some(database) => Ok(database.store.clone()),
+            None => Store::open_read_only(&self.folder).map_err(|error| self.explain(error)),
+        }
     }
 
     pub(super) fn listing<'a>(&self, workspace: Option<&'a str>) -> Result<Listing<'a>> {
-        let store: Arc<dyn Inventory> = match &self.database {
-            Some(database) => database.store.clone(),
-            None => Arc::new(self.observe()?),
-        };
-        Ok(Listing::new(store, workspace))
+        Ok(Listing::new(self.read()?, workspace))
     }
 
     /// Removes a chat without loading it, so that none of its unfinished work runs.
     pub(crate) async fn delete(&self, chat: ChatId) -> Result<()> {
-        let tree = TreeId(chat.parts().0);
         if let Some(database) = &self.database {
-            return match database.store.claim(tree).await? {
-                Claim::Held(epoch) => Ok(database.store.delete(tree, epoch).await?),
-                Claim::Elsewhere(_) => delete_through_holder(&database.url, chat).await,
-                Claim::Missing => Ok(()),
+            return match database.store.delete(chat).await {
+                Err(error) if error.kind() == ErrorKind::Locked => {
+                    delete_through_holder(&database.url, chat).await
+                }
+                deleted => Ok(deleted?),
             };
         }
-        match RedbStore::open(&self.folder) {
+        match Store::open(&self.folder) {
+            Err(error) if !self.own || error.kind() != ErrorKind::Damaged => {
+                Err(self.explain(error))
+            }
             Ok(store) if !self.own => {
-                let deleted = match store.claim(tree).await {
-                    Ok(Claim::Held(epoch)) => store.delete(tree, epoch).await,
-                    missing => missing.map(drop),
-                };
+                let deleted = store.delete(chat).await;
                 store.close().await;
                 Ok(deleted?)
             }
-            held @ (Ok(_) | Err(StoreError::Damaged(_))) if self.own => {
+            held => {
                 // With its label gone, no other process finds the store once it is unlocked.
                 fs::remove_file(self.label_of(chat))?;
                 drop(held);
                 self.remove()
             }
-            other => other.map(drop).map_err(|error| self.explain(error)),
         }
     }
 

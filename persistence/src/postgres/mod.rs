@@ -24,8 +24,9 @@ use self::address::Address;
 use self::database::Database;
 use self::node::Node;
 use crate::{
-    Append, Claim, Contents, Digest, Epoch, Inventory, LogId, NodeId, PeerEvent, Peers, Records,
-    RequestKey, Snapshot, Store, StoreError, StoredRequest, StoredTree, Tip, Totals, TreeId,
+    Append, Claim, Contents, Digest, Epoch, Inventory, Listed, LogId, NodeId, PeerEvent, Peers,
+    Records, RequestKey, Snapshot, Store, StoreError, StoredRequest, StoredTree, Tip, Totals,
+    TreeId,
 };
 
 const LEASE: Duration = Duration::from_secs(8);
@@ -225,11 +226,12 @@ impl Store for PostgresStore {
         owner: Option<&str>,
         before: Option<TreeId>,
         limit: usize,
-    ) -> Result<Vec<StoredTree>, StoreError> {
+    ) -> Result<Vec<Listed>, StoreError> {
         let owner = owner.map(str::to_owned);
-        self.link
-            .call(async move |node| node.database.trees(owner.as_deref(), before, limit).await)
-            .await
+        let trees = self
+            .link
+            .call(async move |node| node.database.trees(owner.as_deref(), before, limit).await);
+        Ok(trees.await?.into_iter().map(Ok).collect())
     }
 
     async fn requests(

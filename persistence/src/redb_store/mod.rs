@@ -41,8 +41,8 @@ pub use self::upkeep::Verification;
 use self::view::View;
 use self::writer::{Change, Command, GenerationSize, Reply, Write, Writer};
 use crate::{
-    Append, Claim, Contents, Digest, Epoch, Inventory, LogId, Records, RequestKey, Snapshot, Store,
-    StoreError, StoredRequest, StoredTree, Totals, TreeId,
+    Append, Claim, Contents, Digest, Epoch, Inventory, Listed, LogId, Records, RequestKey,
+    Snapshot, Store, StoreError, StoredRequest, StoredTree, Totals, TreeId,
 };
 
 /// A [`Store`] in a folder on this machine, written by one process at a time.
@@ -229,7 +229,7 @@ impl Store for RedbStore {
         owner: Option<&str>,
         before: Option<TreeId>,
         limit: usize,
-    ) -> Result<Vec<StoredTree>, StoreError> {
+    ) -> Result<Vec<Listed>, StoreError> {
         let owner = owner.map(str::to_owned);
         self.look(move |view| view.trees(owner.as_deref(), before, limit)).await
     }

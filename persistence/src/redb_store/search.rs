@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::overlay::{Delta, Generation};
 use super::tables::{Rows, Stored, key, unless_damaged};
 use super::view::View;
-use crate::{Digest, RequestKey, StoreError, StoredRequest, StoredTree, TreeId};
+use crate::{Digest, Listed, RequestKey, StoreError, StoredRequest, TreeId};
 
 impl View {
     /// What `pick` takes from each generation, and the tables under them.
@@ -86,10 +86,10 @@ impl View {
         owner: Option<&str>,
         before: Option<TreeId>,
         limit: usize,
-    ) -> Result<Vec<StoredTree>, StoreError> {
-        self.list(owner, before, limit, |id| {
-            let tree = unless_damaged(self.tree(id))?;
-            Ok(tree.filter(|tree| owner.is_none_or(|owner| owner == &*tree.owner)))
+    ) -> Result<Vec<Listed>, StoreError> {
+        self.list(owner, before, limit, |id| match self.tree(id) {
+            Err(error @ StoreError::Damaged(_)) => Ok(Some(Err((id, error)))),
+            tree => Ok(tree?.filter(|it| owner.is_none_or(|owner| owner == &*it.owner)).map(Ok)),
         })
     }
 

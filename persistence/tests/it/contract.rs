@@ -176,6 +176,7 @@ contract! {
         for (tree, name) in (1..).zip(names) {
             assert_eq!(store.find(name, name).await, Ok(Some(TreeId(tree))));
             let found = store.trees(Some(name), None, 9).await.unwrap();
+            let found: Vec<_> = found.into_iter().map(Result::unwrap).collect();
             assert_eq!((found.len(), &*found[0].owner, found[0].key.as_deref()), (1, name, Some(name)));
             assert_eq!(store.requests(Some(name), None, 9).await.unwrap(), found[0].requests);
             assert_eq!(store.totals(name).await.unwrap().input_tokens, 1);

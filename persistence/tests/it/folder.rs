@@ -120,7 +120,9 @@ async fn a_damaged_log_or_head_affects_its_own_tree_only() {
     let store = RedbStore::open(&dir).unwrap();
     assert!(matches!(store.read(log(1, 0), 0, 9).await, Err(StoreError::Damaged(_))));
     assert!(matches!(store.tree(TreeId(2)).await, Err(StoreError::Damaged(_))));
-    assert_eq!(listed(&store, Some("ann"), None, 9).await, [3, 1]);
+    let trees = store.trees(Some("ann"), None, 9).await.unwrap();
+    let ids = trees.into_iter().map(|it| it.map(|tree| tree.id.0).map_err(|(id, _)| id.0));
+    assert_eq!(Vec::from_iter(ids), [Ok(3), Err(2), Ok(1)]);
     to(3, claim(&store, 3).await).records(0, 1, ["more"]).commit(&store).await;
     let damaged = store.verify().await.unwrap().damaged;
     assert_eq!(Vec::from_iter(damaged.iter().map(|(tree, _)| tree.0)), [2, 1]);
@@ -130,6 +132,37 @@ async fn a_damaged_log_or_head_affects_its_own_tree_only() {
     }
     drop(store);
     assert!(RedbStore::open(&dir).unwrap().verify().await.unwrap().is_sound());
+}
+
+#[tokio::test]
+async fn records_that_follow_a_damaged_segment_are_kept_and_the_damage_still_shows() {
+    let dir = small_store().await;
+    spoil(&dir, &noise(2, 200)[50..90]);
+    let store = RedbStore::open(&dir).unwrap();
+    to(2, claim(&store, 2).await).records(0, 1, ["more"]).commit(&store).await;
+    drop(store);
+    let store = RedbStore::open(&dir).unwrap();
+    assert!(matches!(store.read(log(2, 0), 0, 9).await, Err(StoreError::Damaged(_))));
+    assert_eq!(texts(&store, log(2, 0), 1, 9).await, ["more"]);
+}
+
+#[tokio::test]
+async fn a_log_that_grows_between_openings_is_compressed_as_one_and_reads_from_anywhere() {
+    let (dir, phrase) = (tempdir().unwrap(), noise(1, 300));
+    let record = |seq: u64| [&phrase[..], &noise(seq + 2, 250)].concat();
+    create(1, "ann").commit(&RedbStore::open(&dir).unwrap()).await;
+    for seq in 0..24 {
+        let store = RedbStore::open(&dir).unwrap();
+        to(1, claim(&store, 1).await).records(0, seq, [record(seq)]).commit(&store).await;
+    }
+    RedbStore::compact(&dir).unwrap();
+    let copies = positions(&files(&dir)["trees.redb"], &phrase[100..120]).len();
+    assert!((1..=3).contains(&copies), "the phrase is stored {copies} times");
+    let store = RedbStore::open(&dir).unwrap();
+    for after in 0..=24 {
+        let read = store.read(log(1, 0), after, 99).await.unwrap();
+        assert!(read.iter().map(<[u8]>::to_vec).eq((after..24).map(record)));
+    }
 }
 
 #[tokio::test]

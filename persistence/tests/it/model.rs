@@ -227,7 +227,7 @@ impl Model {
             let before = random.bool().then(|| TreeId(random.u128(..TREES)));
             let limit = random.usize(1..12);
             let older = self.stored().rev().filter(|it| before.is_none_or(|before| it.id < before));
-            let page = older.filter(|tree| is_theirs(&tree.owner)).take(limit).cloned();
+            let page = older.filter(|tree| is_theirs(&tree.owner)).take(limit).cloned().map(Ok);
             same!(store.trees(person, before, limit).await, Vec::from_iter(page));
             let after = random.choice(&requests).map(|it| it.key).filter(|_| random.bool());
             let page = requests.iter().filter(|it| is_theirs(&it.decider) && Some(it.key) > after);

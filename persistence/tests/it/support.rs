@@ -132,5 +132,5 @@ pub(crate) async fn listed(
     limit: usize,
 ) -> Vec<u128> {
     let trees = store.trees(owner, before.map(TreeId), limit).await.unwrap();
-    trees.iter().map(|tree| tree.id.0).collect()
+    trees.into_iter().map(|tree| tree.unwrap().id.0).collect()
 }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use oda_chat::{Action, ChatId, ChatView, Digest, Draft, Pause, Record, Text, ToolSpec};
 
 use crate::call::{Answer, Op};
-use crate::{Error, ErrorKind, Runtime, Subscription};
+use crate::{Error, Runtime, Subscription};
 
 /// A chat, or one of its helpers. It holds nothing in memory, and outlives unloading.
 ///
@@ -54,7 +54,7 @@ impl Chat {
     /// stops that one and tells its caller.
     pub async fn cancel(&self) -> Result<(), Error> {
         if self.id.is_helper() {
-            self.runtime.archive()?.reach(self.id, self.runtime.user()).await?;
+            self.runtime.store()?.reach(self.id, self.runtime.user()).await?;
         }
         self.runtime.act(self.id, Action::Cancel).await.map(drop)
     }
@@ -70,9 +70,9 @@ impl Chat {
     /// How it stands now. While the store refuses writes, that is as its log leaves it.
     pub async fn view(&self) -> Result<ChatView, Error> {
         if self.id.is_helper() || self.runtime.health().is_err() {
-            let archive = self.runtime.archive()?;
-            archive.reach(self.id, self.runtime.user()).await?;
-            return archive.view(self.id).await;
+            let store = self.runtime.store()?;
+            store.reach(self.id, self.runtime.user()).await?;
+            return store.view(self.id).await;
         }
         match self.runtime.call(self.id, Op::View).await? {
             Answer::View(view) => Ok(*view),
@@ -82,18 +82,18 @@ impl Chat {
 
     /// Up to `limit` events after the one numbered `after`. It is empty only at the log's end.
     pub async fn events(&self, after: u64, limit: usize) -> Result<Vec<Record>, Error> {
-        let archive = self.runtime.archive()?;
+        let store = self.runtime.store()?;
         if self.runtime.user().is_some() {
-            archive.reach(self.id.root(), self.runtime.user()).await?;
+            store.reach(self.id.root(), self.runtime.user()).await?;
         }
-        let page = archive.events(self.id, after, limit).await?;
+        let page = store.events(self.id, after, limit).await?;
         // Any event shows that the log exists.
         let exists = !page.is_empty()
             || match self.id.is_helper() {
-                true => !archive.events(self.id, 0, 1).await?.is_empty(),
+                true => !store.events(self.id, 0, 1).await?.is_empty(),
                 false => {
                     self.runtime.user().is_some()
-                        || archive.reach(self.id, None).await.map(|_| true)?
+                        || store.reach(self.id, None).await.map(|_| true)?
                 }
             };
         if exists { Ok(page) } else { Err(Error::no_such_chat()) }
@@ -113,9 +113,9 @@ impl Chat {
 
     /// The content of one of its attachments or long outputs.
     pub async fn content(&self, digest: Digest) -> Result<Bytes, Error> {
-        let archive = self.runtime.archive()?;
-        archive.reach(self.id, self.runtime.user()).await?;
-        archive.content(self.id, digest).await
+        let store = self.runtime.store()?;
+        store.reach(self.id, self.runtime.user()).await?;
+        store.content(self.id, digest).await
     }
 
     /// Makes an idle copy of the chat as it was at the last point between steps that is not past
@@ -133,8 +133,8 @@ impl Chat {
     /// Stops the chat and removes it, with its helpers and attachments.
     pub async fn delete(&self) -> Result<(), Error> {
         if self.id.is_helper() {
-            self.runtime.archive()?.reach(self.id, self.runtime.user()).await?;
-            return Err(ErrorKind::Invalid.because("A helper is deleted only with its chat."));
+            self.runtime.store()?.reach(self.id, self.runtime.user()).await?;
+            return Err(Error::helper_alone());
         }
         self.runtime
             .write(0, self.runtime.call(self.id, Op::Delete { idle_before_ms: None }))

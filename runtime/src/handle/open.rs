@@ -167,7 +167,7 @@ impl Runtime {
 
     /// The chat that this user, or for the host the user `default`, opened under `key`.
     pub async fn find(&self, key: &str) -> Result<Option<Chat>, Error> {
-        self.archive()?;
+        self.store()?;
         let found = self
             .shared()
             .store
@@ -177,7 +177,7 @@ impl Runtime {
     }
 
     pub(super) async fn fork(&self, from: ChatId, seq: Option<u64>) -> Result<Made, Error> {
-        let source = self.archive()?.reach(from, self.user()).await;
+        let source = self.store()?.reach(from, self.user()).await;
         let owner = match &source {
             Ok(_) if from.is_helper() => {
                 return Err(ErrorKind::Invalid.because("A helper cannot be forked; fork its chat."));
@@ -200,7 +200,7 @@ impl Runtime {
         let Some(key) = repeated else { return self.chat(id).view().await };
         let mut state = State::new(id);
         loop {
-            let page = self.archive()?.events(id, state.seq(), PAGE).await?;
+            let page = self.store()?.events(id, state.seq(), PAGE).await?;
             if page.is_empty() {
                 return Err(Error::no_such_chat());
             }

@@ -11,7 +11,7 @@ use oda_chat::{
 use crate::call::{Answer, Call, Op};
 use crate::lifecycle::Running;
 use crate::shared::Shared;
-use crate::{Archive, Builder, Chat, Error, ErrorKind, Page, Stats, stored};
+use crate::{Builder, Chat, Error, ErrorKind, Page, Stats, Store, stored};
 
 /// The owner of a chat that the host opens without naming one.
 pub(super) const DEFAULT_OWNER: &str = "default";
@@ -72,15 +72,21 @@ impl Runtime {
         cursor: Option<&str>,
         limit: usize,
     ) -> Result<Page<ChatSummary>, Error> {
-        let mut page = self.archive()?.chats(self.user(), cursor, limit).await?;
-        // A restart forgets a pending switch, so only the chat itself can vouch for one.
-        for listed in page.items.iter_mut().filter(|chat| chat.pending_mode.is_some()) {
-            match self.chat(listed.id).view().await {
-                Ok(view) => *listed = view.summary,
-                Err(_) => listed.pending_mode = None,
-            }
+        let mut page = self.store()?.chats(self.user(), cursor, limit).await?;
+        for listed in &mut page.items {
+            self.confirm(listed).await;
         }
         Ok(page)
+    }
+
+    /// Makes a stored summary true. A restart forgets a pending switch, so only the chat itself can
+    /// vouch for one.
+    pub(super) async fn confirm(&self, stored: &mut ChatSummary) {
+        if stored.pending_mode.take().is_some()
+            && let Ok(view) = self.chat(stored.id).view().await
+        {
+            *stored = view.summary;
+        }
     }
 
     /// The inbox: every open request that waits for this user, or for anyone, across chats.
@@ -89,7 +95,7 @@ impl Runtime {
         cursor: Option<&str>,
         limit: usize,
     ) -> Result<Page<Request>, Error> {
-        self.archive()?.requests(self.user(), cursor, limit).await
+        self.store()?.requests(self.user(), cursor, limit).await
     }
 
     /// Answers a request. The first decision wins: the same one again succeeds and does nothing,
@@ -143,7 +149,7 @@ impl Runtime {
 
     /// Why writes are refused now, if they are.
     pub fn health(&self) -> Result<(), Error> {
-        self.archive()?;
+        self.store()?;
         Ok(self.shared().store.health()?)
     }
 
@@ -168,11 +174,11 @@ impl Runtime {
         &self.running.router.shared
     }
 
-    pub(super) fn archive(&self) -> Result<&Archive, Error> {
+    pub(super) fn store(&self) -> Result<&Store, Error> {
         if self.shared().is_draining() {
             Err(Error::shutting_down())
         } else {
-            Ok(&self.running.archive)
+            Ok(&self.running.store)
         }
     }
 

@@ -53,7 +53,7 @@ pub struct Subscription {
 
 impl Subscription {
     pub(super) async fn start(chat: Chat, after: u64) -> Result<Self, Error> {
-        chat.runtime.archive()?.reach(chat.id, chat.runtime.user()).await?;
+        chat.runtime.store()?.reach(chat.id, chat.runtime.user()).await?;
         Ok(Self::join(chat, after))
     }
 
@@ -179,17 +179,14 @@ impl Subscription {
     }
 
     async fn read_page(&mut self) -> Result<(), Error> {
-        let (archive, id) = (self.chat.runtime.archive()?, self.chat.id);
+        let (store, id) = (self.chat.runtime.store()?, self.chat.id);
         // The head is read first: if no event follows it, it is still true.
-        let tree = archive.reach(id, self.chat.runtime.user()).await?;
-        let page = archive.events(id, self.cursor, PAGE).await?;
+        let tree = store.reach(id, self.chat.runtime.user()).await?;
+        let page = store.events(id, self.cursor, PAGE).await?;
         if page.is_empty() && !id.is_helper() {
-            let mut standing = stored::summary(&tree)?.standing();
-            // A restart forgets a pending switch, so only the chat itself can vouch for one.
-            if standing.pending_mode.is_some() {
-                standing = self.chat.view().await?.standing();
-            }
-            self.take_standing(standing);
+            let mut summary = stored::summary(&tree)?;
+            self.chat.runtime.confirm(&mut summary).await;
+            self.take_standing(summary.standing());
         }
         self.behind = !page.is_empty();
         self.backlog = page.into_iter().map(Arc::new).collect();

@@ -5,9 +5,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
 use oda::model::ScriptedModel;
-use oda::store::{Append, Claim, LogWrite, Records, Store};
 use oda::testing::tree_id;
 use oda::{Agent, Builder, ChatId, ErrorKind, Event, Outcome, Runtime, tool};
+use oda_persistence::{Append, Claim, LogWrite, Records, Store};
 
 use crate::support::*;
 

@@ -12,3 +12,4 @@ mod spans;
 mod streams;
 mod support;
 mod tools;
+mod upkeep;

@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use oda::model::{ModelError, ModelErrorKind, ScriptedModel};
-use oda::store::{Inventory, LogId, RedbStore, Store};
 use oda::{
     Agent, Chat, Decision, Delivery, Draft, Event, File, Mode, NewChat, Outcome, Pause, Record,
     Reply, Runtime, SharedModel, ToolOutput, ToolSpec, Usage, tool,
 };
+use oda_persistence::{Inventory, LogId, RedbStore, Store};
 use serde_json::{Value, json};
 
 use crate::support::{Nothing, PRESENT, answer, asked, ended, events_of, eventually, limits, obey};

@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use oda::model::{ModelRequest, ScriptedModel};
-use oda::store::testing::SimulatedDisk;
 use oda::tool::FnTool;
 use oda::{
     Agent, Author, Builder, Chat, Entry, Event, Limits, Pause, Reply, Request, Runtime,
     Subscription, ToolResult, TurnEnd, Update, tool,
 };
+use oda_persistence::testing::SimulatedDisk;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
@@ -68,7 +68,7 @@ impl Place {
     }
 
     pub(crate) async fn start(&self, builder: Builder) -> Runtime {
-        builder.store(Arc::new(self.0.open().unwrap())).start().await.unwrap()
+        builder.store(Arc::new(self.0.open().unwrap()).into()).start().await.unwrap()
     }
 
     /// Cuts the power under `oda`, so that nothing more of it reaches the disk.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use oda::store::testing::SimulatedDisk;
+use oda_persistence::testing::SimulatedDisk;
 use serde_json::json;
 
 use crate::client::path_of;
@@ -12,7 +12,7 @@ use crate::world::{PLAN, World, each, events};
 async fn health_follows_the_store() {
     let disk = SimulatedDisk::new(1);
     let store = Arc::new(disk.open_with_threads().unwrap());
-    let world = World::with(|builder| builder.store(store), |api| api).await;
+    let world = World::with(|builder| builder.store(store.into()), |api| api).await;
     let owner = world.user("owner");
     let chat = owner.open().await;
     disk.set_full(true);

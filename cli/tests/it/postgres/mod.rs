@@ -5,7 +5,7 @@ mod nodes;
 
 use std::time::{Duration, Instant};
 
-use oda::store::testing::TestPostgres;
+use oda_persistence::testing::TestPostgres;
 
 use crate::user::{PATIENCE, Running, User};
 

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use oda::store::PostgresStore;
-use oda::{Archive, CallOutcome, Event};
+use oda::{CallOutcome, Event, Store};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -80,11 +79,10 @@ fn survive(mishap: impl FnOnce(&TestPostgres, &mut Vec<Running>)) -> usize {
 /// How every call in the database ended.
 fn outcomes(database: &TestPostgres) -> Vec<CallOutcome> {
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let archive =
-            Archive::new(Arc::new(PostgresStore::connect(&database.url()).await.unwrap()));
+        let store = Store::connect(&database.url()).await.unwrap();
         let mut outcomes = Vec::new();
-        for chat in archive.chats(None, None, 1_000).await.unwrap().items {
-            for record in archive.events(chat.id, 0, 1_000).await.unwrap() {
+        for chat in store.chats(None, None, 1_000).await.unwrap().items {
+            for record in store.events(chat.id, 0, 1_000).await.unwrap() {
                 if let Event::CallFinished(result) = record.event {
                     outcomes.push(result.outcome);
                 }

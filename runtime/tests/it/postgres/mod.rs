@@ -6,9 +6,9 @@ mod streams;
 
 use std::sync::Arc;
 
-use oda::store::testing::TestPostgres;
-use oda::store::{NodeId, PostgresStore, Store};
 use oda::{Agent, Builder, Chat, Runtime};
+use oda_persistence::testing::TestPostgres;
+use oda_persistence::{NodeId, PostgresStore, Store};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
 
@@ -39,7 +39,7 @@ impl Node {
             }
         });
         let store = Arc::new(PostgresStore::connect(&url).await.unwrap());
-        Self { oda: builder.store(store.clone()).start().await.unwrap(), store, line }
+        Self { oda: builder.store(store.clone().into()).start().await.unwrap(), store, line }
     }
 
     fn id(&self) -> NodeId {

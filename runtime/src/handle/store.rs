@@ -1,0 +1,176 @@
+//! The handle on a store: opening it, and reading chats without loading them.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use oda_chat::{ChatId, ChatSummary, ChatView, Digest, Record, Request};
+use oda_persistence::{Inventory, Listed, RedbStore, StoredTree};
+
+use crate::stored::{decode, log_id, request_id, request_key, root_id, summary, tree_id};
+use crate::{Error, ErrorKind, recovery};
+
+/// The most items that one page holds, whatever was asked for.
+const LARGEST_PAGE: usize = 1_000;
+
+/// Part of a list.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Page<T> {
+    /// The items.
+    pub items: Vec<T>,
+    /// The cursor of the next page, if there is one.
+    pub next: Option<String>,
+    /// The chats whose items belong in this page but cannot be read, each with the reason.
+    pub damaged: Vec<(ChatId, Error)>,
+}
+
+/// Where chats are kept: a folder, or a PostgreSQL database.
+///
+/// It runs nothing and needs no team, so it suits reports, backups and migrations. Clones are cheap.
+#[derive(Clone)]
+pub struct Store {
+    pub(crate) backend: Arc<dyn Inventory>,
+    /// The same with its path, if it is a folder.
+    pub(crate) folder: Option<(Arc<RedbStore>, Arc<Path>)>,
+}
+
+impl std::fmt::Debug for Store {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Store").finish_non_exhaustive()
+    }
+}
+
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+impl<T: Inventory> From<Arc<T>> for Store {
+    fn from(backend: Arc<T>) -> Self {
+        Self { backend, folder: None }
+    }
+}
+
+impl<T> Page<T> {
+    fn new(read: impl Iterator<Item = Result<T, (ChatId, Error)>>, next: Option<String>) -> Self {
+        let mut page = Self { items: Vec::new(), next, damaged: Vec::new() };
+        for item in read {
+            match item {
+                Ok(item) => page.items.push(item),
+                Err(damaged) => page.damaged.push(damaged),
+            }
+        }
+        page
+    }
+}
+
+fn id_of(listed: &Listed) -> ChatId {
+    root_id(listed.as_ref().map_or_else(|(id, _)| *id, |tree| tree.id))
+}
+
+fn parse_cursor<T: std::str::FromStr>(cursor: Option<&str>) -> Result<Option<T>, Error> {
+    let wrong = |_| ErrorKind::Invalid.because("The cursor is not one that a page gave.");
+    cursor.map(|cursor| cursor.parse().map_err(wrong)).transpose()
+}
+
+impl Store {
+    /// Opens the store in `folder`, which is created if need be. It blocks. One process at a time
+    /// can open a folder in this way.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
+        Ok(Self::in_folder(RedbStore::open(&folder)?, folder.as_ref()))
+    }
+
+    /// Opens the store in `folder` as it is now, even while a runtime writes it. It blocks. The
+    /// writer cannot reuse space until this handle is closed or dropped.
+    pub fn open_read_only(folder: impl AsRef<Path>) -> Result<Self, Error> {
+        Ok(Self::in_folder(RedbStore::open_read_only(&folder)?, folder.as_ref()))
+    }
+
+    /// Joins the database at `postgres://USER:PASSWORD@HOST:PORT/DATABASE` as one of its nodes.
+    #[cfg(feature = "postgres")]
+    pub async fn connect(url: &str) -> Result<Self, Error> {
+        let backend = Arc::new(oda_persistence::PostgresStore::connect(url).await?);
+        Ok(Self { backend, folder: None })
+    }
+
+    fn in_folder(store: RedbStore, folder: &Path) -> Self {
+        let store = Arc::new(store);
+        Self { backend: store.clone(), folder: Some((store, folder.into())) }
+    }
+
+    /// Finishes its writes and lets go of its files or connections, for all its clones.
+    pub async fn close(&self) {
+        self.backend.close().await;
+    }
+
+    /// Chats, newest first: one owner's, or everyone's.
+    pub async fn chats(
+        &self,
+        owner: Option<&str>,
+        cursor: Option<&str>,
+        limit: usize,
+    ) -> Result<Page<ChatSummary>, Error> {
+        let (before, limit) = (parse_cursor(cursor)?.map(tree_id), limit.clamp(1, LARGEST_PAGE));
+        let trees = self.backend.trees(owner, before, limit + 1).await?;
+        let next = (trees.len() > limit).then(|| id_of(&trees[limit - 1]).to_string());
+        let read = trees.into_iter().take(limit).map(|listed| {
+            let chat = id_of(&listed);
+            let tree = listed.map_err(|(_, error)| Error::from(error));
+            tree.and_then(|tree| summary(&tree)).map_err(|error| (chat, error))
+        });
+        Ok(Page::new(read, next))
+    }
+
+    /// Open requests, those of the oldest chat first: one decider's, or everyone's.
+    pub async fn requests(
+        &self,
+        decider: Option<&str>,
+        cursor: Option<&str>,
+        limit: usize,
+    ) -> Result<Page<Request>, Error> {
+        let (after, limit) = (parse_cursor(cursor)?.map(request_key), limit.clamp(1, LARGEST_PAGE));
+        let stored = self.backend.requests(decider, after, limit + 1).await?;
+        let next = (stored.len() > limit).then(|| request_id(stored[limit - 1].key).to_string());
+        let read = stored.iter().take(limit).map(|request| {
+            let chat = root_id(request.key.log.tree);
+            decode(chat, &request.body).map_err(|error| (chat, error))
+        });
+        Ok(Page::new(read, next))
+    }
+
+    /// A chat or helper as its log leaves it. A pending switch is in no log, so none shows.
+    pub async fn view(&self, chat: ChatId) -> Result<ChatView, Error> {
+        Ok(recovery::fold(&*self.backend, chat).await?.0.view())
+    }
+
+    /// Up to `limit` events after the one numbered `after`. It is empty only at the log's end.
+    pub async fn events(
+        &self,
+        chat: ChatId,
+        after: u64,
+        limit: usize,
+    ) -> Result<Vec<Record>, Error> {
+        let records = self.backend.read(log_id(chat), after, limit.clamp(1, LARGEST_PAGE)).await?;
+        records.iter().map(|bytes| decode(chat, bytes)).collect()
+    }
+
+    /// The content of one of a chat's attachments or long outputs.
+    pub async fn content(&self, chat: ChatId, digest: Digest) -> Result<Bytes, Error> {
+        let found = self.backend.blob(tree_id(chat), digest.0).await?;
+        found.ok_or_else(|| ErrorKind::NotFound.because("The chat has no such content."))
+    }
+
+    /// The tree of `chat`, if that chat or helper exists and `user`, if given, owns it.
+    pub(crate) async fn reach(
+        &self,
+        chat: ChatId,
+        user: Option<&str>,
+    ) -> Result<StoredTree, Error> {
+        let tree = self.backend.tree(tree_id(chat)).await?;
+        let tree = tree
+            .filter(|tree| user.is_none_or(|user| user == &*tree.owner))
+            .ok_or_else(Error::no_such_chat)?;
+        if chat.is_helper() && self.backend.read(log_id(chat), 0, 1).await?.count() == 0 {
+            return Err(Error::no_such_chat());
+        }
+        Ok(tree)
+    }
+}

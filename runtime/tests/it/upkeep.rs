@@ -1,0 +1,75 @@
+//! A store without a runtime: reading, checking, copying and deleting.
+
+use std::path::Path;
+
+use oda::{ChatId, Decision, ErrorKind, Runtime, Store};
+use tempfile::tempdir;
+
+use crate::support::{PRESENT, agent, answer, asked, chat_with, ended};
+
+async fn start(folder: &Path) -> Runtime {
+    Runtime::builder().agent(agent()).data(folder).start().await.unwrap()
+}
+
+async fn greeted(oda: &Runtime, text: &str) -> ChatId {
+    let chat = oda.open_chat().await.unwrap();
+    answer(&chat, text).await;
+    chat.id()
+}
+
+#[tokio::test]
+async fn a_host_backs_up_the_folder_of_its_running_runtime_and_the_review_goes_on_in_the_copy() {
+    let (folder, copy) = (tempdir().unwrap(), tempdir().unwrap());
+    let oda = start(folder.path()).await;
+    let chat = chat_with(&oda, &format!("/plan {PRESENT}")).await;
+    let review = asked(&chat).await;
+    Store::open_read_only(&folder).unwrap().backup(&copy).await.unwrap();
+    assert_eq!(Store::open(&folder).unwrap_err().kind(), ErrorKind::Locked);
+    chat.delete().await.unwrap();
+
+    let store = Store::open(&copy).unwrap();
+    let found = store.verify().await.unwrap();
+    assert!(found.is_sound() && found.chats == 1, "{found:?}");
+    let restored = Runtime::builder().agent(agent()).store(store).start().await.unwrap();
+    restored.decide(review.id, Decision::approve()).await.unwrap();
+    assert!(ended(&restored.chat(chat.id())).await.answer.starts_with("Plan approved"));
+}
+
+#[tokio::test]
+async fn a_deleted_chat_is_in_no_copy_and_a_store_with_other_chats_takes_none() {
+    let (folder, target) = (tempdir().unwrap(), tempdir().unwrap());
+    let oda = start(folder.path()).await;
+    let (kept, gone) = (greeted(&oda, "one").await, greeted(&oda, "two").await);
+    oda.shutdown().await;
+
+    let (store, target) = (Store::open(&folder).unwrap(), Store::open(&target).unwrap());
+    store.delete(gone).await.unwrap();
+    assert_eq!(store.copy_to(&target).await.unwrap().chats, 1);
+    assert_eq!(target.view(kept).await, store.view(kept).await);
+    assert_eq!(target.view(gone).await.unwrap_err().kind(), ErrorKind::NotFound);
+    store.delete(kept).await.unwrap();
+    assert_eq!(store.copy_to(&target).await.unwrap_err().kind(), ErrorKind::Conflict);
+}
+
+#[tokio::test]
+async fn a_list_names_the_chat_that_it_cannot_read_to_its_owner_alone() {
+    let folder = tempdir().unwrap();
+    let oda = start(folder.path()).await;
+    let ann = oda.as_user("ann");
+    let (sound, spoilt) = (greeted(&ann, "sound").await, greeted(&ann, "spoilt").await);
+    oda.shutdown().await;
+    let (path, title) = (folder.path().join("trees.redb"), br#""title":"spoilt""#);
+    let mut bytes = std::fs::read(&path).unwrap();
+    while let Some(at) = bytes.windows(title.len()).position(|window| window == title) {
+        bytes[at] ^= 1;
+    }
+    std::fs::write(path, bytes).unwrap();
+
+    let oda = start(folder.path()).await;
+    let first = oda.as_user("ann").chats(None, 1).await.unwrap();
+    let [(chat, error)] = &first.damaged[..] else { panic!("{first:?}") };
+    assert_eq!((*chat, error.kind(), first.items.len()), (spoilt, ErrorKind::Damaged, 0));
+    let second = oda.as_user("ann").chats(first.next.as_deref(), 1).await.unwrap();
+    assert_eq!((second.items[0].id, second.next), (sound, None));
+    assert_eq!(oda.as_user("ben").chats(None, 9).await.unwrap().damaged, []);
+}
