@@ -6,10 +6,10 @@ use std::fs::{self, Metadata};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 /// The watches that this process holds.
 static HELD: AtomicUsize = AtomicUsize::new(0);
@@ -32,6 +32,8 @@ pub(super) type Watch = i32;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Change {
     None,
+    /// Only folders below it may differ.
+    Below,
     /// Its entries or permissions may differ.
     Within,
     /// It may have been moved or removed, so nothing below it is known.
@@ -39,11 +41,12 @@ pub(super) enum Change {
 }
 
 pub(super) struct Watcher {
-    inotify: OwnedFd,
+    inotify: Arc<OwnedFd>,
     device: u64,
     /// The table of mounts, as a watch does not hear of one that covers its folder.
     mounts: Vec<u8>,
-    watches: FxHashSet<Watch>,
+    /// Each watch, with that of the folder above it.
+    watches: FxHashMap<Watch, Option<Watch>>,
     changes: FxHashMap<Watch, Change>,
     /// What may have become of every folder.
     everywhere: Change,
@@ -53,6 +56,23 @@ impl Watcher {
     /// What became of a folder between the last two calls of [`Watcher::catch_up`].
     pub(super) fn change(&self, watch: Watch) -> Change {
         self.changes.get(&watch).map_or(self.everywhere, |change| self.everywhere.max(*change))
+    }
+
+    /// Has the changes at or below `watch` count as below `parent`.
+    pub(super) fn link(&mut self, watch: Watch, parent: Option<Watch>) {
+        self.watches.entry(watch).and_modify(|above| *above = parent);
+    }
+
+    fn note(&mut self, mut watch: Watch, mut change: Change) {
+        loop {
+            let noted = self.changes.entry(watch).or_insert(Change::None);
+            let before = std::mem::replace(noted, change.max(*noted));
+            match self.watches.get(&watch) {
+                Some(&Some(parent)) if before == Change::None => watch = parent,
+                _ => return,
+            }
+            change = Change::Below;
+        }
     }
 
     /// Whether a watch on this folder hears of every change.
@@ -70,10 +90,10 @@ impl Watcher {
         let flags =
             LOCAL.contains(&kind).then_some(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
         Some(Self {
-            inotify: init(flags).ok()?,
+            inotify: init(flags).ok()?.into(),
             device: workspace.metadata().ok()?.dev(),
             mounts: mounts(),
-            watches: FxHashSet::default(),
+            watches: FxHashMap::default(),
             changes: FxHashMap::default(),
             everywhere: Change::None,
         })
@@ -87,7 +107,10 @@ impl Watcher {
         let within = On::CREATE | On::DELETE | On::MOVE | On::ATTRIB;
         let flags = within | On::MOVE_SELF | On::DELETE_SELF | On::ONLYDIR | On::DONT_FOLLOW;
         let watch = add_watch(&self.inotify, folder, flags).ok()?;
-        HELD.fetch_add(self.watches.insert(watch).into(), Relaxed);
+        self.watches.entry(watch).or_insert_with(|| {
+            HELD.fetch_add(1, Relaxed);
+            None
+        });
         Some(watch)
     }
 
@@ -102,7 +125,8 @@ impl Watcher {
         self.everywhere = if same_mounts { Change::None } else { Change::Within };
         self.changes.clear();
         let mut buffer = [std::mem::MaybeUninit::uninit(); 16 << 10];
-        let mut reader = Reader::new(&self.inotify, &mut buffer);
+        let inotify = self.inotify.clone();
+        let mut reader = Reader::new(inotify, &mut buffer);
         for _ in 0..MAX_EVENTS {
             let (watch, heard) = match reader.next() {
                 Ok(event) => (event.wd(), event.events()),
@@ -112,12 +136,12 @@ impl Watcher {
             if heard.contains(Heard::QUEUE_OVERFLOW) {
                 self.everywhere = Change::Moved;
             } else if heard.intersects(Heard::MOVE_SELF | Heard::DELETE_SELF | Heard::IGNORED) {
-                self.changes.insert(watch, Change::Moved);
+                self.note(watch, Change::Moved);
             } else {
-                self.changes.entry(watch).or_insert(Change::Within);
+                self.note(watch, Change::Within);
             }
             if heard.contains(Heard::IGNORED) {
-                HELD.fetch_sub(self.watches.remove(&watch).into(), Relaxed);
+                HELD.fetch_sub(self.watches.remove(&watch).is_some().into(), Relaxed);
             }
         }
         self.everywhere = Change::Moved;

@@ -35,7 +35,9 @@ pub(super) fn find(workspace: &Path) -> Controls {
     }
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().cast_signed();
     let mut scan = Scan { now, watcher: watcher.as_mut(), ..Scan::default() };
-    top.visit(&mut workspace.to_owned(), &mut scan);
+    // Nothing tells of a folder above the top being replaced.
+    top.is_doubted = true;
+    top.visit(&mut workspace.to_owned(), None, &mut scan);
     *folders = scan.folders;
 
     let candidates = scan.candidates.iter().map(PathBuf::as_path);
@@ -76,37 +78,52 @@ struct Folder {
     /// Its change time when it was read, which no program can set.
     stamp: Option<(i64, i64)>,
     watch: Option<Watch>,
+    /// Whether to look at it whatever its watch has heard.
+    is_doubted: bool,
     /// Whether it holds a `.git` or a `HEAD`.
     is_candidate: bool,
+    /// Whether it and all below it are watched, and none is a candidate.
+    is_dull: bool,
     folders: BTreeMap<OsString, Folder>,
 }
 
 impl Folder {
-    fn visit(&mut self, path: &mut PathBuf, scan: &mut Scan) {
+    fn visit(&mut self, path: &mut PathBuf, parent: Option<Watch>, scan: &mut Scan) {
         scan.folders += 1;
-        if let Err(error) = self.refresh(path, scan) {
+        let heard = scan.watcher.as_ref().zip(self.watch);
+        let mut change = heard.map_or(Change::Within, |(watcher, watch)| watcher.change(watch));
+        if std::mem::take(&mut self.is_doubted) {
+            change = change.max(Change::Within);
+        }
+        if change == Change::Moved {
+            *self = Self::default();
+        }
+        if change >= Change::Within
+            && let Err(error) = self.refresh(path, scan)
+        {
             *self = Self::default();
             scan.unreadable.extend((error.kind() != ErrorKind::NotFound).then(|| path.clone()));
+            return;
+        }
+        if let Some((watcher, watch)) = scan.watcher.as_mut().zip(self.watch) {
+            watcher.link(watch, parent);
+        }
+        if change == Change::None && self.is_dull {
             return;
         }
         if self.is_candidate {
             scan.candidates.push(path.clone());
         }
+        self.is_dull = self.watch.is_some() && !self.is_candidate;
         for (name, folder) in &mut self.folders {
             path.push(name);
-            folder.visit(path, scan);
+            folder.visit(path, self.watch, scan);
             path.pop();
+            self.is_dull &= folder.is_dull;
         }
     }
 
     fn refresh(&mut self, path: &Path, scan: &mut Scan) -> io::Result<()> {
-        // Nothing tells of a folder above the top being replaced.
-        let is_top = scan.folders == 1;
-        match scan.watcher.as_ref().zip(self.watch).map(|(watcher, watch)| watcher.change(watch)) {
-            Some(Change::None) if !is_top => return Ok(()),
-            Some(Change::Moved) => *self = Self::default(),
-            _ => {}
-        }
         // The watch comes first, so that no change falls between it and the reading.
         let watch = scan.watcher.as_mut().and_then(|watcher| watcher.watch(path));
         let metadata = path.symlink_metadata()?;
@@ -134,7 +151,8 @@ impl Folder {
             self.is_candidate |= is_dot_git || name.eq_ignore_ascii_case("HEAD");
             if !is_dot_git && entry.file_type()?.is_dir() {
                 let known = before.remove(&name).unwrap_or_default();
-                self.folders.insert(name, known);
+                // A folder that is open somewhere can be replaced with no word to its own watch.
+                self.folders.insert(name, Self { is_doubted: true, ..known });
             }
         }
         Ok(())

@@ -104,6 +104,8 @@ async fn in_a_large_tree_repositories_are_found_wherever_they_appear_or_move() {
     let bench = sandboxed(&[]).await;
     (0..200).for_each(|n| drop(bench.put(&format!("{n}/a/b/file"), "")));
     bench.run("true").await.unwrap();
+    fs::create_dir(bench.root.join("7/empty")).unwrap();
+    bench.run("true").await.unwrap();
 
     bench.put("1/a/b/.git/config", "");
     assert_each_fails(&bench, &["echo >1/a/b/.git/config"]).await;
@@ -114,6 +116,8 @@ async fn in_a_large_tree_repositories_are_found_wherever_they_appear_or_move() {
     let arm = |folder| format!("mkdir -p {folder}/.git/hooks; touch {folder}/.git/hooks/update");
     assert_fails(bench.run(&arm("3/a/b")).await, "3/a/b/.git/hooks");
     assert_fails(bench.run(&arm("old/a/b/new")).await, "old/a/b/new/.git/hooks");
+    let _open = fs::File::open(bench.root.join("7/empty")).unwrap();
+    assert_fails(bench.run(&format!("rmdir 7/empty; {}", arm("7/empty"))).await, "7/empty/.git");
     // More changes than the kernel's queue holds come first.
     let flood = "(cd 4; seq 20000 | xargs touch)";
     assert_fails(bench.run(&format!("{flood}; {}", arm("5/a/b"))).await, "5/a/b/.git/hooks");
