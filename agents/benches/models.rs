@@ -11,7 +11,7 @@ use std::time::Duration;
 use oda_agents::internal::{Ask, Setup, model_request};
 use oda_agents::model::{Model, ScriptedModel, SharedModel};
 use oda_agents::provider::{Api, Provider};
-use oda_chat::{Author, Entry, Reply, ToolResult, ToolSpec};
+use oda_chat::{Author, CallOutcome, Entry, Reply, ToolResult, ToolSpec};
 use rustix::time::{ClockId, clock_gettime};
 use serde_json::json;
 
@@ -86,7 +86,7 @@ async fn chat(model: &SharedModel, setup: &Arc<Setup>, task: &str) -> u32 {
             Some("delegate") => padded("report: ", 200),
             Some(_) => APPROVED.to_owned(),
         };
-        let result = ToolResult { text: text.into(), ..ToolResult::default() };
+        let result = ToolResult::new(CallOutcome::Done, text);
         history.extend([Entry::Reply(reply.into()), Entry::Result(result.into())]);
         steps += 1;
     }
@@ -94,10 +94,12 @@ async fn chat(model: &SharedModel, setup: &Arc<Setup>, task: &str) -> u32 {
 
 fn setup() -> Arc<Setup> {
     let tools = [("lookup", "query"), ("delegate", "task"), ("exit_plan_mode", "plan")];
-    let tools = tools.map(|(name, argument)| ToolSpec {
-        name: name.into(),
-        description: "Does its part of the task.".into(),
-        parameters: json!({ "type": "object", "properties": { argument: { "type": "string" } } }),
+    let tools = tools.map(|(name, argument)| {
+        ToolSpec::new(
+            name,
+            "Does its part of the task.",
+            json!({ "type": "object", "properties": { argument: { "type": "string" } } }),
+        )
     });
     Arc::new(Setup::new("You are a careful assistant.", tools.into()))
 }

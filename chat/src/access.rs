@@ -52,6 +52,7 @@ impl FromStr for Access {
 /// A tool as a model is told of it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct ToolSpec {
     /// Matches `[A-Za-z0-9_-]{1,64}`.
     pub name: Text,
@@ -61,8 +62,20 @@ pub struct ToolSpec {
     pub parameters: serde_json::Value,
 }
 
+impl ToolSpec {
+    /// A tool whose arguments fit `parameters`, a JSON Schema.
+    pub fn new(
+        name: impl Into<Text>,
+        description: impl Into<Text>,
+        parameters: serde_json::Value,
+    ) -> Self {
+        Self { name: name.into(), description: description.into(), parameters }
+    }
+}
+
 /// What the rules need to know of a tool.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ToolTraits {
     /// What it can change.
     pub kind: ToolKind,
@@ -74,6 +87,7 @@ pub struct ToolTraits {
 
 /// What a tool can change.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ToolKind {
     /// Nothing. Such calls run side by side.
     Read,
@@ -86,6 +100,7 @@ pub enum ToolKind {
 
 /// When a tool asks a person before it runs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Asks {
     /// As the chat's access mode says.
     #[default]
@@ -104,6 +119,11 @@ pub(crate) enum Permission {
 }
 
 impl ToolTraits {
+    /// The default is a write that asks as the access mode says, and is not idempotent.
+    pub const fn new(kind: ToolKind, asks: Asks, idempotent: bool) -> Self {
+        Self { kind, asks, idempotent }
+    }
+
     pub(crate) fn permission(self, access: Access) -> Permission {
         let changes = self.kind != ToolKind::Read;
         match self.asks {

@@ -243,6 +243,7 @@ pub enum Event {
 
 impl Event {
     /// The hashes of the content that it keeps outside the log.
+    #[doc(hidden)]
     pub fn digests(&self) -> Vec<Digest> {
         let files = |files: &[Attachment]| files.iter().map(|file| file.digest).collect::<Vec<_>>();
         match self {
@@ -262,6 +263,7 @@ impl Event {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Opening {
     /// Its agent.
     pub agent: Text,
@@ -284,6 +286,13 @@ pub struct Opening {
     /// A helper's caller.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub caller: Option<ChatId>,
+}
+
+impl Opening {
+    #[doc(hidden)]
+    pub fn new(agent: impl Into<Text>, owner: impl Into<Text>) -> Self {
+        Self { agent: agent.into(), owner: owner.into(), ..Self::default() }
+    }
 }
 
 /// Whether a chat plans or acts.

@@ -39,6 +39,7 @@ impl From<Vec<Entry>> for History {
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
     /// Goes to the model in the user's role.
+    #[non_exhaustive]
     User {
         /// Whose words they are. Those of a helper or the host are already marked as such.
         from: Author,
@@ -79,6 +80,7 @@ impl Entry {
     }
 
     /// A guess at the tokens that it takes in a request.
+    #[doc(hidden)]
     pub fn estimated_tokens(&self) -> u64 {
         const BYTES_PER_TOKEN: u64 = 4;
         const FRAMING_TOKENS: u64 = 4;
@@ -119,6 +121,7 @@ pub enum Author {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Reply {
     /// What it says to the person.
     pub text: Text,
@@ -152,9 +155,18 @@ impl Reply {
 
     /// Adds a call.
     pub fn and_call(mut self, tool: impl Into<Text>, arguments: impl ToString) -> Self {
-        let (name, arguments) = (tool.into(), arguments.to_string().into());
-        self.calls.push(ToolCall { name, arguments, ..ToolCall::default() });
+        self.calls.push(ToolCall::new(tool, arguments.to_string()));
         self
+    }
+
+    /// Says what it cost.
+    pub fn with_usage(self, usage: Usage) -> Self {
+        Self { usage, ..self }
+    }
+
+    /// Says why the model stopped, if it had not finished.
+    pub fn with_stop(self, stop: Stop) -> Self {
+        Self { stop, ..self }
     }
 }
 
@@ -179,6 +191,7 @@ pub enum Stop {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
+#[non_exhaustive]
 pub struct ToolCall {
     /// Set by the runtime.
     pub id: CallId,
@@ -197,10 +210,18 @@ pub struct ToolCall {
     pub replay: Option<Text>,
 }
 
+impl ToolCall {
+    /// A call of the tool `name` with `arguments`, the text of a JSON object.
+    pub fn new(name: impl Into<Text>, arguments: impl Into<Text>) -> Self {
+        Self { name: name.into(), arguments: arguments.into(), ..Self::default() }
+    }
+}
+
 /// The one result that a call gets.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
+#[non_exhaustive]
 pub struct ToolResult {
     /// The call.
     pub call: CallId,
@@ -217,6 +238,11 @@ pub struct ToolResult {
 }
 
 impl ToolResult {
+    /// A result with no files, as for the history of a test.
+    pub fn new(outcome: CallOutcome, text: impl Into<Text>) -> Self {
+        Self { outcome, text: text.into(), ..Self::default() }
+    }
+
     /// Whether the call did anything but succeed.
     pub fn is_error(&self) -> bool {
         self.outcome != CallOutcome::Done
@@ -246,6 +272,7 @@ pub enum CallOutcome {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Usage {
     /// Tokens read, cached ones included.
     pub input_tokens: u64,
@@ -260,6 +287,11 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// Tokens read and written, with none cached and no cost.
+    pub fn new(input_tokens: u64, output_tokens: u64) -> Self {
+        Self { input_tokens, output_tokens, ..Self::default() }
+    }
+
     /// Tokens read and written.
     pub fn tokens(&self) -> u64 {
         self.input_tokens.saturating_add(self.output_tokens)

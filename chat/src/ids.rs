@@ -55,11 +55,13 @@ pub struct ChatId {
 
 impl ChatId {
     /// The chat at `node` in `tree`. Node 0 is the root.
+    #[doc(hidden)]
     pub fn from_parts(tree: u128, node: u64) -> Self {
         Self { tree: [(tree >> 64) as u64, tree as u64], node }
     }
 
     /// The tree and the node.
+    #[doc(hidden)]
     pub fn parts(self) -> (u128, u64) {
         (u128::from(self.tree[0]) << 64 | u128::from(self.tree[1]), self.node)
     }

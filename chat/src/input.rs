@@ -33,7 +33,7 @@ pub enum Action {
     DeclareTools(Vec<ToolSpec>),
     /// Does nothing. It describes a call, such as the one that created the chat, so that its key is
     /// kept and checked like any other.
-    Create(Text),
+    Reserve(Text),
 }
 
 /// A message or command that is about to be sent. Any string converts into one.
@@ -86,7 +86,7 @@ impl Action {
             Self::FinishCall(_, Ok((text, files))) => text.len() + sum(files),
             Self::AddContext(text) | Self::FinishCall(_, Err(text)) => text.len(),
             Self::Decide { decision, .. } => decision.text.as_deref().map_or(0, str::len),
-            Self::Cancel | Self::DeclareTools(_) | Self::Create(_) => 0,
+            Self::Cancel | Self::DeclareTools(_) | Self::Reserve(_) => 0,
         }
     }
 
@@ -201,6 +201,7 @@ pub enum Verdict {
     /// It does not run, and the model is told this reason.
     Deny(Text),
     /// A person decides, whatever was answered `always` before.
+    #[non_exhaustive]
     Ask {
         /// Who, if not the chat's usual decider. It then shows in that user's inbox only.
         decider: Option<Text>,
@@ -220,5 +221,23 @@ impl Verdict {
     /// Asks this user and nobody else.
     pub fn ask_user(decider: impl Into<Text>) -> Self {
         Self::Ask { decider: Some(decider.into()), reason: None, within: None }
+    }
+
+    /// Shows the person why they are asked. A verdict that does not ask is unchanged.
+    #[must_use]
+    pub fn because(mut self, why: impl Into<Text>) -> Self {
+        if let Self::Ask { reason, .. } = &mut self {
+            *reason = Some(why.into());
+        }
+        self
+    }
+
+    /// Lets the request expire as a denial. A verdict that does not ask is unchanged.
+    #[must_use]
+    pub fn within(mut self, time: Duration) -> Self {
+        if let Self::Ask { within, .. } = &mut self {
+            *within = Some(time);
+        }
+        self
     }
 }

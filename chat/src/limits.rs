@@ -99,6 +99,7 @@ impl Default for Limits {
 
 impl Limits {
     /// Names the first limit under which nothing could work, or which no clock can count to.
+    #[doc(hidden)]
     pub fn check(&self) -> Result<(), String> {
         const TEN_YEARS: u64 = 10 * 365 * 24 * 60 * 60;
         let (count, time, any_time) = (1..=u64::MAX, 1..=TEN_YEARS, 0..=TEN_YEARS);

@@ -120,6 +120,7 @@ pub enum Choice {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Decision {
     /// The button that they pressed.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -164,6 +165,12 @@ impl Decision {
     /// Answers a question.
     pub fn answer(text: impl Into<Text>) -> Self {
         Self { choice: None, text: Some(text.into()) }
+    }
+
+    /// Adds what the person wrote.
+    #[must_use]
+    pub fn with_text(self, text: impl Into<Text>) -> Self {
+        Self { text: Some(text.into()), ..self }
     }
 
     /// The one way to write this decision for a request of `form`, so that equal ones compare equal.

@@ -139,17 +139,17 @@ impl Script {
     ) -> Result<Reply, String> {
         let (part, at) = self.place(agent, seen)?;
         let step = self.parts[part].step(at);
-        let call = |(nth, call): (usize, &Call)| ToolCall {
-            name: call.tool.clone(),
-            arguments: match call.is_numbered {
+        let mut reply = Reply::say(own(&step.text));
+        reply.calls.extend(step.calls.iter().enumerate().map(|(nth, call)| {
+            let arguments = match call.is_numbered {
                 true => call.arguments.replace(STEP_NUMBER, &at.to_string()).into(),
                 false => own(&call.arguments),
-            },
-            provider_id: Some(format!("s{part}_{at}_{}", length + nth).into()),
-            ..ToolCall::default()
-        };
-        let calls = step.calls.iter().enumerate().map(call).collect();
-        Ok(Reply { text: own(&step.text), calls, ..Reply::default() })
+            };
+            let mut call = ToolCall::new(call.tool.clone(), arguments);
+            call.provider_id = Some(format!("s{part}_{at}_{}", length + nth).into());
+            call
+        }));
+        Ok(reply)
     }
 
     /// The part that is being played, and the number of its next step.

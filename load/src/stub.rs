@@ -57,8 +57,7 @@ impl Stub {
             }),
             None => json!({ "type": "object" }),
         };
-        let spec =
-            ToolSpec { name: name.into(), description: canned.description.clone(), parameters };
+        let spec = ToolSpec::new(name, canned.description.clone(), parameters);
         Self { spec, canned, seed: !scenario.seed, draws: AtomicU64::new(0) }
     }
 
@@ -82,11 +81,8 @@ impl Tool for Stub {
     }
 
     fn traits(&self) -> ToolTraits {
-        ToolTraits {
-            kind: if self.canned.read_only { ToolKind::Read } else { ToolKind::Write },
-            asks: if self.canned.asks { Asks::Always } else { Asks::Never },
-            idempotent: false,
-        }
+        let kind = if self.canned.read_only { ToolKind::Read } else { ToolKind::Write };
+        ToolTraits::new(kind, if self.canned.asks { Asks::Always } else { Asks::Never }, false)
     }
 
     async fn call(&self, arguments: &str, _: &ToolContext) -> Result<ToolOutput, ToolError> {

@@ -32,7 +32,7 @@ pub(crate) fn request_id(RequestKey { log, call }: RequestKey) -> RequestId {
 }
 
 pub(crate) fn totals(
-    Usage { input_tokens, cached_tokens, output_tokens, cost_micros }: Usage,
+    Usage { input_tokens, cached_tokens, output_tokens, cost_micros, .. }: Usage,
 ) -> Totals {
     Totals { input_tokens, cached_tokens, output_tokens, cost_micros }
 }
@@ -40,7 +40,9 @@ pub(crate) fn totals(
 pub(crate) fn usage(
     Totals { input_tokens, cached_tokens, output_tokens, cost_micros }: Totals,
 ) -> Usage {
-    Usage { input_tokens, cached_tokens, output_tokens, cost_micros }
+    let mut usage = Usage::new(input_tokens, output_tokens);
+    (usage.cached_tokens, usage.cost_micros) = (cached_tokens, cost_micros);
+    usage
 }
 
 pub(crate) fn encode_into(bytes: &mut Vec<u8>, value: &impl Serialize) {

@@ -32,11 +32,11 @@ impl McpTool {
         parameters.entry("type").or_insert(json!("object"));
         parameters.entry("properties").or_insert(json!({}));
         let description = offered.description.as_deref().or(offered.title.as_deref());
-        let spec = ToolSpec {
-            name: tool_name(&server.server().name, &offered.name).into(),
-            description: description.unwrap_or_default().into(),
-            parameters: parameters.into(),
-        };
+        let spec = ToolSpec::new(
+            tool_name(&server.server().name, &offered.name),
+            description.unwrap_or_default(),
+            parameters.into(),
+        );
         Self { server, name: offered.name.into_owned(), spec }
     }
 }

@@ -244,13 +244,9 @@ impl<'a> Assembler<'a> {
         // Calls can be written side by side, so any of them may be the one that was cut short.
         let calls = self.calls.into_iter().filter_map(|call| call.finish(stop == Stop::Finished));
         let calls: Vec<_> = calls.collect();
-        Ok(Reply {
-            text: self.text.into(),
-            reasoning: self.reasoning.into(),
-            replay: self.replay.store(origin, prefix, !calls.is_empty()),
-            calls,
-            stop,
-            usage: self.usage,
-        })
+        let mut reply = Reply::say(self.text).with_stop(stop).with_usage(self.usage);
+        reply.replay = self.replay.store(origin, prefix, !calls.is_empty());
+        (reply.reasoning, reply.calls) = (self.reasoning.into(), calls);
+        Ok(reply)
     }
 }

@@ -128,13 +128,11 @@ impl Call {
         if is_blank && self.name.is_empty() {
             return None;
         }
-        Some(ToolCall {
-            name: self.name.into(),
-            arguments: if is_blank && ended_normally { "{}".into() } else { self.arguments.into() },
-            provider_id: (!self.id.is_empty()).then(|| self.id.into()),
-            replay: self.replay.map(Into::into),
-            ..ToolCall::default()
-        })
+        let arguments = if is_blank && ended_normally { "{}" } else { &self.arguments };
+        let mut call = ToolCall::new(self.name, arguments);
+        call.provider_id = (!self.id.is_empty()).then(|| self.id.into());
+        call.replay = self.replay.map(Into::into);
+        Some(call)
     }
 }
 

@@ -65,7 +65,7 @@ impl FnTool {
     {
         let parameters = schema_of::<A>();
         Self {
-            spec: ToolSpec { name: name.into(), description: description.into(), parameters },
+            spec: ToolSpec::new(name, description, parameters),
             traits: ToolTraits::default(),
             check: |arguments| parse_arguments::<A>(arguments).map(drop),
             run: Arc::new(move |arguments, context| {

@@ -15,7 +15,7 @@ mod walk;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use oda_chat::{ToolKind, ToolSpec, ToolTraits};
+use oda_chat::{Asks, ToolKind, ToolSpec, ToolTraits};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
@@ -94,11 +94,7 @@ struct FileTool {
 impl FileTool {
     fn new<O: Operation>() -> Self {
         Self {
-            spec: ToolSpec {
-                name: O::NAME.into(),
-                description: O::DESCRIPTION.into(),
-                parameters: schema_of::<O>(),
-            },
+            spec: ToolSpec::new(O::NAME, O::DESCRIPTION, schema_of::<O>()),
             kind: O::KIND,
             preview: |arguments, root| parse_arguments::<O>(arguments)?.preview(root),
             run: |arguments, root| parse_arguments::<O>(arguments)?.run(root),
@@ -113,7 +109,7 @@ impl Tool for FileTool {
     }
 
     fn traits(&self) -> ToolTraits {
-        ToolTraits { kind: self.kind, idempotent: self.kind == ToolKind::Read, ..<_>::default() }
+        ToolTraits::new(self.kind, Asks::ByAccess, self.kind == ToolKind::Read)
     }
 
     async fn preview(&self, arguments: &str, context: &ToolContext) -> Result<Preview, ToolError> {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use oda_chat::{Access, ToolKind, ToolSpec, ToolTraits};
+use oda_chat::{Access, Asks, ToolKind, ToolSpec, ToolTraits};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::io::AsyncReadExt;
@@ -58,7 +58,7 @@ impl Shell {
             may be sandboxed: it can then write only in the workspace and in a /tmp that lasts \
             for the one call, and may have no network.";
         let parameters = schema_of::<Arguments>();
-        let spec = ToolSpec { name: "shell".into(), description: description.into(), parameters };
+        let spec = ToolSpec::new("shell", description, parameters);
         Self { spec, grants: Arc::default() }
     }
 
@@ -88,7 +88,7 @@ impl Tool for Shell {
     }
 
     fn traits(&self) -> ToolTraits {
-        ToolTraits { kind: ToolKind::Command, ..ToolTraits::default() }
+        ToolTraits::new(ToolKind::Command, Asks::ByAccess, false)
     }
 
     async fn preview(&self, arguments: &str, context: &ToolContext) -> Result<Preview, ToolError> {

@@ -56,7 +56,7 @@ impl<'a> Rules<'a> {
             Action::FinishCall(call, result) => {
                 self.finish_deferred(chat, call, result).map(|()| None)
             }
-            Action::Create(_) => Ok(None),
+            Action::Reserve(_) => Ok(None),
             Action::Cancel => {
                 self.cancel(chat);
                 Ok(None)

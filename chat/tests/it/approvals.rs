@@ -206,9 +206,7 @@ fn an_approval_past_its_deadline_expires_as_a_denial_across_a_restart() {
 fn a_decision_after_the_deadline_is_too_late_even_before_any_timer_fires() {
     let mut chat = Chat::busy();
     chat.roster.vets_calls = true;
-    chat.vet = |_| {
-        verdict(Verdict::Ask { decider: None, reason: None, within: Some(Duration::from_secs(1)) })
-    };
+    chat.vet = |_| verdict(Verdict::ask().within(Duration::from_secs(1)));
     chat.reply(call("write"));
     chat.now_ms += 1_000;
     let late = chat.decide_as("ana", chat.request().id, Decision::approve());
@@ -289,7 +287,7 @@ fn words_with_an_approval_are_refused_and_not_dropped() {
     let mut chat = asking();
     chat.reply(call("write"));
     for choice in [Choice::Approve, Choice::Always] {
-        let decision = Decision { choice: Some(choice), text: Some("but not there".into()) };
+        let decision = Decision::from(choice).with_text("but not there");
         assert_eq!(chat.decide_as("ana", chat.request().id, decision), Err(RefusalKind::Invalid));
     }
 }

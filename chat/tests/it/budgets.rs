@@ -6,7 +6,9 @@ use oda_chat::*;
 use crate::harness::*;
 
 fn costing(input_tokens: u64, reply: Reply) -> Reply {
-    Reply { usage: Usage { input_tokens, cost_micros: input_tokens, ..Usage::default() }, ..reply }
+    let mut usage = Usage::new(input_tokens, 0);
+    usage.cost_micros = input_tokens;
+    reply.with_usage(usage)
 }
 
 #[track_caller]

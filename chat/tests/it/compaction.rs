@@ -10,7 +10,7 @@ fn long() -> String {
 
 fn summarise(chat: &mut Chat, summary: &str) {
     assert!(chat.summarising().is_some(), "a summary is wanted");
-    let usage = Usage { output_tokens: 5, ..Usage::default() };
+    let usage = Usage::new(0, 5);
     chat.end_request(chat.id, |attempt| Input::Summarised(attempt, summary.into(), usage));
 }
 
@@ -53,8 +53,8 @@ fn what_trimming_cannot_shrink_is_summarised_and_the_log_keeps_everything() {
 fn the_providers_own_count_decides_when_the_window_is_filling() {
     let mut chat = Chat::busy();
     chat.main_agent().model.window = Some(10_000);
-    let usage = Usage { input_tokens: 9_000, ..Usage::default() };
-    chat.reply(Reply { usage, ..Reply::say(long()) });
+    let usage = Usage::new(9_000, 0);
+    chat.reply(Reply::say(long()).with_usage(usage));
     chat.send("more");
     assert!(chat.summarising().is_some());
 }

@@ -11,7 +11,7 @@ fn ask() -> Reply {
 }
 
 fn spec(name: &str) -> ToolSpec {
-    ToolSpec { name: name.into(), description: "".into(), parameters: json!({}) }
+    ToolSpec::new(name, "", json!({}))
 }
 
 fn result(call: u64, text: &str) -> Action {

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::harness::*;
 
 fn with_words(choice: Option<Choice>, text: &str) -> Decision {
-    Decision { choice, text: Some(text.into()) }
+    choice.map(Decision::from).unwrap_or_default().with_text(text)
 }
 
 /// A review, with a read of the same step still running as call 2.

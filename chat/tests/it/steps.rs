@@ -155,7 +155,7 @@ fn a_model_that_fails_or_stops_short_ends_the_turn_with_the_reason_and_the_next_
     ];
     for (stop, reason) in stops {
         chat.send("again");
-        chat.reply(Reply { stop, ..Reply::say("half") });
+        chat.reply(Reply::say("half").with_stop(stop));
         assert_has(chat.assert_ended(Outcome::Failed), reason);
     }
 }

@@ -87,11 +87,12 @@ fn no_depth_of_arguments_makes_the_log_unreadable() {
 #[test]
 fn metadata_and_declared_tools_that_are_nested_too_deeply_to_read_back_are_refused() {
     let mut chat = Chat::opened(|opening| opening.metadata = nested(32));
-    let tool = ToolSpec { name: "pick".into(), description: "".into(), parameters: nested(126) };
+    let tool = ToolSpec::new("pick", "", nested(126));
     assert_has(chat.refuse(Action::DeclareTools(vec![tool])).message, "nested");
 
     let env = Env { roster: &chat.roster, now_ms: 0, draining: false, crowded: None };
-    let opening = Opening { agent: "main".into(), metadata: nested(126), ..Opening::default() };
+    let mut opening = Opening::new("main", "");
+    opening.metadata = nested(126);
     let opened = Tree::open(chat.id, opening, None, env, &mut Output::default());
     assert_has(opened.unwrap_err().message, "nested");
 }

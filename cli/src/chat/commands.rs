@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use oda::{COMMANDS, Choice, Decision, Delivery, Draft, HelperStatus, RequestId, RequestKind};
+use oda::{COMMANDS, Decision, Delivery, Draft, HelperStatus, RequestId, RequestKind};
 
 use super::menu::{Meaning, meaning};
 use super::session::Session;
@@ -168,9 +168,7 @@ impl Session {
             "That was begun before this request showed, so nothing was decided."
         );
         let decision = match (&request.kind, name) {
-            (Review { .. }, "approve") => {
-                Decision { choice: Some(Choice::Approve), text: Some(words.into()) }
-            }
+            (Review { .. }, "approve") => Decision::approve().with_text(words),
             (Review { .. }, "keep") => Decision::keep_planning(words),
             (Review { .. } | Question { .. }, "close") => Decision::close(),
             (Approval { .. }, "approve") if words.is_empty() => Decision::approve(),

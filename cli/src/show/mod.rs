@@ -61,7 +61,7 @@ pub(crate) fn time(unix_ms: u64) -> String {
 }
 
 pub(crate) fn usage(usage: Usage) -> String {
-    let Usage { input_tokens, cached_tokens, output_tokens, cost_micros } = usage;
+    let Usage { input_tokens, cached_tokens, output_tokens, cost_micros, .. } = usage;
     let cached =
         if cached_tokens > 0 { format!(" ({cached_tokens} cached)") } else { String::new() };
     let cost = if cost_micros > 0 {

@@ -20,7 +20,7 @@ pub(crate) fn title(request: &Request) -> String {
 
 /// How a request was closed.
 pub(crate) fn outcome(decision: Option<&Decision>) -> String {
-    let Some(Decision { choice, text }) = decision else { return "Withdrawn".into() };
+    let Some(Decision { choice, text, .. }) = decision else { return "Withdrawn".into() };
     let choice = match choice {
         Some(Choice::Approve) => "Approved",
         Some(Choice::Always) => "Approved, and always allowed in this chat",

@@ -29,8 +29,9 @@ impl Chat {
 
     /// Ties this handle's idempotency key to `content`, for work that takes several calls. It fails
     /// if the key was used for anything else.
+    #[doc(hidden)]
     pub async fn reserve_key(&self, content: Digest) -> Result<(), Error> {
-        self.runtime.act(self.id, Action::Create(content.to_string().into())).await.map(drop)
+        self.runtime.act(self.id, Action::Reserve(content.to_string().into())).await.map(drop)
     }
 
     /// Sends a message or a command, and gives a command's one line of reply. It does not wait for
@@ -126,6 +127,7 @@ impl Chat {
 
     /// [Forks](Chat::fork) it and gives the copy's view. A repeat under an idempotency key gets the
     /// view that the first call got.
+    #[doc(hidden)]
     pub async fn fork_and_view(&self, seq: Option<u64>) -> Result<ChatView, Error> {
         self.runtime.first_view(self.runtime.fork(self.id, seq).await?).await
     }

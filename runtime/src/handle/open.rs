@@ -113,12 +113,14 @@ impl Runtime {
 
     /// [Opens](Runtime::open) a chat and gives its view. A repeat under an idempotency key gets the
     /// view that the first call got.
+    #[doc(hidden)]
     pub async fn open_and_view(&self, new: NewChat) -> Result<ChatView, Error> {
         self.first_view(self.make(new).await?).await
     }
 
     /// Fails as a chat opened like this would, if it were given `tools` and then `message`. Nothing
     /// is stored and nothing runs, so input that is refused need leave no chat behind.
+    #[doc(hidden)]
     pub fn rehearse(
         &self,
         new: &NewChat,
@@ -154,15 +156,12 @@ impl Runtime {
         }
         let workspace = new.workspace.as_deref().map(workspace_text).transpose();
         let workspace = workspace.map_err(|reason| ErrorKind::Invalid.because(reason))?;
-        Ok(Opening {
-            agent: new.agent.unwrap_or_else(|| shared.members.main.clone()),
-            owner,
-            unattended: new.unattended,
-            decider: new.decider,
-            workspace: workspace.or_else(|| shared.workspace.clone()),
-            metadata: new.metadata,
-            ..Opening::default()
-        })
+        let mut opening =
+            Opening::new(new.agent.unwrap_or_else(|| shared.members.main.clone()), owner);
+        (opening.unattended, opening.decider) = (new.unattended, new.decider);
+        opening.workspace = workspace.or_else(|| shared.workspace.clone());
+        opening.metadata = new.metadata;
+        Ok(opening)
     }
 
     /// The chat that this user, or for the host the user `default`, opened under `key`.
@@ -224,7 +223,7 @@ impl Runtime {
     ) -> Result<Made, Error> {
         let once = self.key.as_deref().map(|key| stored_key("once", key));
         let key = host_key.map(|key| stored_key("host", key)).or(once);
-        let asked = asked.map(Action::Create);
+        let asked = asked.map(Action::Reserve);
         let existing = async || match &key {
             Some(key) => Ok::<_, Error>(self.shared().store.find(owner, key).await?.map(root_id)),
             None => Ok(None),

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use oda::model::{Prices, ScriptedModel};
 use oda::{
-    Agent, Decision, ErrorKind, NewChat, Pause, Reply, Runtime, SharedModel, ToolContext,
-    ToolOutput, ToolSpec, Usage, Verdict, tool, tool_with_context,
+    Agent, Decision, ErrorKind, NewChat, Pause, Runtime, SharedModel, ToolContext, ToolOutput,
+    ToolSpec, Usage, Verdict, tool, tool_with_context,
 };
 use serde_json::json;
 
@@ -165,11 +165,7 @@ async fn a_clients_tool_is_offered_to_the_model_and_finished_by_the_client() {
     let model = model().recording();
     let oda = start(Agent::new("main", model.clone())).await;
     let chat = oda.open_chat().await.unwrap();
-    let spec = ToolSpec {
-        name: "paint".into(),
-        description: "".into(),
-        parameters: json!({ "type": "object" }),
-    };
+    let spec = ToolSpec::new("paint", "", json!({ "type": "object" }));
     chat.declare_tools(vec![spec.clone()]).await.unwrap();
     chat.send("paint {}").await.unwrap();
     let Pause::Deferred(calls) = chat.paused().await.unwrap() else { panic!("not deferred") };
@@ -223,13 +219,11 @@ async fn hooks_allow_deny_and_rewrite_and_one_that_panics_denies() {
 #[tokio::test]
 async fn an_approval_expires_whether_or_not_its_chat_is_loaded() {
     for resting_chats in [0, 10] {
-        let within = Some(Duration::from_millis(400));
+        let within = Duration::from_millis(400);
         let builder = Runtime::builder()
             .agent(agent().tool(tool("refund", "", async |_: Nothing| "refunded")))
             .limits(limits(|l| l.resting_chats = resting_chats))
-            .before_tool(
-                move |_| async move { Verdict::Ask { decider: None, reason: None, within } },
-            );
+            .before_tool(move |_| async move { Verdict::ask().within(within) });
         let oda = Place::new().start(builder).await;
         let chat = chat_with(&oda, "refund {}").await;
         eventually(async || !events_of(&chat, "turn_ended").await.is_empty()).await;
@@ -274,8 +268,8 @@ async fn notifications_come_in_order_despite_failures_and_a_crash() {
 
 #[tokio::test]
 async fn usage_and_cost_add_up_for_helper_chat_and_user() {
-    let usage = Usage { input_tokens: 100, output_tokens: 10, ..Usage::default() };
-    let model = ScriptedModel::from_fn(move |request| Ok(Reply { usage, ..obey(request) }));
+    let usage = Usage::new(100, 10);
+    let model = ScriptedModel::from_fn(move |request| Ok(obey(request).with_usage(usage)));
     let model = SharedModel::new(model).prices(Prices::per_million(1.0, 10.0));
     let ana = start(Agent::new("main", model).helper_named("main")).await.as_user("ana");
     let chat = chat_with(&ana, &delegate("hello")).await;

@@ -22,7 +22,7 @@ const FIRST_KINDS: usize = 31;
 async fn start(folder: &Path) -> Runtime {
     let (flaked, overflowed) = (AtomicBool::new(false), AtomicBool::new(false));
     let model = ScriptedModel::from_fn(move |request| {
-        let usage = Usage { output_tokens: 1, ..Usage::default() };
+        let usage = Usage::new(0, 1);
         match request.history.last().unwrap().text() {
             _ if request.is_summary() => Ok(Reply::say("A summary.")),
             "flake" if !flaked.swap(true, SeqCst) => {
@@ -32,7 +32,7 @@ async fn start(folder: &Path) -> Runtime {
                 Err(ModelError::new(ModelErrorKind::Overflow, "too long"))
             }
             text if text.len() > 1_000 => Ok(Reply::say("It is long.")),
-            _ => Ok(Reply { usage, ..obey(request) }),
+            _ => Ok(obey(request).with_usage(usage)),
         }
     });
     let model = SharedModel::new(model);
@@ -64,8 +64,7 @@ async fn write_store(folder: &Path) {
     for text in ["overflow", "flake", "/model scripted", "/access ask", "/compact"] {
         answer(&long, text).await;
     }
-    let (name, description) = ("pick".into(), "Picks.".into());
-    let pick = ToolSpec { name, description, parameters: json!({ "type": "object" }) };
+    let pick = ToolSpec::new("pick", "Picks.", json!({ "type": "object" }));
     long.declare_tools(vec![pick]).await.unwrap();
     long.send("write {}").await.unwrap();
     let approval = asked(&long).await;

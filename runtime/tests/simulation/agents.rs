@@ -11,7 +11,7 @@ pub(crate) const SETUP: &[u8] = b"{}";
 
 /// A team with small limits, so that short runs reach them.
 pub(crate) fn team(random: &mut Rng) -> Roster {
-    let tool = |kind, asks, idempotent| ToolTraits { kind, asks, idempotent };
+    let tool = ToolTraits::new;
     let tools = [
         ("read", tool(ToolKind::Read, Asks::ByAccess, false)),
         ("write", tool(ToolKind::Write, Asks::ByAccess, false)),
@@ -92,7 +92,7 @@ pub(crate) fn model(work: &Work, state: &State, calm: bool, random: &mut Rng) ->
     let (Work::Reply(attempt) | Work::Summarise(attempt, _)) = *work else {
         unreachable!("only requests go to the model")
     };
-    let usage = Usage { output_tokens: random.u64(1..40), ..Usage::default() };
+    let usage = Usage::new(0, random.u64(1..40));
     let (reply, answer) = match if calm { 4 } else { random.u8(..30) } {
         0 => return Input::Retrying(attempt, "busy".into(), Duration::from_secs(1)),
         1 => return Input::ModelFailed(attempt, "down".into()),
@@ -107,7 +107,7 @@ pub(crate) fn model(work: &Work, state: &State, calm: bool, random: &mut Rng) ->
             (calls.fold(Reply::default(), |reply, _| add_call(reply, state, random)), None)
         }
     };
-    Input::Replied { attempt, setup: Digest::of(SETUP), reply: Reply { usage, ..reply }, answer }
+    Input::Replied { attempt, setup: Digest::of(SETUP), reply: reply.with_usage(usage), answer }
 }
 
 pub(crate) fn tool(call: CallRef, random: &mut Rng) -> CallEnd {

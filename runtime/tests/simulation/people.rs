@@ -61,7 +61,7 @@ pub(crate) fn decision(request: &Request, random: &mut Rng) -> Order {
 impl Order {
     pub(crate) fn action(&self) -> Action {
         match self.wish.clone() {
-            Wish::Create => Action::Create("".into()),
+            Wish::Create => Action::Reserve("".into()),
             Wish::Send { words, planned, delivery, file_bytes } => {
                 let draft = Draft::new(if planned { format!("/plan {words}") } else { words });
                 let file = file_bytes.map(|bytes| File::new("a", "image/png", vec![7; bytes]));
@@ -76,8 +76,7 @@ impl Order {
                 Action::FinishCall(call, Ok((output.into(), Vec::new())))
             }
             Wish::DeclareTools => {
-                let (name, description) = ("clients".into(), "".into());
-                Action::DeclareTools(vec![ToolSpec { name, description, parameters: ().into() }])
+                Action::DeclareTools(vec![ToolSpec::new("clients", "", ().into())])
             }
         }
     }

@@ -174,13 +174,12 @@ impl World {
         let random = &mut self.random;
         let from = match source.filter(|_| random.bool()) {
             Some(source) => Err((source, random.bool().then(|| random.u64(1..60)))),
-            None => Ok(Opening {
-                agent: "agent".into(),
-                owner: "owner".into(),
-                access: random.choice([Access::Ask, Access::Workspace]).unwrap(),
-                unattended: random.u8(..8) == 0,
-                ..Opening::default()
-            }),
+            None => {
+                let mut opening = Opening::new("agent", "owner");
+                opening.access = random.choice([Access::Ask, Access::Workspace]).unwrap();
+                opening.unattended = random.u8(..8) == 0;
+                Ok(opening)
+            }
         };
         self.last_chat += 1;
         process.create(ChatId::from_parts(self.last_chat, 0), from);

@@ -42,7 +42,7 @@ impl ClientTool {
     fn spec(&self) -> ToolSpec {
         let given = self.parameters.clone().filter(|schema| !schema.is_empty());
         let parameters = given.map_or(json!({ "type": "object", "properties": {} }), Value::Object);
-        ToolSpec { name: self.name.clone(), description: self.description.clone(), parameters }
+        ToolSpec::new(self.name.clone(), self.description.clone(), parameters)
     }
 }
 

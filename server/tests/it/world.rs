@@ -68,7 +68,7 @@ impl Model for Obedient {
         };
         reply.reasoning = "secret-reasoning".into();
         reply.replay = Some("secret-replay".into());
-        reply.usage = Usage { input_tokens: 70, output_tokens: 7, ..Usage::default() };
+        reply.usage = Usage::new(70, 7);
         out.reasoning(&reply.reasoning);
         match &*reply.text {
             "fail" => return Err(ModelError::new(ModelErrorKind::Fatal, "secret-error")),

@@ -15,8 +15,8 @@ const SECOND: Duration = Duration::from_secs(1);
 
 /// Takes a second for each reply, and reports `tokens`.
 fn model(tokens: u64) -> SharedModel {
-    let usage = Usage { input_tokens: tokens, ..Usage::default() };
-    ScriptedModel::from_fn(move |_| Ok(Reply { usage, ..Reply::say("Hi.") })).paced(SECOND).into()
+    let usage = Usage::new(tokens, 0);
+    ScriptedModel::from_fn(move |_| Ok(Reply::say("Hi.").with_usage(usage))).paced(SECOND).into()
 }
 
 /// Starts `chats` requests, each of which gives the seconds that it took.

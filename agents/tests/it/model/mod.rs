@@ -16,7 +16,7 @@ use bytes::Bytes;
 use oda_agents::ChatInfo;
 use oda_agents::internal::{Blobs, Setup, model_request};
 use oda_agents::model::{ModelError, ModelRequest, Progress};
-use oda_chat::{Author, ChatId, Digest, Entry, File, ToolResult, ToolSpec};
+use oda_chat::{Author, CallOutcome, ChatId, Digest, Entry, File, ToolResult, ToolSpec};
 use serde_json::json;
 
 pub(crate) const SILENCE: Duration = Duration::from_secs(300);
@@ -27,16 +27,20 @@ pub(crate) fn user(text: &str) -> Entry {
 
 pub(crate) fn user_with(text: &str, files: &[File]) -> Entry {
     let attachments = files.iter().map(|file| file.attachment().clone()).collect();
-    Entry::User { from: Author::Person, text: text.into(), attachments }
+    let mut entry = Entry::user(Author::Person, text);
+    if let Entry::User { attachments: files, .. } = &mut entry {
+        *files = attachments;
+    }
+    entry
 }
 
 pub(crate) fn result(text: &str) -> Entry {
-    Entry::Result(Arc::new(ToolResult { text: text.into(), ..ToolResult::default() }))
+    Entry::Result(Arc::new(ToolResult::new(CallOutcome::Done, text)))
 }
 
 pub(crate) fn tool(name: &str) -> ToolSpec {
     let parameters = json!({ "type": "object", "properties": { "q": { "type": "string" } } });
-    ToolSpec { name: name.into(), description: "A tool.".into(), parameters }
+    ToolSpec::new(name, "A tool.", parameters)
 }
 
 pub(crate) fn request(history: &[Entry]) -> ModelRequest {

@@ -100,9 +100,9 @@ async fn silence_is_counted_from_the_last_word() {
 
 #[tokio::test(start_paused = true)]
 async fn the_fallback_answers_once_the_model_has_given_up_and_charges_its_own_prices() {
-    let usage =
-        Usage { input_tokens: 1_000, cached_tokens: 400, output_tokens: 10, cost_micros: 0 };
-    let spare = ScriptedModel::new([Reply { usage, ..Reply::say("Spare.") }]).named("spare");
+    let mut usage = Usage::new(1_000, 10);
+    usage.cached_tokens = 400;
+    let spare = ScriptedModel::new([Reply::say("Spare.").with_usage(usage)]).named("spare");
     let spare = SharedModel::new(spare).prices(Prices::per_million(3.0, 15.0).cached_input(0.3));
     let model = SharedModel::new(failing(error(Transient))).retry(Retry::new(2, SECOND));
     let model = model.prices(Prices::per_million(99.0, 99.0)).fallback(spare);

@@ -52,8 +52,8 @@ async fn a_model_call_has_a_gen_ai_span_with_no_prompt_and_no_reply() {
     let _second = tracing::Dispatch::new(Fields::default());
     let fields = Fields::default();
     let _guard = tracing::subscriber::set_default(fields.clone());
-    let usage = Usage { input_tokens: 12, output_tokens: 3, ..Usage::default() };
-    let model = SharedModel::new(ScriptedModel::new([Reply { usage, ..Reply::say("private") }]));
+    let usage = Usage::new(12, 3);
+    let model = SharedModel::new(ScriptedModel::new([Reply::say("private").with_usage(usage)]));
     for _ in 0..2 {
         let _ = model.reply(&request(&[user("private")]), SILENCE, &mut ()).await;
     }

@@ -14,8 +14,8 @@ fn lister(bytes: usize) -> ScriptedModel {
             return Err(ModelError::new(ModelErrorKind::Overflow, "Too long."));
         }
         let facts: Vec<_> = text.split_whitespace().filter(|word| word.starts_with('#')).collect();
-        let usage = Usage { input_tokens: 1, ..Usage::default() };
-        Ok(Reply { usage, ..Reply::say(format!("Facts: {}", facts.join(" "))) })
+        let usage = Usage::new(1, 0);
+        Ok(Reply::say(format!("Facts: {}", facts.join(" "))).with_usage(usage))
     });
     script.recording()
 }
@@ -71,7 +71,7 @@ async fn a_model_that_always_overflows_ends_the_summary_with_a_reason() {
 
 #[tokio::test(start_paused = true)]
 async fn a_blank_or_declined_summary_is_an_error_and_its_retries_are_seen() {
-    for reply in [Reply::say(" \n"), Reply { stop: Stop::Refusal, ..Reply::say("No.") }] {
+    for reply in [Reply::say(" \n"), Reply::say("No.").with_stop(Stop::Refusal)] {
         let busy = ModelError::new(ModelErrorKind::Transient, "Busy.");
         let model = SharedModel::new(ScriptedModel::from_results([Err(busy), Ok(reply)]));
         let mut viewer = Viewer::default();

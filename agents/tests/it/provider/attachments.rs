@@ -26,7 +26,9 @@ fn from_person() -> ModelRequest {
 
 fn from_tool(files: Vec<File>) -> ModelRequest {
     let attachments = files.iter().map(|file| file.attachment().clone()).collect();
-    let result = Entry::Result(ToolResult { attachments, ..ToolResult::default() }.into());
+    let mut result = ToolResult::default();
+    result.attachments = attachments;
+    let result = Entry::Result(result.into());
     with_files(&[user("Go."), Entry::Reply(Reply::call("lookup", "{}").into()), result], files)
 }
 

@@ -37,11 +37,11 @@ async fn text_is_streamed_and_counted_even_beside_an_image_that_the_server_refus
 #[ignore = "needs a local model"]
 async fn a_call_is_made_and_the_chat_goes_on_in_every_format() {
     let plan = json!({ "plan": { "type": "string" } });
-    let tools = [ToolSpec {
-        name: "exit_plan_mode".into(),
-        description: "Submit the plan for approval".into(),
-        parameters: json!({ "type": "object", "properties": plan, "required": ["plan"] }),
-    }];
+    let tools = [ToolSpec::new(
+        "exit_plan_mode",
+        "Submit the plan for approval",
+        json!({ "type": "object", "properties": plan, "required": ["plan"] }),
+    )];
     let task = user("Call exit_plan_mode with a one-sentence plan to fix a typo in README.md.");
     for maker in APIS {
         let mut history = vec![task.clone()];

@@ -19,7 +19,7 @@ fn call(id: u64, name: &str, arguments: &str) -> Entry {
 }
 
 fn conversation() -> Vec<Entry> {
-    let denied = ToolResult { outcome: CallOutcome::Denied, ..ToolResult::default() };
+    let denied = ToolResult::new(CallOutcome::Denied, "");
     vec![
         Entry::user(Author::Runtime, "Plan."),
         user("Go \"on\"."),

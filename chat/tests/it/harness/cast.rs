@@ -16,7 +16,7 @@ pub(crate) const NOTHING: [&str; 0] = [];
 
 /// `main` delegates to `worker`, which delegates to itself. Both have every tool.
 pub(crate) fn team() -> Roster {
-    let tool = |kind, asks, idempotent| ToolTraits { kind, asks, idempotent };
+    let tool = ToolTraits::new;
     let tools = [
         ("read", tool(ToolKind::Read, Asks::ByAccess, false)),
         ("write", tool(ToolKind::Write, Asks::ByAccess, false)),
@@ -63,7 +63,9 @@ pub(crate) fn in_background(task: &str) -> Reply {
 
 /// One reply with the calls of all of these.
 pub(crate) fn together(replies: impl IntoIterator<Item = Reply>) -> Reply {
-    Reply { calls: replies.into_iter().flat_map(|reply| reply.calls).collect(), ..Reply::default() }
+    let mut all = Reply::default();
+    all.calls.extend(replies.into_iter().flat_map(|reply| reply.calls));
+    all
 }
 
 pub(crate) fn queued(text: &str) -> Draft {

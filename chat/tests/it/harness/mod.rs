@@ -45,8 +45,7 @@ impl Chat {
     }
 
     pub(crate) fn opened(change: impl FnOnce(&mut Opening)) -> Self {
-        let (agent, owner) = ("main".into(), "ana".into());
-        let mut opening = Opening { agent, owner, ..Opening::default() };
+        let mut opening = Opening::new("main", "ana");
         change(&mut opening);
         let mut chat = Self::empty(ChatId::from_parts(1, 0), team());
         let id = chat.id;

@@ -1,7 +1,6 @@
 //! Three servers under `oda load`, while things go wrong.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use oda::{CallOutcome, Event, Store};

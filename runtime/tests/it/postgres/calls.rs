@@ -105,9 +105,9 @@ async fn a_wait_whose_caller_has_gone_is_not_answered() {
 #[ignore = "needs PostgreSQL"]
 async fn a_deadline_passes_once_and_retention_deletes_whichever_node_had_the_chat() {
     let (database, gate) = (TestPostgres::start(), Gate::new());
-    let within = Some(Duration::from_secs(2));
+    let within = Duration::from_secs(2);
     let team = || {
-        let ask = move |_| async move { Verdict::Ask { decider: None, reason: None, within } };
+        let ask = move |_| async move { Verdict::ask().within(within) };
         Runtime::builder()
             .agent(agent().tool(gate.tool()))
             .before_tool(ask)
