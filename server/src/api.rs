@@ -15,6 +15,7 @@ use futures_util::FutureExt;
 use oda::Runtime;
 use tokio::net::TcpListener;
 use tower_http::cors::{AllowHeaders, CorsLayer};
+use tower_service::Service;
 
 use crate::limits::{Connections, Quotas};
 use crate::metrics::Responses;
@@ -72,15 +73,22 @@ impl Api {
 
     /// The routes, to nest under any prefix. Their streams end when the runtime shuts down.
     pub fn router<S: Clone + Send + Sync + 'static>(self) -> Router<S> {
-        finish(routes::all().route("/v1/{*unknown}", any(no_such_route)), self.into_app())
+        // `axum::serve` copies its router for each connection, so this one has only a few entries,
+        // which share the real routes.
+        let routes = all_routes(self.into_app());
+        let forward = move |mut request: Request| {
+            request.extensions_mut().remove::<MatchedPath>();
+            routes.clone().call(request)
+        };
+        let entries = ["/", "/v1/{*rest}", "/healthz", "/metrics", "/openapi.json", &page::files()];
+        entries.iter().fold(Router::new(), |router, path| router.route(path, any(forward.clone())))
     }
 
     /// Serves the routes alone, over HTTP/1.1. Once `stop` resolves it accepts no more, shuts the
     /// runtime down, and returns when the requests under way have been answered.
     pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) {
         let app = self.into_app();
-        let router = finish(routes::all().fallback(no_such_route), app.clone());
-        listen::serve(listener, router, &app, stop).await;
+        listen::serve(listener, all_routes(app.clone()), &app, stop).await;
     }
 
     fn into_app(self) -> Arc<App> {
@@ -91,7 +99,8 @@ impl Api {
     }
 }
 
-fn finish<S: Clone + Send + Sync + 'static>(routes: Router<Arc<App>>, app: Arc<App>) -> Router<S> {
+fn all_routes(app: Arc<App>) -> Router {
+    let routes = routes::all().fallback(no_such_route);
     let mut routes = routes.merge(page::routes()).method_not_allowed_fallback(async || {
         let detail = "This route does not take that method.";
         Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)

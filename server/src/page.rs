@@ -73,6 +73,11 @@ static FOLDER: LazyLock<String> = LazyLock::new(|| {
     format!("web/{}", &hasher.finalize().to_hex()[..12])
 });
 
+/// A route that matches each of the page's files.
+pub(crate) fn files() -> String {
+    format!("/{}/{{*rest}}", *FOLDER)
+}
+
 pub(crate) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     FILES.iter().fold(Router::new().route("/", get(index)), |routes, &(path, content)| {
         let media_type = match extension(path) {

@@ -51,7 +51,8 @@ async fn long_chat(table: &mut Table, server: &Server, scale: usize) {
     table.time("Paging the events of a chat of 1,000 steps", page).await;
     let replay = async |_| {
         let mut stream = client.stream(&format!("{chat}/stream")).await;
-        while stream.block().await.unwrap().starts_with("id: ") {}
+        let newest = format!("id: {last}\n");
+        while !stream.block().await.unwrap().starts_with(&newest) {}
     };
     table.time("Replaying them on a stream", replay).await;
     let mut forks = Vec::new();

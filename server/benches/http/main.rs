@@ -39,10 +39,10 @@ async fn streams() {
         let peak = server.peak_mib();
         println!("streams, {kind}: 10,000 open, each after a turn of its own chat: {peak} MiB");
     }
-    let server = Server::start("mounted");
+    let server = Server::start("bare");
     let opening = stream::iter(0..STREAMS).map(|_| server.client.stream("/bare"));
     let _open: Vec<_> = opening.buffer_unordered(64).collect().await;
-    println!("streams, axum's own: 10,000 open that never reach Oda: {} MiB", server.peak_mib());
+    println!("streams, bare: 10,000 open on axum alone: {} MiB", server.peak_mib());
 }
 
 /// Each chat streams a reply for about a second, and is then sent its next message.

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use axum::Router;
 use axum::body::Body;
 use axum::routing::get;
 use axum::serve::ListenerExt;
@@ -39,8 +40,8 @@ fn script(request: &ModelRequest) -> Reply {
     }
 }
 
-/// `kind` is `plain`, `paced` for a slow model, `deep` for an agent with helpers, or `mounted` for
-/// a host's own server, where `/bare` is a stream that has nothing to do with Oda.
+/// `kind` is `plain`, `paced` for a slow model, `deep` for an agent with helpers, `mounted` for a
+/// host's own server, or `bare` for one that has only a stream of its own.
 pub(crate) async fn serve(folder: &str, kind: &str) {
     let mut model = ScriptedModel::from_fn(|request| Ok(script(request)));
     if kind == "paced" {
@@ -57,15 +58,17 @@ pub(crate) async fn serve(folder: &str, kind: &str) {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     println!("{}", listener.local_addr().unwrap());
     let api = Api::new(runtime, Tokens::new([("token", Caller::new("user"))]));
-    if kind != "mounted" {
-        return api.serve(listener, std::future::pending()).await;
-    }
     let bare = async || {
         let events = stream::iter([Ok::<_, Infallible>(":\n\n")]).chain(stream::pending());
         ([("content-type", "text/event-stream")], Body::from_stream(events))
     };
+    let router = match kind {
+        "mounted" => api.router(),
+        "bare" => Router::new().route("/bare", get(bare)),
+        _ => return api.serve(listener, std::future::pending()).await,
+    };
     let listener = listener.tap_io(|socket| socket.set_nodelay(true).unwrap());
-    axum::serve(listener, api.router().route("/bare", get(bare))).await.unwrap();
+    axum::serve(listener, router).await.unwrap();
 }
 
 pub(crate) struct Server {

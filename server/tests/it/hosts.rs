@@ -103,4 +103,7 @@ async fn mounted_under_a_prefix_with_cookies_it_refuses_writes_from_other_origin
     }
     browser.get("/v1/nothing").await.problem(404, "not_found");
     assert_eq!(browser.get("/elsewhere").await.text(), "host");
+    for path in browser.get("/openapi.json").await.json(200)["paths"].as_object().unwrap().keys() {
+        assert_ne!(browser.get(&path.replace(['{', '}'], "")).await.text(), "host", "{path}");
+    }
 }
