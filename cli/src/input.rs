@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use imagesize::ImageType;
 use oda::{File, Limits};
@@ -39,12 +39,17 @@ impl<R: Read> Read for LineEnds<R> {
     }
 }
 
+/// UTF-16 with no byte-order mark can pass for UTF-8, but has zeros in it.
+fn text(bytes: Vec<u8>) -> Option<String> {
+    String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'))
+}
+
 fn message(bytes: Vec<u8>, limit: usize) -> Result<String> {
     ensure!(
         bytes.len() <= limit,
         "The message is over the limit of {limit} bytes (message_bytes)."
     );
-    String::from_utf8(bytes).map_err(|_| anyhow!("The message is not UTF-8 text."))
+    text(bytes).context("The message is not UTF-8 text.")
 }
 
 /// All of standard input, as one message.
@@ -102,11 +107,10 @@ pub(crate) fn attachment(path: &Path, limits: &Limits) -> Result<File> {
             Ok(ImageType::Webp) => "image/webp",
             _ if content.starts_with(b"%PDF-") => "application/pdf",
             _ => {
-                let mut text = String::new();
-                let is_text =
-                    decoded(&content[..]).read_to_string(&mut text).is_ok() && !text.contains('\0');
-                ensure!(is_text, "it is not UTF-8 text, a PDF, or a PNG, JPEG, GIF or WebP image");
-                content = text.into_bytes();
+                let mut plain = Vec::with_capacity(content.len());
+                decoded(&content[..]).read_to_end(&mut plain)?;
+                let refusal = "it is not UTF-8 text, a PDF, or a PNG, JPEG, GIF or WebP image";
+                content = text(plain).context(refusal)?.into_bytes();
                 "text/plain"
             }
         };

@@ -49,8 +49,7 @@ impl Which {
                 "This chat runs only in {recorded}, which is gone."
             );
         }
-        // Someone else's store must not choose where the user's key goes, or what programs start.
-        let earlier = place.team_flags().filter(|_| !stores.are_named());
+        let earlier = stores.keeps_team_flags(&place).then(|| place.team_flags()).flatten();
         let options = earlier.map_or_else(|| options.clone(), |flags| flags.complete(options));
         let team = options.team(true)?;
         Ok(Found { team, options, stores, place, workspace, attending, old })
@@ -115,7 +114,7 @@ impl Found {
     }
 
     async fn chat(&self, oda: &Runtime) -> Result<Chat> {
-        if !self.stores.are_named() {
+        if self.stores.keeps_team_flags(&self.place) {
             self.place.keep_team_flags(&TeamFlags::of(&self.options))?;
         }
         let Some(old) = &self.old else {

@@ -19,7 +19,7 @@ pub(crate) struct Run {
     /// What to do; `-` reads it from standard input. Without one, a reopened chat finishes its turn
     #[arg(required_unless_present_any = ["newest", "resume"])]
     task: Option<String>,
-    /// Send this file with the task: text, an image or a PDF. May be repeated
+    /// Send this file with the task: text, an image or a PDF; can be repeated
     #[arg(short, long, value_name = "FILE", requires = "task")]
     attach: Vec<PathBuf>,
     /// Print the chat's events as JSON Lines, in place of the answer and the progress

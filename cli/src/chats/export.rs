@@ -1,4 +1,4 @@
-//! A chat with nothing left out: as a Markdown document, or as its log.
+//! A chat with its results whole: as a Markdown document, or as its log.
 
 use std::collections::HashSet;
 use std::io::Write;

@@ -34,7 +34,7 @@ pub(crate) enum Chats {
         /// The id of the chat or helper
         id: String,
     },
-    /// Print a chat or helper with nothing left out
+    /// Print a chat or helper with its tool results whole
     Export {
         /// The id of the chat or helper
         id: String,

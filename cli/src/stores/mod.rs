@@ -95,9 +95,10 @@ impl Stores {
         Place { folder: self.root.clone(), own: false, database: self.database.clone() }
     }
 
-    /// Whether `--data` or `--store` chose these stores, which may then be anyone's.
-    pub(crate) fn are_named(&self) -> bool {
-        self.named
+    /// Only a terminal chat in the user's own data folder does. A store that was named may be
+    /// anyone's, and must not choose where the user's key goes or what programs start.
+    pub(crate) fn keeps_team_flags(&self, place: &Place) -> bool {
+        place.own && !self.named
     }
 
     pub(crate) fn root(&self) -> &Path {

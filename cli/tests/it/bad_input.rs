@@ -140,9 +140,10 @@ fn the_line_after_a_refused_one_is_answered() {
     user.write("work/lamp.bin", b"\0\x01\x02\xff");
     fs::File::create(user.path("work/huge.txt")).unwrap().set_len(21 << 20).unwrap();
     let oversized = "x".repeat(3 << 20);
-    let refused: [(&[u8], &str); 8] = [
+    let refused: [(&[u8], &str); 9] = [
         (oversized.as_bytes(), "message_bytes"),
         (b"caf\xe9", "not UTF-8"),
+        (b"H\0i\0", "not UTF-8"),
         (b"/attach lamp.bin", "not UTF-8 text"),
         (b"/attach huge.txt", "attachment_bytes"),
         (b"/attach missing.txt", "missing.txt cannot be attached"),

@@ -177,11 +177,14 @@ fn a_reopened_chat_keeps_the_model_or_team_file_that_it_last_had() {
     let (first, second) = (Mock::start(|_| say("First")), Mock::start(|_| say("Second")));
     let user = User::new(&[]);
     let answer = |flags: &[&str]| user.run(&[&["run", "Hi"], flags].concat()).ok();
-    assert_eq!(answer(&["--model", "openai:m", "--base-url", &first.url]), "First\n");
+    let flags = ["--model", "openai:m", "--base-url", &first.url, "--api-key-env", "PATH"];
+    assert_eq!(answer(&flags), "First\n");
     let id = user.newest();
     assert!(user.pipe(&["chat", "--resume", &id], "Hi\n").ok().contains("First"));
     assert_eq!(answer(&["--continue", "--base-url", &second.url]), "Second\n");
     assert_eq!(answer(&["--continue"]), "Second\n");
+    let keys = |mock: &Mock| Vec::from_iter(mock.asked().iter().map(|asked| asked.1.is_some()));
+    assert_eq!([keys(&first), keys(&second)], [[true; 2], [false; 2]]);
 
     let model = format!("models.m = {{ api = 'openai', name = 'm', base_url = '{}' }}", first.url);
     user.write("work/team.toml", format!("{model}\nagents.main.model = 'm'"));
