@@ -10,13 +10,18 @@ use oda::{ChatId, Event, Record, RequestKind, Store, Text};
 use super::each_event;
 use crate::{safe, show};
 
-/// Puts back what was cut from a result for its length.
+/// Puts back what was cut from a result or a helper's report for its length.
 async fn restore(store: &Store, id: ChatId, record: &mut Record) -> Result<()> {
-    if let Event::CallFinished(result) = &mut record.event
-        && let Some(digest) = result.whole
-    {
-        let (result, whole) = (Arc::make_mut(result), store.content(id, digest).await?);
-        (result.text, result.whole) = (String::from_utf8_lossy(&whole).into(), None);
+    let (text, whole) = match &mut record.event {
+        Event::CallFinished(result) => {
+            let result = Arc::make_mut(result);
+            (&mut result.text, result.whole.take())
+        }
+        Event::Message(message) => (&mut message.text, message.whole.take()),
+        _ => return Ok(()),
+    };
+    if let Some(digest) = whole {
+        *text = String::from_utf8_lossy(&store.content(id, digest).await?).into();
     }
     Ok(())
 }
