@@ -17,7 +17,6 @@
 
 mod error;
 mod follow;
-mod ledger;
 mod load;
 mod meter;
 mod model;
@@ -31,6 +30,7 @@ mod script;
 mod served;
 mod stub;
 mod target;
+mod trail;
 mod verify;
 
 pub use error::Error;

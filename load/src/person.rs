@@ -7,10 +7,10 @@ use tokio::time::{Instant, timeout};
 
 use crate::error::{Fault, excerpt};
 use crate::follow::{Asked, Follower, Need, timed_out};
-use crate::ledger::Trail;
 use crate::model::{generator, reach};
 use crate::run::Run;
 use crate::target::Target;
+use crate::trail::Trail;
 use crate::{Measure, Span};
 
 enum Ending {

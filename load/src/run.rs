@@ -12,18 +12,20 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Fault, RETRIED, Reach};
-use crate::ledger::{Ledger, Trail};
 use crate::meter::{Meter, Tally};
 use crate::model::reach;
 use crate::pace::Rate;
 use crate::person::words;
 use crate::report::Timeline;
 use crate::target::Target;
+use crate::trail::{Trail, Trails};
 use crate::{Error, Load, Phase, Progress, Report, Scenario, process};
 
 const TICK: Duration = Duration::from_millis(100);
-/// How many chats are read back or deleted at once.
-const SWEEPERS: u32 = 16;
+/// How many chats are read back or deleted at once: over HTTP, where each takes a connection, and
+/// in process, where a long queue spares the store's threads a wake-up for each read.
+const REMOTE_SWEEPERS: u32 = 16;
+const LOCAL_SWEEPERS: u32 = 256;
 const WARM_UP_INDEX: u32 = u32::MAX;
 
 /// How a load applies to its target.
@@ -46,8 +48,8 @@ pub(crate) struct Run<T> {
     pub(crate) approves_calls: bool,
     /// For each message, whether the agent answers it.
     pub(crate) starts_turn: Vec<bool>,
-    pub(crate) parked: Ledger,
-    pub(crate) finished: Ledger,
+    pub(crate) parked: Trails,
+    pub(crate) finished: Trails,
     /// Set once the run can have no result.
     abandoned: Mutex<Option<Error>>,
 }
@@ -62,8 +64,8 @@ impl<T: Target> Run<T> {
             meter,
             watch_one_in: terms.watch_one_in,
             approves_calls: terms.approves_calls,
-            parked: Ledger::default(),
-            finished: Ledger::default(),
+            parked: Trails::default(),
+            finished: Trails::default(),
             abandoned: Mutex::default(),
         })
     }
@@ -83,10 +85,10 @@ impl<T: Target> Run<T> {
         while let Some(trail) = run.parked.pop() {
             run.finished.push(trail);
         }
-        run.sweep(Phase::Verifying, &report).await;
+        run.sweep(Phase::Verifying, &terms, &report).await;
         report.interrupted = run.load.interrupt.is_cancelled();
         if terms.deletes {
-            run.sweep(Phase::Deleting, &report).await;
+            run.sweep(Phase::Deleting, &terms, &report).await;
             report.undeleted = run.finished.len();
         }
         report.add_checks(run.meter.drain());
@@ -235,11 +237,12 @@ impl<T: Target> Run<T> {
         .await;
     }
 
-    /// Verifies or deletes every chat. One that was not deleted stays in the ledger.
-    async fn sweep(self: &Arc<Self>, phase: Phase, report: &Report) {
+    /// Verifies or deletes every chat. One that was not deleted keeps its trail.
+    async fn sweep(self: &Arc<Self>, phase: Phase, terms: &Terms, report: &Report) {
         let due = Arc::new(self.finished.take());
         let total = due.len();
-        let mut work = pin!(self.in_lanes(SWEEPERS, |run, _| {
+        let lanes = if terms.is_remote { REMOTE_SWEEPERS } else { LOCAL_SWEEPERS };
+        let mut work = pin!(self.in_lanes(lanes, |run, _| {
             let due = due.clone();
             async move {
                 while let Some(trail) = due.pop() {

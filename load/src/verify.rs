@@ -3,10 +3,10 @@
 use oda::{Author, ChatId, Event, HelperStatus, Text};
 
 use crate::error::{Fault, excerpt};
-use crate::ledger::Trail;
 use crate::person::words;
 use crate::run::Run;
 use crate::target::Target;
+use crate::trail::Trail;
 
 /// What a chat's log holds of its person's doing.
 #[derive(Default)]

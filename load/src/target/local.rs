@@ -7,7 +7,7 @@ use oda::{
 use super::{Stream, Target};
 use crate::error::Fault;
 use crate::follow::{Need, Sight};
-use crate::ledger::Trail;
+use crate::trail::Trail;
 
 const PAGE: usize = 256;
 

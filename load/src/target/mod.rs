@@ -8,7 +8,7 @@ use oda::{ChatId, Decision, Event, RequestId, Text};
 
 use crate::error::Fault;
 use crate::follow::{Need, Sight};
-use crate::ledger::Trail;
+use crate::trail::Trail;
 
 pub(crate) use http::Http;
 pub use http::Servers;

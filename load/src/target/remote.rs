@@ -14,7 +14,7 @@ use super::http::{Call, Http, Outage, broken};
 use super::{Stream, Target};
 use crate::error::Fault;
 use crate::follow::{Need, Sight};
-use crate::ledger::Trail;
+use crate::trail::Trail;
 
 pub(crate) struct Remote {
     http: Arc<Http>,

@@ -42,9 +42,9 @@ impl Trail {
 
 /// Trails in chunks, so that it never holds two copies while it grows, and shrinks as it empties.
 #[derive(Default)]
-pub(crate) struct Ledger(Mutex<Vec<Vec<Trail>>>);
+pub(crate) struct Trails(Mutex<Vec<Vec<Trail>>>);
 
-impl Ledger {
+impl Trails {
     pub(crate) fn push(&self, trail: Trail) {
         let mut chunks = self.0.lock();
         if chunks.last().is_none_or(|chunk| chunk.len() == CHUNK) {
