@@ -1,4 +1,4 @@
-//! What a chat's log holds. The JSON of these types is the stored format and the HTTP API's.
+//! What a chat's log holds. These types' names and fields are the stored format and the HTTP API's.
 
 use std::ops::AddAssign;
 use std::sync::Arc;
@@ -22,6 +22,13 @@ pub struct Record {
     /// What happened.
     #[serde(flatten)]
     pub event: Event,
+}
+
+impl Record {
+    #[doc(hidden)]
+    pub fn new(seq: u64, at_ms: u64, event: Event) -> Self {
+        Self { seq, at_ms, event }
+    }
 }
 
 /// One fact in the life of a chat or helper.

@@ -1,8 +1,9 @@
 //! The names of chats, calls, requests and stored content.
 
-use std::fmt;
+use std::fmt::{self, Write};
 use std::str::FromStr;
 
+use arrayvec::ArrayString;
 use serde::{Deserialize, Serialize};
 
 /// The text is not an id of the kind that was wanted.
@@ -10,12 +11,17 @@ use serde::{Deserialize, Serialize};
 #[error("not a valid id")]
 pub struct InvalidId;
 
+/// The text of a helper's request with the largest number.
+const LONGEST_BYTES: usize = 71;
+
 /// Serialises a type as the text that it displays and parses.
 macro_rules! as_text {
     ($($name:ty),*) => {$(
         impl Serialize for $name {
             fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-                to.collect_str(self)
+                let mut text = ArrayString::<LONGEST_BYTES>::new();
+                write!(text, "{self}").map_err(serde::ser::Error::custom)?;
+                to.serialize_str(&text)
             }
         }
 

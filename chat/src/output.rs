@@ -16,6 +16,8 @@ pub struct Output {
     pub blobs: Vec<(Digest, Bytes)>,
     /// Each with the chat or helper whose actor carries it out, in order.
     pub effects: Vec<(ChatId, Effect)>,
+    /// The chats that may be able to go on, while the rules run. It is here so that it is reused.
+    pub(crate) stirred: Vec<usize>,
 }
 
 /// Something for a chat's actor to do.

@@ -76,7 +76,7 @@ pub use async_trait::async_trait;
 pub mod testing {
     pub use crate::ledger::{Ledger, Release};
     pub use crate::recovery::{Fork, fold, load};
-    pub use crate::stored::{log_id, tree_id};
+    pub use crate::stored::{decode, decode_record, log_id, tree_id};
 }
 
 /// Compiles the manual's Rust.

@@ -6,7 +6,7 @@ use oda_chat::{ChatId, Record, State, Tree};
 use oda_persistence::{Blob, Epoch, Records, Store};
 
 use crate::ledger::{Face, Ledger};
-use crate::stored::{decode, log_id, summary, tree_id};
+use crate::stored::{decode, decode_record, log_id, summary, tree_id};
 use crate::{Error, ErrorKind};
 
 const PAGE: usize = 4_096;
@@ -24,7 +24,7 @@ async fn scan(
             return Ok(());
         }
         for bytes in page.iter() {
-            let record: Record = decode(chat, bytes)?;
+            let record = decode_record(chat, bytes)?;
             after += 1;
             if record.seq != after {
                 return Err(

@@ -3,7 +3,7 @@
 use oda_chat::{ChatId, Event, Record};
 use oda_persistence::{Append, Blob, Epoch, LogWrite, NewTree, Records, RequestChange, TreeId};
 
-use crate::stored::{encode, encode_into, request_key, totals};
+use crate::stored::{encode, encode_record, request_key, totals};
 
 /// Records share their texts with the tree. They are encoded only when their batch is taken, so a
 /// long queue of trees holds no second copy.
@@ -42,7 +42,7 @@ fn write(append: &mut Append, chat: ChatId, record: &Record) {
         append.logs.push(LogWrite { node, position, records, snapshot: None });
         append.logs.len() - 1
     });
-    append.logs[log].records.push_with(|bytes| encode_into(bytes, record));
+    append.logs[log].records.push_with(|bytes| encode_record(bytes, record));
     match &record.event {
         Event::Reply(reply) => append.spent += totals(reply.usage),
         Event::Compacted { usage, .. } => append.spent += totals(*usage),

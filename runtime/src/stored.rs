@@ -1,6 +1,6 @@
 //! How the rules' names and values appear to the store, which knows nothing of them.
 
-use oda_chat::{CallId, CallRef, ChatId, ChatSummary, RequestId, Usage};
+use oda_chat::{CallId, CallRef, ChatId, ChatSummary, Record, RequestId, Usage};
 use oda_persistence::{LogId, RequestKey, StoredTree, Totals, TreeId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -45,8 +45,21 @@ pub(crate) fn usage(
     usage
 }
 
-pub(crate) fn encode_into(bytes: &mut Vec<u8>, value: &impl Serialize) {
-    serde_json::to_writer(bytes, value).expect("stored values have string keys only");
+/// Writes MessagePack with the names and values that the value's JSON has.
+fn encode_into(bytes: &mut Vec<u8>, value: &impl Serialize) {
+    let mut to = rmp_serde::Serializer::new(bytes).with_struct_map().with_human_readable();
+    value.serialize(&mut to).expect("stored values are plain data");
+}
+
+/// A record is stored as an array, so that its event is written and read without being buffered.
+pub(crate) fn encode_record(bytes: &mut Vec<u8>, record: &Record) {
+    encode_into(bytes, &(record.seq, record.at_ms, &record.event));
+}
+
+/// Reads a record of `chat`.
+pub fn decode_record(chat: ChatId, bytes: &[u8]) -> Result<Record, Error> {
+    let (seq, at_ms, event) = decode(chat, bytes)?;
+    Ok(Record::new(seq, at_ms, event))
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
@@ -55,8 +68,13 @@ pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(chat: ChatId, bytes: &[u8]) -> Result<T, Error> {
-    serde_json::from_slice(bytes).map_err(|error| {
+/// Reads a stored value of `chat`.
+pub fn decode<T: DeserializeOwned>(chat: ChatId, bytes: &[u8]) -> Result<T, Error> {
+    /// Well past what the rules let in, and well within a thread's stack.
+    const MOST_LEVELS: usize = 128;
+    let mut from = rmp_serde::Deserializer::from_read_ref(bytes);
+    from.set_max_depth(MOST_LEVELS);
+    T::deserialize(&mut from.with_human_readable()).map_err(|error| {
         ErrorKind::Damaged
             .because(format!("Chat {chat} has stored data that cannot be read: {error}."))
     })

@@ -28,13 +28,12 @@ pub(crate) struct Rules<'a> {
     tree: &'a mut Tree,
     env: Env<'a>,
     out: &'a mut Output,
-    /// The chats that may be able to go on.
-    stirred: Vec<usize>,
 }
 
 impl<'a> Rules<'a> {
     pub(crate) fn new(tree: &'a mut Tree, env: Env<'a>, out: &'a mut Output) -> Self {
-        Self { tree, env, out, stirred: Vec::new() }
+        out.stirred.clear();
+        Self { tree, env, out }
     }
 
     pub(crate) fn act(
@@ -124,7 +123,7 @@ impl<'a> Rules<'a> {
 
     /// Moves every stirred chat on until it waits for a job, a helper or a person.
     fn advance(&mut self) {
-        while let Some(at) = self.stirred.pop() {
+        while let Some(at) = self.out.stirred.pop() {
             while !self.state(at).live.retired && self.go_on(at) {}
         }
         self.tree.drop_retired();
@@ -186,8 +185,8 @@ impl<'a> Rules<'a> {
     }
 
     fn stir(&mut self, at: usize) {
-        if !self.stirred.contains(&at) {
-            self.stirred.push(at);
+        if !self.out.stirred.contains(&at) {
+            self.out.stirred.push(at);
         }
     }
 

@@ -109,7 +109,7 @@ fn a_chat_whose_head_is_damaged_is_named_and_no_older_one_is_continued_in_its_pl
     user.pipe(&["chat"], "Older\n").ok();
     user.pipe(&["chat"], "Newer\n").ok();
     let (broken, path) = (user.newest(), user.path("store/trees.redb"));
-    let (mut bytes, title) = (fs::read(&path).unwrap(), br#""title":"Newer""#);
+    let (mut bytes, title) = (fs::read(&path).unwrap(), b"title\xa5Newer");
     let places = Vec::from_iter((0..bytes.len()).filter(|at| bytes[*at..].starts_with(title)));
     assert!(!places.is_empty());
     places.into_iter().for_each(|at| bytes[at + 1] ^= 1);

@@ -5,59 +5,101 @@
 //! at a time would compress badly, so new records are joined to a last segment that is still small.
 
 use std::iter::Peekable;
-use std::ops::Bound::{Excluded, Included};
+use std::ops::Bound::{Included, Unbounded};
 
-use redb::CursorMut;
-
-use super::codec::{Put, Reader};
+use super::codec::{Put, Reader, malformed};
 use super::fault::fault;
 use super::overlay::LogDelta;
-use super::tables::{Raw, Rows, Scan, Table, add_checksum, checked, key};
+use super::tables::{Row, Rows, Scan, Table, add_checksum, key, remove};
 use crate::segment::{self, Page};
 use crate::{LogId, StoreError};
 
 /// Four such rows fill a page.
-const PART_BYTES: usize = 970;
+const PART_BYTES: usize = 960;
 
-/// A last segment with at most this many parts is written again with the records after it.
+/// A last segment of at most this many parts is written again with the records after it.
 const JOINED_PARTS: u32 = 4;
 
-/// The records that follow a log's first `position`.
-struct Segment {
-    position: u64,
-    records: Vec<u8>,
+/// Where a row belongs: after how many records its segment begins, and which part of it this is.
+fn place(row: &Row<'_>) -> Result<(u64, u32), StoreError> {
+    let mut key = row.key_after(key::LOG_BYTES);
+    Ok((key.ordinal()?, u32::from_be_bytes(key.array()?)))
 }
 
-impl Segment {
-    fn decode(stored: &[u8]) -> Result<Self, StoreError> {
-        let mut value = Reader(stored);
-        Ok(Self { position: value.number()?, records: value.compressed()? })
-    }
+/// The last row of the last segment that begins at or before `position`.
+fn last_row<'a>(
+    table: &'a impl Rows,
+    log: LogId,
+    position: u64,
+) -> Result<Option<Row<'a>>, StoreError> {
+    let (first, last) = (key::part(log, 0, 0), key::part(log, position, u32::MAX));
+    table.between(Included(&first), Included(&last))?.next_back().transpose()
+}
+
+/// How many records the table holds of `log`. Every part starts with its segment's end.
+pub(super) fn length(table: &impl Rows, log: LogId) -> Result<u64, StoreError> {
+    last_row(table, log, u64::MAX)?.map_or(Ok(0), |row| row.value()?.number())
 }
 
 /// Fills `page` from the table.
 pub(super) fn read(table: &impl Rows, log: LogId, page: &mut Page) -> Result<(), StoreError> {
-    let Some(next) = page.position().checked_add(1) else { return Ok(()) };
-    let mut rows = table.under_from(&key::log(log), Included(&key::segment(log, next)))?.peekable();
-    let mut stored = Vec::new();
-    while !page.is_full() && gather(&mut rows, &mut stored)? {
-        let Segment { position, records } = Segment::decode(&stored)?;
+    let start = match page.position() {
+        0 => 0,
+        position => match last_row(table, log, position)? {
+            Some(row) if row.value()?.number()? > position => place(&row)?.0,
+            _ => return Ok(()),
+        },
+    };
+    let mut rows =
+        table.under_from(&key::log(log), Included(&key::part(log, start, 0)))?.peekable();
+    while !page.is_full() && rows.peek().is_some() {
+        let (position, records) = next_segment(&mut rows)?;
         page.extend(position, &records)?;
     }
     Ok(())
 }
 
-/// Puts the parts of the next segment together, if there is one.
-fn gather(rows: &mut Peekable<Scan<'_>>, stored: &mut Vec<u8>) -> Result<bool, StoreError> {
-    let Some(first) = rows.next().transpose()? else { return Ok(false) };
-    stored.clear();
-    stored.extend_from_slice(first.value()?.0);
-    while let Some(row) =
-        rows.next_if(|row| row.as_ref().map_or(true, |row| row.key().starts_with(first.key())))
-    {
-        stored.extend_from_slice(row?.value()?.0);
+/// Joins and expands the parts of a segment, and gives its position and records.
+fn next_segment(rows: &mut Peekable<Scan<'_>>) -> Result<(u64, Vec<u8>), StoreError> {
+    let (mut position, mut block) = (None, Vec::new());
+    while let Some(row) = rows.next_if(|row| {
+        let next = row.as_ref().ok().and_then(|row| place(row).ok());
+        next.zip(position).is_none_or(|((next, _), position)| next == position)
+    }) {
+        let row = row?;
+        let mut value = row.value()?;
+        value.number()?;
+        block.extend_from_slice(value.0);
+        position = Some(place(&row)?.0);
     }
-    Ok(true)
+    Ok((position.ok_or_else(malformed)?, Reader(&block).compressed()?))
+}
+
+/// A log's last segment, which is to be written again.
+struct Small {
+    position: u64,
+    parts: u32,
+    records: Vec<u8>,
+}
+
+/// One that is damaged is left as it is, for its readers to report.
+fn last_if_small(table: &Table<'_>, log: LogId) -> Result<Option<Small>, StoreError> {
+    let read = || {
+        let last = last_row(table, log, u64::MAX)?.as_ref().map(place).transpose()?;
+        let Some((position, part)) = last.filter(|(_, part)| *part < JOINED_PARTS) else {
+            return Ok(None);
+        };
+        let rows = table.under_from(&key::log(log), Included(&key::part(log, position, 0)))?;
+        Ok(Some(Small {
+            position,
+            parts: part + 1,
+            records: next_segment(&mut rows.peekable())?.1,
+        }))
+    };
+    match read() {
+        Err(StoreError::Damaged(_)) => Ok(None),
+        small => small,
+    }
 }
 
 /// Adds the new records of `logs`, which come in the order of their ids.
@@ -66,81 +108,61 @@ pub(super) fn append<'a>(
     logs: impl Iterator<Item = (LogId, &'a LogDelta)>,
 ) -> Result<(), StoreError> {
     let mut logs = logs.filter(|(_, log)| !log.runs.is_empty()).peekable();
-    let mut buffers = Buffers::default();
-    while let Some((id, _)) = logs.peek() {
-        let past = key::segment(*id, u64::MAX);
-        let mut gap = table.upper_bound_mut(Excluded(&past[..])).map_err(fault)?;
-        // New trees all go at the table's end, where one cursor packs them without another seek.
-        let is_at_end = gap.peek_next().map_err(fault)?.is_none();
-        for (id, log) in logs.by_ref().take(if is_at_end { usize::MAX } else { 1 }) {
-            buffers.write(&mut gap, id, log)?;
+    let mut cutter = Cutter::default();
+    let last = table.under(&[])?.next_back().transpose()?.map(|row| row.key().to_vec());
+    while let Some((id, log)) = logs.next_if(|(id, _)| Some(&key::log(*id)[..]) < last.as_deref()) {
+        let small = if log.runs[0].0.start > 0 { last_if_small(table, id)? } else { None };
+        let parts = cutter.cut(id, small.as_ref(), log, |key, value| {
+            table.insert(key, value).map(drop).map_err(fault)
+        })?;
+        if let Some(small) = small {
+            (parts..small.parts)
+                .try_for_each(|part| remove(table, &key::part(id, small.position, part)))?;
         }
-        gap.close().map_err(fault)?;
     }
-    Ok(())
+    // New trees all go at the table's end, where a cursor packs them without another seek.
+    let mut end = table.upper_bound_mut(Unbounded::<&[u8]>).map_err(fault)?;
+    for (id, log) in logs {
+        cutter.cut(id, None, log, |key, value| end.insert_before(key, value).map_err(fault))?;
+    }
+    end.close().map_err(fault)
 }
 
+/// Buffers for making rows.
 #[derive(Default)]
-struct Buffers {
+struct Cutter {
     records: Vec<u8>,
-    stored: Vec<u8>,
-    row: Vec<u8>,
+    block: Vec<u8>,
+    value: Vec<u8>,
 }
 
-impl Buffers {
-    fn write(
+impl Cutter {
+    /// Gives `put` the rows of `small` and `log` together, and says how many its first segment has.
+    fn cut(
         &mut self,
-        gap: &mut CursorMut<'_, Raw, Raw>,
         id: LogId,
+        small: Option<&Small>,
         log: &LogDelta,
-    ) -> Result<(), StoreError> {
-        let length = log.runs[0].0.start;
-        let last = if length > 0 { take_if_small(gap, &key::segment(id, length))? } else { None };
-        let position = last.as_ref().map_or(length, |last| last.position);
-        let runs = log.runs.iter().map(|(_, run)| &run[..]);
-        let runs = last.iter().map(|last| &last.records[..]).chain(runs);
+        mut put: impl FnMut(&[u8], &[u8]) -> Result<(), StoreError>,
+    ) -> Result<u32, StoreError> {
+        let position = small.map_or(log.runs[0].0.start, |small| small.position);
+        let runs = small.map(|small| &small.records[..]).into_iter();
+        let runs = runs.chain(log.runs.iter().map(|(_, run)| &run[..]));
+        let mut first_parts = 0;
         segment::split(position, runs, &mut self.records, |start, end, records| {
-            self.stored.clear();
-            self.stored.number(start);
-            self.stored.compressed(records);
-            for (part, bytes) in (0..).zip(self.stored.chunks(PART_BYTES)) {
-                let whole = key::part(key::segment(id, end), part);
-                let key = if part == 0 { &whole[..key::SEGMENT_BYTES] } else { &whole[..] };
-                self.row.clear();
-                self.row.extend_from_slice(bytes);
-                add_checksum(key, &mut self.row);
-                gap.insert_before(key, &self.row[..]).map_err(fault)?;
+            self.block.clear();
+            self.block.compressed(records);
+            for (part, bytes) in (0..).zip(self.block.chunks(PART_BYTES)) {
+                let key = key::part(id, start, part);
+                self.value.clear();
+                self.value.number(end);
+                self.value.extend_from_slice(bytes);
+                add_checksum(&key, &mut self.value);
+                put(&key, &self.value)?;
+                first_parts += u32::from(start == position);
             }
             Ok(())
-        })
+        })?;
+        Ok(first_parts)
     }
-}
-
-/// Removes the segment named `name`, which ends at the gap, and gives it, if it is small. One that
-/// is damaged is left for its readers to report.
-fn take_if_small(
-    gap: &mut CursorMut<'_, Raw, Raw>,
-    name: &[u8],
-) -> Result<Option<Segment>, StoreError> {
-    let last = gap.peek_prev().map_err(fault)?.and_then(|(key, _)| {
-        let part = key.value().strip_prefix(name)?;
-        Some(part.first_chunk().copied().map_or(0, u32::from_be_bytes))
-    });
-    let Some(last) = last.filter(|last| *last < JOINED_PARTS) else { return Ok(None) };
-    let mut parts = Vec::new();
-    for _ in 0..=last {
-        let Some((key, value)) = gap.prev().map_err(fault)? else { break };
-        let bytes = checked(key.value(), value.value()).ok();
-        parts.push(bytes.filter(|_| key.value().starts_with(name)).map(|bytes| bytes.0.to_vec()));
-    }
-    let count = parts.len();
-    let stored = parts.into_iter().rev().collect::<Option<Vec<_>>>();
-    let segment = stored.and_then(|parts| Segment::decode(&parts.concat()).ok());
-    for _ in 0..count {
-        match segment {
-            Some(_) => gap.remove_next().map_err(fault)?,
-            None => gap.next().map_err(fault)?,
-        };
-    }
-    Ok(segment)
 }

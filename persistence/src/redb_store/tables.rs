@@ -125,7 +125,7 @@ pub(super) mod key {
     use super::super::codec::{Put, Reader};
     use crate::{LogId, RequestKey, StoreError, TreeId};
 
-    pub(crate) const SEGMENT_BYTES: usize = 32;
+    pub(crate) const LOG_BYTES: usize = 24;
 
     fn join<const N: usize>(first: &[u8], second: &[u8]) -> [u8; N] {
         let mut key = [0; N];
@@ -138,18 +138,13 @@ pub(super) mod key {
         tree.0.to_be_bytes()
     }
 
-    pub(crate) fn log(log: LogId) -> [u8; 24] {
+    pub(crate) fn log(log: LogId) -> [u8; LOG_BYTES] {
         join(&tree(log.tree), &log.node.to_be_bytes())
     }
 
-    /// A segment is named by its last record, so one seek finds the segment of any record.
-    pub(crate) fn segment(id: LogId, last_seq: u64) -> [u8; SEGMENT_BYTES] {
-        join(&log(id), &last_seq.to_be_bytes())
-    }
-
-    /// A segment's first part has the segment's key, and each later one this.
-    pub(crate) fn part(segment: [u8; SEGMENT_BYTES], part: u32) -> [u8; SEGMENT_BYTES + 4] {
-        join(&segment, &part.to_be_bytes())
+    /// A part of the segment that follows a log's first `position` records.
+    pub(crate) fn part(id: LogId, position: u64, part: u32) -> [u8; 36] {
+        join(&join::<32>(&log(id), &position.to_be_bytes()), &part.to_be_bytes())
     }
 
     pub(crate) fn request(key: RequestKey) -> [u8; 32] {
@@ -199,7 +194,7 @@ pub(super) fn add_checksum(key: &[u8], value: &mut Vec<u8>) {
     value.extend_from_slice(&sum);
 }
 
-pub(super) fn checked<'a>(key: &[u8], stored: &'a [u8]) -> Result<Reader<'a>, StoreError> {
+fn checked<'a>(key: &[u8], stored: &'a [u8]) -> Result<Reader<'a>, StoreError> {
     match stored.split_last_chunk() {
         Some((value, sum)) if *sum == checksum(key, value) => Ok(Reader(value)),
         _ => Err(StoreError::Damaged("a row does not match its checksum".into())),

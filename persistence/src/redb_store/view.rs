@@ -126,9 +126,7 @@ impl View {
             length = length.or_else(|| Some(delta.log(log.node)?.runs.last()?.0.end));
         })?;
         let (None, Some(stored)) = (length, stored) else { return Ok(length.unwrap_or(0)) };
-        let prefix = key::log(log);
-        let last = stored.tables.segments.under(&prefix)?.next_back().transpose()?;
-        last.map_or(Ok(0), |row| row.key_after(prefix.len()).ordinal())
+        segments::length(&stored.tables.segments, log)
     }
 
     pub(super) fn read(&self, log: LogId, after: u64, limit: usize) -> Result<Records, StoreError> {

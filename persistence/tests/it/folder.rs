@@ -137,13 +137,16 @@ async fn a_damaged_log_or_head_affects_its_own_tree_only() {
 #[tokio::test]
 async fn records_that_follow_a_damaged_segment_are_kept_and_the_damage_still_shows() {
     let dir = small_store().await;
+    let store = RedbStore::open(&dir).unwrap();
+    to(2, claim(&store, 2).await).records(0, 1, [noise(9, 2_000)]).commit(&store).await;
+    drop(store);
     spoil(&dir, &noise(2, 200)[50..90]);
     let store = RedbStore::open(&dir).unwrap();
-    to(2, claim(&store, 2).await).records(0, 1, ["more"]).commit(&store).await;
+    to(2, claim(&store, 2).await).records(0, 2, ["more"]).commit(&store).await;
     drop(store);
     let store = RedbStore::open(&dir).unwrap();
     assert!(matches!(store.read(log(2, 0), 0, 9).await, Err(StoreError::Damaged(_))));
-    assert_eq!(texts(&store, log(2, 0), 1, 9).await, ["more"]);
+    assert_eq!(texts(&store, log(2, 0), 2, 9).await, ["more"]);
 }
 
 #[tokio::test]

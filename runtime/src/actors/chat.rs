@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use actix::{Actor, AsyncContext, Context, Handler};
+use actix::{Actor, Addr, AsyncContext, Context, Handler};
 use async_task::Task;
 use oda_agents::internal::chat_info;
 use oda_chat::{Action, ChatId, Effect, Env, Input, Job, State};
@@ -29,7 +29,8 @@ pub(super) struct ChatActor {
     worker: Worker,
     /// Dropping a task cancels its job.
     jobs: Vec<(Job, Task<()>)>,
-    retired: bool,
+    /// Where its jobs report, until it retires. Sharing one address is cheaper than cloning it.
+    address: Option<Arc<Addr<Self>>>,
     span: Span,
     step_span: Span,
 }
@@ -44,7 +45,7 @@ fn is_for_a_call(job: Job) -> bool {
 }
 
 impl ChatActor {
-    pub(super) fn new(live: Rc<Live>, state: &State) -> Self {
+    pub(super) fn new(live: Rc<Live>, state: &State, ctx: &Context<Self>) -> Self {
         let (id, opening) = (state.id(), state.opening());
         let info = chat_info(id, opening);
         let span = tracing::info_span!(
@@ -57,15 +58,24 @@ impl ChatActor {
             oda.chat = %id,
         );
         let worker = Worker::new(live.shard.shared.clone(), Arc::new(info), live.shard.lease.get());
-        Self { id, live, worker, jobs: Vec::new(), retired: false, span, step_span: Span::none() }
+        Self {
+            id,
+            live,
+            worker,
+            jobs: Vec::new(),
+            address: Some(Arc::new(ctx.address())),
+            span,
+            step_span: Span::none(),
+        }
     }
 
-    fn start_job(&mut self, job: Job, ctx: &mut Context<Self>) {
+    fn start_job(&mut self, job: Job) {
         let shared = &self.live.shard.shared;
         // A call that is marked as started runs even now, or its outcome would be unknown.
         if self.live.is_closed() || (shared.is_draining() && !matches!(job, Job::Tool(_))) {
             return;
         }
+        let Some(actor) = self.address.clone() else { return };
         let inner = self.live.cell.borrow();
         let tree = &inner.ledger.tree;
         let Some((work, state)) = tree.work(self.id, job, &shared.roster).zip(tree.state(self.id))
@@ -75,7 +85,6 @@ impl ChatActor {
         if matches!(job, Job::Model(_)) {
             self.step_span = tracing::info_span!(parent: &self.span, "step", oda.seq = state.seq());
         }
-        let actor = ctx.address();
         let (runnable, task) =
             self.worker.prepare(job, work, state, &self.step_span, move |done| actor.do_send(done));
         self.jobs.push((job, task));
@@ -126,13 +135,13 @@ impl Handler<Ask> for ChatActor {
 impl Handler<Carry> for ChatActor {
     type Result = ();
 
-    fn handle(&mut self, Carry(effect): Carry, ctx: &mut Context<Self>) {
+    fn handle(&mut self, Carry(effect): Carry, _: &mut Context<Self>) {
         match effect {
-            Effect::Start(job) => self.start_job(job, ctx),
+            Effect::Start(job) => self.start_job(job),
             Effect::Abort(job) => drop(self.drop_jobs(|started| started == job)),
             // With no job or address left, the actor stops once its mailbox is empty.
             Effect::Retire => {
-                self.retired = true;
+                self.address = None;
                 self.drop_jobs(|_| true);
             }
         }
@@ -142,9 +151,9 @@ impl Handler<Carry> for ChatActor {
 impl Handler<Done> for ChatActor {
     type Result = ();
 
-    fn handle(&mut self, Done { job, input, setup }: Done, ctx: &mut Context<Self>) {
+    fn handle(&mut self, Done { job, input, setup }: Done, _: &mut Context<Self>) {
         let goes_on = matches!(input, Input::Retrying(..));
-        if self.retired || !(goes_on || self.drop_jobs(|started| started == job)) {
+        if self.address.is_none() || !(goes_on || self.drop_jobs(|started| started == job)) {
             return;
         }
         let id = self.id;
@@ -164,7 +173,7 @@ impl Handler<Done> for ChatActor {
             self.step_span = Span::none();
         }
         if let Some(job) = next {
-            self.start_job(job, ctx);
+            self.start_job(job);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
-use actix::{Actor, Addr};
+use actix::{Actor, Addr, Handler, Message};
 use oda_chat::{ChatId, Effect, Env, Input, Job, Output, Text, Tree};
 use oda_persistence::StoreError;
 
@@ -90,16 +90,22 @@ impl Live {
         inner.ledger.is_clean() && inner.ledger.tree.is_resting()
     }
 
-    /// The actor of `chat`, started if need be. A helper that does not run is served by the root's.
-    pub(super) fn actor(self: &Rc<Self>, chat: ChatId) -> Addr<ChatActor> {
-        let inner = &mut *self.cell.borrow_mut();
-        let state = inner.ledger.tree.state(chat).unwrap_or(inner.ledger.tree.root());
-        if let Some((_, actor)) = inner.actors.iter().find(|(id, _)| *id == state.id()) {
-            return actor.clone();
-        }
-        let actor = ChatActor::new(self.clone(), state).start();
-        inner.actors.push((state.id(), actor.clone()));
-        actor
+    /// Posts to the actor of `chat`, started if need be. The root's serves a helper that does not run.
+    pub(super) fn post<M>(self: &Rc<Self>, chat: ChatId, message: M)
+    where
+        M: Message<Result = ()> + Send + 'static,
+        ChatActor: Handler<M>,
+    {
+        let Inner { ledger, actors, .. } = &mut *self.cell.borrow_mut();
+        let state = ledger.tree.state(chat).unwrap_or(ledger.tree.root());
+        let known = actors.iter().position(|(id, _)| *id == state.id()).unwrap_or_else(|| {
+            actors.push((
+                state.id(),
+                ChatActor::create(|ctx| ChatActor::new(self.clone(), state, ctx)),
+            ));
+            actors.len() - 1
+        });
+        actors[known].1.do_send(message);
     }
 
     pub(super) fn tell(&self, chat: ChatId, done: Done) {
@@ -287,7 +293,7 @@ impl Live {
                 if !inner.closed && inner.ledger.tree.state(chat).is_some() =>
             {
                 drop(inner);
-                self.actor(chat).do_send(Carry(effect));
+                self.post(chat, Carry(effect));
             }
             (None, _) => {}
         }

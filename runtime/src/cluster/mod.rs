@@ -110,7 +110,7 @@ impl Cluster {
             Message::Watching(chats) => self.watched.check_soon(chats),
             Message::Unwatch(chat) => self.relay.remove(from, chat),
             Message::Missed(chat) => self.relay.start_over(from, chat),
-            Message::Record(chat, json) => self.watched.take_record(feeds, chat, &json),
+            Message::Record(chat, bytes) => self.watched.take_record(feeds, chat, &bytes),
             Message::Piece(piece) => self.take_piece(feeds, from, piece),
             Message::Standing(chat, seq, standing) => {
                 feeds.publish_here(chat, || Item::Standing(seq, standing));

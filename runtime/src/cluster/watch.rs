@@ -81,8 +81,8 @@ impl Watched {
         self.check_wanted.notify_one();
     }
 
-    pub(super) fn take_record(&self, feeds: &Feeds, chat: ChatId, json: &[u8]) {
-        let Ok(record) = decode::<Record>(chat, json) else { return };
+    pub(super) fn take_record(&self, feeds: &Feeds, chat: ChatId, bytes: &[u8]) {
+        let Ok(record) = decode::<Record>(chat, bytes) else { return };
         if matches!(record.event, Event::Reply(_) | Event::TurnEnded { .. })
             && let Some(interest) = self.chats.lock().get_mut(&chat)
         {

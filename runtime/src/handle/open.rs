@@ -12,7 +12,7 @@ use super::runtime::DEFAULT_OWNER;
 use crate::actors::{Create, Seed};
 use crate::lifecycle::workspace_text;
 use crate::recovery::Fork;
-use crate::stored::{encode, root_id};
+use crate::stored::root_id;
 use crate::{Chat, Error, ErrorKind, Runtime};
 
 const NAME_BYTES: usize = 1_024;
@@ -136,7 +136,7 @@ impl Runtime {
     }
 
     async fn make(&self, new: NewChat) -> Result<Made, Error> {
-        let asked = self.key.as_ref().map(|_| String::from_utf8_lossy(&encode(&new)).into());
+        let asked = self.key.as_ref().map(|_| serde_json::json!(new).to_string().into());
         let (key, access) = (new.key.clone(), new.access);
         let opening = self.opening(new)?;
         let owner = opening.owner.clone();

@@ -7,7 +7,9 @@ use bytes::Bytes;
 use oda_chat::{ChatId, ChatSummary, ChatView, Digest, Record, Request};
 use oda_persistence::{Inventory, Listed, RedbStore, StoredTree};
 
-use crate::stored::{decode, log_id, request_id, request_key, root_id, summary, tree_id};
+use crate::stored::{
+    decode, decode_record, log_id, request_id, request_key, root_id, summary, tree_id,
+};
 use crate::{Error, ErrorKind, recovery};
 
 /// The most items that one page holds, whatever was asked for.
@@ -149,7 +151,7 @@ impl Store {
         limit: usize,
     ) -> Result<Vec<Record>, Error> {
         let records = self.backend.read(log_id(chat), after, limit.clamp(1, LARGEST_PAGE)).await?;
-        records.iter().map(|bytes| decode(chat, bytes)).collect()
+        records.iter().map(|bytes| decode_record(chat, bytes)).collect()
     }
 
     /// The content of one of a chat's attachments or long outputs.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use oda::model::{ModelError, ModelErrorKind, ScriptedModel};
 use oda::{
-    Agent, Chat, Decision, Delivery, Draft, Event, File, Mode, NewChat, Outcome, Pause, Record,
+    Agent, Chat, ChatId, Decision, Delivery, Draft, Event, File, Mode, NewChat, Outcome, Pause,
     Reply, Runtime, SharedModel, ToolOutput, ToolSpec, Usage, tool,
 };
 use oda_persistence::{Inventory, LogId, RedbStore, Store};
@@ -105,8 +105,8 @@ async fn read_events(folder: &Path) -> BTreeSet<String> {
     for tree in store.tree_ids(None, usize::MAX).await.unwrap() {
         for node in store.contents(tree).await.unwrap().nodes {
             for bytes in store.read(LogId { tree, node }, 0, usize::MAX).await.unwrap().iter() {
-                let written: Value = serde_json::from_slice(bytes).unwrap();
-                let read: Record = serde_json::from_slice(bytes).unwrap();
+                let (_, _, written): (u64, u64, Value) = rmp_serde::from_slice(bytes).unwrap();
+                let read = oda::testing::decode_record(ChatId::default(), bytes).unwrap().event;
                 assert!(keeps(&json!(read), &written), "{written} reads as {read:?}");
                 kinds.insert(written["type"].as_str().unwrap().to_owned());
             }

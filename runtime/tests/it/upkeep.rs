@@ -58,7 +58,7 @@ async fn a_list_names_the_chat_that_it_cannot_read_to_its_owner_alone() {
     let ann = oda.as_user("ann");
     let (sound, spoilt) = (greeted(&ann, "sound").await, greeted(&ann, "spoilt").await);
     oda.shutdown().await;
-    let (path, title) = (folder.path().join("trees.redb"), br#""title":"spoilt""#);
+    let (path, title) = (folder.path().join("trees.redb"), b"title\xa6spoilt");
     let mut bytes = std::fs::read(&path).unwrap();
     while let Some(at) = bytes.windows(title.len()).position(|window| window == title) {
         bytes[at] ^= 1;

@@ -257,5 +257,8 @@ fn finishing(CallRef { chat, call }: CallRef) -> Order {
 
 fn inbox(process: &Process) -> Result<Vec<Request>, StoreError> {
     let open = now(process.store.requests(None, None, usize::MAX))?;
-    Ok(open.iter().map(|request| serde_json::from_slice(&request.body).unwrap()).collect())
+    Ok(open
+        .iter()
+        .map(|request| oda::testing::decode(ChatId::default(), &request.body).unwrap())
+        .collect())
 }

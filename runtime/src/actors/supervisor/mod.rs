@@ -83,7 +83,7 @@ impl Supervisor {
             }
             Some(Slot::Live(live)) => match call.op {
                 Op::Delete { idle_before_ms } => Self::delete_live(live, idle_before_ms, responder),
-                _ => live.actor(call.chat).do_send(Ask(call, responder)),
+                _ => live.post(call.chat, Ask(call, responder)),
             },
             Some(Slot::Busy(waiting)) => waiting.push(Ask(call, responder)),
             Some(Slot::SetAside(aside)) => {

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use oda::testing::{fold, log_id, tree_id};
-use oda_chat::{ChatId, ChatSummary, Digest, Event, Record, Request, RequestId, State};
+use oda::testing::{decode, decode_record, fold, log_id, tree_id};
+use oda_chat::{ChatId, ChatSummary, Digest, Event, Request, RequestId, State};
 use oda_persistence::{Inventory, Records, RedbStore, Store};
 
 use super::{Log, Tree};
@@ -48,7 +48,7 @@ fn read_log(store: &RedbStore, chat: ChatId, log: &mut Log) -> bool {
         return false;
     }
     for record in bytes.iter().skip(log.records.len()) {
-        let record: Record = serde_json::from_slice(record).unwrap();
+        let record = decode_record(ChatId::default(), record).unwrap();
         assert_eq!(record.seq, log.records.len() as u64 + 1, "{chat} has a gap");
         log.records.push(record);
     }
@@ -97,7 +97,7 @@ pub(super) fn check_indexes(store: &RedbStore, trees: &BTreeMap<ChatId, Tree>) {
         open.extend(requests);
 
         let head = now(store.tree(tree_id(root))).unwrap().unwrap().head;
-        let listed: ChatSummary = serde_json::from_slice(&head.summary).unwrap();
+        let listed: ChatSummary = decode(ChatId::default(), &head.summary).unwrap();
         let folded = now(fold(store, root)).unwrap().0.standing();
         assert_eq!(
             (listed.status, listed.mode),
@@ -112,7 +112,7 @@ pub(super) fn check_indexes(store: &RedbStore, trees: &BTreeMap<ChatId, Tree>) {
         }
     }
     let inbox = now(store.requests(None, None, usize::MAX)).unwrap();
-    let inbox = inbox.iter().map(|open| serde_json::from_slice::<Request>(&open.body).unwrap());
+    let inbox = inbox.iter().map(|open| decode::<Request>(ChatId::default(), &open.body).unwrap());
     assert!(inbox.eq(open.into_values()), "the inbox differs from the logs");
     assert_eq!(now(store.waiting()).unwrap(), waiting);
 
