@@ -9,7 +9,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 
 use mimalloc::MiMalloc;
 
-const LARGEST_SMALL_BYTES: usize = 8 << 10;
+/// A page of redb's, with its header, is just larger.
+const LARGEST_SMALL_BYTES: usize = 4 << 10;
 
 struct BySize;
 

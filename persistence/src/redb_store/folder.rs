@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use redb::backends::FileBackend;
-use redb::{Builder, CompactionMode, ConcurrencyMode, Database, StorageBackend};
+use redb::{Builder, ConcurrencyMode, Database, StorageBackend};
 
 use super::disk::{Disk, Part};
 use super::fault::fault;
@@ -61,7 +61,7 @@ impl Folder {
             if was_made || exists(JOURNAL_FILE) || exists(BACKUP_FILE) {
                 return Err(missing(&dir.join(TREES_FILE)));
             }
-            folder.replace_trees(NEW_FILE, initialize)?;
+            folder.replace_trees(NEW_FILE, |database| initialize(database))?;
         }
         Ok(folder)
     }
@@ -69,7 +69,7 @@ impl Folder {
     /// Makes a new store in `dir` from the tables that `fill` writes.
     pub(super) fn create(
         dir: &Path,
-        fill: impl FnOnce(&Database) -> Result<(), StoreError>,
+        fill: impl FnOnce(&mut Database) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
         if fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some()) {
             let refusal = format!("{} is not empty; name a new folder", dir.display());
@@ -81,7 +81,7 @@ impl Folder {
     /// Replaces the tables with those that `fill` writes.
     pub(super) fn rewrite(
         &self,
-        fill: impl FnOnce(&Database) -> Result<(), StoreError>,
+        fill: impl FnOnce(&mut Database) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
         self.replace_trees(NEW_FILE, fill).inspect_err(|_| {
             let _ = fs::remove_file(self.dir.join(NEW_FILE));
@@ -113,7 +113,7 @@ impl Folder {
     fn replace_trees(
         &self,
         draft: &str,
-        fill: impl FnOnce(&Database) -> Result<(), StoreError>,
+        fill: impl FnOnce(&mut Database) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
         let draft = self.dir.join(draft);
         let file = private_file(&draft)?;
@@ -122,9 +122,7 @@ impl Folder {
             .set_cache_size(super::shared::CACHE_BYTES)
             .create_with_backend(FileBackend::new(file))
             .map_err(fault)?;
-        fill(&database)?;
-        // The file grows by doubling, and this cuts off what was not used.
-        database.compact(CompactionMode::Balanced).map_err(fault)?;
+        fill(&mut database)?;
         database.close().map_err(fault)?;
         sync_folder(&self.dir).map_err(at(&self.dir))?;
         let mut format = private_file(&self.dir.join(FORMAT_FILE))?;

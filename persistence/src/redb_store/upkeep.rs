@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use redb::backends::InMemoryBackend;
 use redb::{
-    Builder, ConcurrencyMode, Database, DatabaseError, Durability, ReadOnlyDatabase, ReadableTable,
-    StorageBackend,
+    Builder, CompactionMode, ConcurrencyMode, Database, DatabaseError, Durability,
+    ReadOnlyDatabase, ReadableTable, StorageBackend,
 };
 
 use super::fault::{contain, fault};
@@ -99,7 +99,7 @@ pub(super) fn compact(dir: &Path) -> Result<(), StoreError> {
 }
 
 /// Writes every row and the overlay into an empty database, and seals it.
-fn copy(layers: &Layers, database: &Database) -> Result<(), StoreError> {
+fn copy(layers: &Layers, database: &mut Database) -> Result<(), StoreError> {
     let stored = layers.stored.clone()?;
     for (name, source) in stored.tables.all() {
         let mut transaction = database.begin_write().map_err(fault)?;
@@ -118,7 +118,9 @@ fn copy(layers: &Layers, database: &Database) -> Result<(), StoreError> {
         layers.generations().rev().try_for_each(|generation| settle(tables, generation))?;
         blobs::collect(tables, &blobs::Pins::default())?;
         layers.active.progress.save(&mut tables.meta, true)
-    })
+    })?;
+    // The file grows by doubling, and this cuts off what was not used.
+    database.compact(CompactionMode::Balanced).map(drop).map_err(fault)
 }
 
 /// What [`RedbStore::verify`](crate::RedbStore::verify) found.

@@ -138,9 +138,7 @@ impl Chat {
             self.runtime.store()?.reach(self.id, self.runtime.user()).await?;
             return Err(Error::helper_alone());
         }
-        self.runtime
-            .write(0, self.runtime.call(self.id, Op::Delete { idle_before_ms: None }))
-            .await
-            .map(drop)
+        let (_permit, delete) = (self.runtime.admit(0)?, Op::Delete { idle_before_ms: None });
+        self.runtime.counted(self.runtime.call(self.id, delete).await).map(drop)
     }
 }

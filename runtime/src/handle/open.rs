@@ -235,13 +235,10 @@ impl Runtime {
                 let origin = asked
                     .clone()
                     .and_then(|action| self.idempotency_key(&action).map(|key| (action, key)));
-                let create = async {
-                    self.running
-                        .router
-                        .create(Create { id, key: key.clone(), seed: seed(id).await?, origin })
-                        .await
-                };
-                match self.write(0, create).await {
+                let _permit = self.admit(0)?;
+                let create =
+                    Create { id, key: key.clone(), seed: self.counted(seed(id).await)?, origin };
+                match self.counted(self.running.router.create(create).await) {
                     Ok(_) => return Ok(Made { id, repeated: None }),
                     Err(error) if error.kind() == ErrorKind::Conflict => {
                         existing().await?.ok_or(error)?

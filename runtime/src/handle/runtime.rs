@@ -8,6 +8,7 @@ use oda_chat::{
     Text, Usage,
 };
 
+use crate::admission::Permit;
 use crate::call::{Answer, Call, Op};
 use crate::lifecycle::Running;
 use crate::shared::Shared;
@@ -187,31 +188,27 @@ impl Runtime {
     }
 
     pub(super) async fn act(&self, chat: ChatId, action: Action) -> Result<Option<Text>, Error> {
-        let (key, bytes) = (self.idempotency_key(&action), action.bytes());
-        match self.write(bytes, self.call(chat, Op::Act(action, key))).await? {
+        let (key, _permit) = (self.idempotency_key(&action), self.admit(action.bytes())?);
+        match self.counted(self.call(chat, Op::Act(action, key)).await)? {
             Answer::Done(reply) => Ok(reply),
             _ => unreachable!("an action is answered as done"),
         }
     }
 
-    pub(super) async fn call(&self, chat: ChatId, op: Op) -> Result<Answer, Error> {
-        self.running.router.call(Call { chat, user: self.user.clone(), op }).await
+    pub(super) fn call(&self, chat: ChatId, op: Op) -> impl Future<Output = Result<Answer, Error>> {
+        self.running.router.call(Call { chat, user: self.user.clone(), op })
     }
 
-    /// Lets a write of `bytes` through the door, and counts it if it is refused there or later.
-    pub(super) async fn write<T>(
-        &self,
-        bytes: usize,
-        write: impl Future<Output = Result<T, Error>>,
-    ) -> Result<T, Error> {
+    /// Lets a write of `bytes` through the door, which it holds until the permit is dropped.
+    pub(super) fn admit(&self, bytes: usize) -> Result<Permit<'_>, Error> {
         let shared = self.shared();
-        let result =
-            match self.health().and_then(|()| shared.admission.admit(bytes, shared.limits())) {
-                Ok(_permit) => write.await,
-                Err(error) => Err(error),
-            };
-        result.inspect_err(|error| {
-            *shared.stats.lock().refusals.entry(error.kind()).or_default() += 1
+        self.counted(self.health().and_then(|()| shared.admission.admit(bytes, shared.limits())))
+    }
+
+    /// Counts a write that was refused.
+    pub(super) fn counted<T>(&self, write: Result<T, Error>) -> Result<T, Error> {
+        write.inspect_err(|error| {
+            *self.shared().stats.lock().refusals.entry(error.kind()).or_default() += 1
         })
     }
 }

@@ -56,8 +56,9 @@ struct OwnSetup {
 
 /// Runs code that is not ours. A panic becomes an error, whose text is left out as it could hold
 /// anything; the panic hook has reported it.
-pub(crate) async fn guarded<T>(future: impl Future<Output = T>) -> Result<T, ()> {
-    AssertUnwindSafe(future).catch_unwind().await.map_err(drop)
+pub(crate) fn guarded<T>(future: impl Future<Output = T>) -> impl Future<Output = Result<T, ()>> {
+    // An `async fn` would hold `future` twice.
+    AssertUnwindSafe(future).catch_unwind().map(|outcome| outcome.map_err(drop))
 }
 
 /// What the rules are told of a job that took longer than `seconds`.
