@@ -7,6 +7,7 @@ mod file;
 mod models;
 mod source;
 mod spec;
+mod toml_file;
 mod tools;
 
 use std::collections::BTreeMap;
@@ -23,8 +24,8 @@ use file::{AgentEntry, Name, TeamFile, set};
 use source::Source;
 
 pub use built_in::BuiltIn;
-pub use source::TeamError;
 pub use spec::ModelSpec;
+pub use toml_file::{TeamError, TomlFile};
 
 /// The agent that chats open with.
 const MAIN: &str = "main";
@@ -88,16 +89,16 @@ impl fmt::Debug for User {
 impl Team {
     /// Reads a team file, and checks all that depends on nothing but the file.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, TeamError> {
-        Self::from_source(Source::read(path.as_ref())?)
+        Self::from_toml(TomlFile::read(path.as_ref(), "the team file")?)
     }
 
     /// Like [`Team::load`], for the text of the file at `path`.
     pub fn parse(text: &str, path: impl AsRef<Path>) -> Result<Self, TeamError> {
-        Self::from_source(Source::new(text, path.as_ref()))
+        Self::from_toml(TomlFile::new(text, path.as_ref()))
     }
 
-    fn from_source(source: Source) -> Result<Self, TeamError> {
-        let team = Self::new(source.parse()?, source);
+    fn from_toml(toml: TomlFile) -> Result<Self, TeamError> {
+        let team = Self::new(toml.parse()?, Source::new(toml));
         team.check_file()?;
         Ok(team)
     }

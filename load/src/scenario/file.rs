@@ -2,14 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::fs::File;
-use std::io::{self, Read};
 use std::num::NonZeroU32;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use encoding_rs_io::DecodeReaderBytes;
+use oda::team::{TeamError, TomlFile};
 use oda::{COMMANDS, Text, command_name};
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -20,8 +18,6 @@ use crate::person::words;
 use crate::script::{Call, DELEGATE, Part, Script, Step, is_built_in};
 use crate::stub::Canned;
 use crate::{Behaviour, Error};
-
-const FILE_BYTES: u64 = 8 << 20;
 
 type Steps = Vec<Spanned<StepEntry>>;
 
@@ -69,39 +65,26 @@ fn at<T>(place: &Spanned<T>, problem: impl Display) -> Mistake {
     Mistake(Some(place.span()), problem.to_string())
 }
 
+fn invalid(error: TeamError) -> Error {
+    Error::Invalid(error.to_string())
+}
+
 impl Scenario {
     /// Reads a scenario file. An error names its line.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let (path, mut text) = (path.as_ref(), String::new());
-        let mut read = || match DecodeReaderBytes::new(File::open(path)?)
-            .take(FILE_BYTES)
-            .read_to_string(&mut text)?
-        {
-            bytes if bytes as u64 == FILE_BYTES => Err(io::ErrorKind::FileTooLarge.into()),
-            _ => io::Result::Ok(()),
-        };
-        read().map_err(|error| {
-            Error::Invalid(format!(
-                "{}: the scenario file cannot be read: {error}.",
-                path.display()
-            ))
-        })?;
-        Self::parse(&text, path)
+        let path = path.as_ref();
+        Self::from_toml(&TomlFile::read(path, "the scenario file").map_err(invalid)?, path)
     }
 
     /// Like [`Scenario::load`], for the text of the file at `path`.
     pub fn parse(text: &str, path: impl AsRef<Path>) -> Result<Self, Error> {
-        let (text, path) = (text.replace("\r\n", "\n"), path.as_ref());
-        let file = toml::from_str::<ScenarioFile>(&text)
-            .map_err(|error| Mistake(error.span(), error.message().replace(" field `", " key `")));
+        Self::from_toml(&TomlFile::new(text, path.as_ref()), path.as_ref())
+    }
+
+    fn from_toml(toml: &TomlFile, path: &Path) -> Result<Self, Error> {
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        file.and_then(|file| file.into_scenario(name)).map_err(|Mistake(place, problem)| {
-            let line = |place: Range<usize>| {
-                text.bytes().take(place.start).filter(|b| *b == b'\n').count() + 1
-            };
-            let line = place.map(|place| format!(", line {}", line(place))).unwrap_or_default();
-            Error::Invalid(format!("{}{line}: {problem}.", path.display()))
-        })
+        let scenario = toml.parse::<ScenarioFile>().map_err(invalid)?.into_scenario(name);
+        scenario.map_err(|Mistake(place, problem)| invalid(toml.error(place, problem)))
     }
 }
 
