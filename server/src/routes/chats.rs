@@ -5,11 +5,11 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::Response;
-use oda::{Access, ChatSummary, ChatView, NewChat};
+use oda::{Access, ChatId, ChatSummary, ChatView, NewChat};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Paging;
+use super::{Paging, damaged};
 use crate::Problem;
 use crate::body::SMALL_BYTES;
 use crate::openapi::Routes;
@@ -70,6 +70,9 @@ struct Chats {
     chats: Vec<ChatSummary>,
     /// The cursor of the next page, or null.
     next: Option<String>,
+    /// The chats that belong in this page but cannot be read. Left out if there are none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    damaged: Vec<ChatId>,
 }
 
 type Created = (StatusCode, Json<ChatView>);
@@ -98,7 +101,7 @@ async fn fork(mut session: Session, ids: Ids, body: Body) -> Result<Created, Pro
 async fn list(session: Session, Params(paging): Params<Paging>) -> Result<Response, Problem> {
     let mut page = session.runtime.chats(paging.cursor(), paging.limit()).await?;
     page.items.iter_mut().for_each(|chat| session.caller.redact_summary(chat));
-    session.json(&Chats { chats: page.items, next: page.next })
+    session.json(&Chats { chats: page.items, next: page.next, damaged: damaged(page.damaged) })
 }
 
 async fn read(session: Session, ids: Ids) -> Result<Response, Problem> {

@@ -48,3 +48,12 @@ impl Paging {
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Nothing {}
+
+/// The ids of a page's damaged chats. Why they cannot be read is for the log.
+fn damaged(chats: Vec<(oda::ChatId, oda::Error)>) -> Vec<oda::ChatId> {
+    let logged = |(chat, error)| {
+        tracing::error!(%chat, %error, "a chat cannot be listed");
+        chat
+    };
+    chats.into_iter().map(logged).collect()
+}

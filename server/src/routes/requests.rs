@@ -4,11 +4,11 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::Method;
 use axum::response::Response;
-use oda::{Decision, Request};
+use oda::{ChatId, Decision, Request};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Nothing, Paging};
+use super::{Nothing, Paging, damaged};
 use crate::Problem;
 use crate::body::text_bytes;
 use crate::openapi::Routes;
@@ -32,11 +32,18 @@ struct Requests {
     requests: Vec<Request>,
     /// The cursor of the next page, or null.
     next: Option<String>,
+    /// The chats that belong in this page but cannot be read. Left out if there are none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    damaged: Vec<ChatId>,
 }
 
 async fn inbox(session: Session, Params(paging): Params<Paging>) -> Result<Response, Problem> {
     let page = session.runtime.requests(paging.cursor(), paging.limit()).await?;
-    session.json(&Requests { requests: page.items, next: page.next })
+    session.json(&Requests {
+        requests: page.items,
+        next: page.next,
+        damaged: damaged(page.damaged),
+    })
 }
 
 async fn decide(mut session: Session, ids: Ids, body: Body) -> Result<Json<Nothing>, Problem> {
