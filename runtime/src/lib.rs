@@ -79,10 +79,10 @@ pub mod testing {
     pub use crate::stored::{decode, decode_record, log_id, tree_id};
 }
 
-/// Compiles the manual's Rust.
+// These compile the manual's Rust.
 #[cfg(all(doctest, feature = "providers"))]
-#[doc = include_str!("../../docs/library.md")]
-struct Manual;
+#[doc = include_str!("../../README.md")]
+struct Readme;
 
 #[cfg(all(doctest, feature = "mcp"))]
 #[doc = include_str!("../../docs/tools.md")]
