@@ -5,6 +5,7 @@ mod copy;
 mod crashes;
 mod folder;
 mod model;
+mod old_journals;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod support;
