@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Mutex as Line, Notify, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::refusals::Refusals;
 use super::retry::in_words;
 use super::{ModelError, ModelErrorKind, ModelRequest, Progress};
 
@@ -35,6 +36,7 @@ pub(super) struct Gate {
     /// Whether `state` may hold a pause or a closure. It spares a model with no limits the lock.
     paused: AtomicBool,
     state: Mutex<State>,
+    refusals: Refusals,
     refunded: Notify,
     turnstiles: Mutex<HashMap<Text, Turnstile>>,
     head: Line<()>,
@@ -60,6 +62,7 @@ struct Turnstile {
 /// Leave to make one attempt. Dropping it frees its slot.
 pub(super) struct Pass<'a> {
     gate: &'a Gate,
+    number: u64,
     charged_tokens: u64,
     _slot: Option<SemaphorePermit<'a>>,
 }
@@ -77,6 +80,7 @@ impl Gate {
                 requests: Bucket::new(limits.requests_per_minute.into()),
                 tokens: Bucket::new(limits.tokens_per_minute),
             }),
+            refusals: Refusals::default(),
             refunded: Notify::new(),
             turnstiles: Mutex::default(),
             head: Line::new(()),
@@ -106,7 +110,12 @@ impl Gate {
         progress: &mut dyn Progress,
     ) -> Result<Pass<'_>, ModelError> {
         if self.limits == Limits::default() && !self.paused.load(Relaxed) {
-            return Ok(Pass { gate: self, charged_tokens: 0, _slot: None });
+            return Ok(Pass {
+                gate: self,
+                number: self.refusals.number(),
+                charged_tokens: 0,
+                _slot: None,
+            });
         }
         Box::pin(self.wait(model, request, progress)).await
     }
@@ -160,7 +169,7 @@ impl Gate {
                 _ => drop(timeout(wait, self.refunded.notified()).await),
             }
         }
-        Pass { gate: self, charged_tokens: tokens, _slot: slot }
+        Pass { gate: self, number: self.refusals.number(), charged_tokens: tokens, _slot: slot }
     }
 
     /// Takes a request and `tokens` from the allowances, or says how long to wait for them.
@@ -192,6 +201,11 @@ fn time_left(until: Option<Instant>) -> Option<Duration> {
 }
 
 impl Pass<'_> {
+    /// Notes that the server refused this attempt, and says whether it refuses many others too.
+    pub(super) fn note_refusal(&self) -> bool {
+        self.gate.refusals.note(self.number)
+    }
+
     /// Replaces the guess that was charged with the tokens that were really used.
     pub(super) fn settle(self, used_tokens: u64) {
         if self.gate.limits.tokens_per_minute == 0 {

@@ -5,6 +5,7 @@ mod error;
 mod gate;
 mod media;
 mod prices;
+mod refusals;
 pub(crate) mod request;
 mod retry;
 mod scripted;

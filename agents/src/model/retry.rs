@@ -36,10 +36,16 @@ impl Retry {
         self
     }
 
-    /// How long every chat on the model should hold back after `error`.
-    pub(super) fn shared_pause(&self, error: &ModelError, attempt: u32) -> Option<Duration> {
+    /// How long every chat on the model should hold back after `error`. A refusal that names no
+    /// wait holds them back only if it is `one_of_many`.
+    pub(super) fn shared_pause(
+        &self,
+        error: &ModelError,
+        attempt: u32,
+        one_of_many: bool,
+    ) -> Option<Duration> {
         match (error.kind, error.retry_after) {
-            (ModelErrorKind::RateLimited, None) => Some(self.backoff(attempt) / 2),
+            (ModelErrorKind::RateLimited, None) if one_of_many => Some(self.backoff(attempt) / 2),
             (ModelErrorKind::RateLimited | ModelErrorKind::Transient, Some(hint)) => Some(hint),
             _ => None,
         }

@@ -138,8 +138,9 @@ impl SharedModel {
                 }
                 Err(error) => error,
             };
+            let one_of_many = error.kind == ModelErrorKind::RateLimited && pass.note_refusal();
             // The pause starts before the slot is freed, so that no waiting request slips through.
-            match retry.shared_pause(&error, attempt) {
+            match retry.shared_pause(&error, attempt, one_of_many) {
                 Some(pause) if pause > retry.max_delay => gate.close(pause),
                 Some(pause) => gate.pause(pause),
                 None => {}

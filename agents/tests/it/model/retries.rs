@@ -1,11 +1,13 @@
 //! These run on Tokio's paused clock, so their times are exact.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use oda_agents::internal::Ask;
 use oda_agents::model::ModelErrorKind::{self, Fatal, Overflow, RateLimited, Transient};
 use oda_agents::model::{ModelError, Prices, Retry, ScriptedModel, SharedModel};
 use oda_chat::{Reply, Usage};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
 use super::{SILENCE, Viewer, hello};
@@ -58,6 +60,42 @@ async fn a_hint_is_a_minimum_that_holds_back_every_chat_even_after_a_cancel() {
     assert!(viewer.retries[0].1 >= 7 * SECOND);
     model.clone().reply(&hello(), SILENCE, &mut ()).await.unwrap();
     assert_eq!((start.elapsed(), script.requests().len()), (7 * SECOND, 2));
+}
+
+/// Refuses one request in `every` at once, with no hint, and takes 20 ms over each other one.
+fn refusing(every: u32) -> ScriptedModel {
+    let sent = AtomicU32::new(0);
+    let answer = move |_: &_| match sent.fetch_add(1, Relaxed) % every {
+        0 => Err(error(RateLimited)),
+        _ => Ok(Reply::say("Fine.")),
+    };
+    ScriptedModel::from_fn(answer).paced(SECOND / 50).recording()
+}
+
+/// Starts `chats` requests at once, each of which gives the time that it took.
+fn crowd(model: &SharedModel, chats: usize) -> JoinSet<Duration> {
+    let start = Instant::now();
+    let one = |model: SharedModel| async move {
+        model.reply(&hello(), SILENCE, &mut ()).await.unwrap();
+        start.elapsed()
+    };
+    std::iter::repeat_n(model.clone(), chats).map(one).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stray_refusal_with_no_hint_delays_only_its_own_request() {
+    let times = crowd(&refusing(100).into(), 1_000).join_all().await;
+    assert_eq!(times.iter().filter(|time| **time > SECOND / 10).count(), 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_refusals_with_no_hint_hold_back_every_chat() {
+    for (every, sent_before_the_pause) in [(1, 5), (3, 13)] {
+        let script = refusing(every);
+        let _chats = crowd(&script.clone().into(), 1_000);
+        tokio::time::sleep(SECOND / 5).await;
+        assert_eq!(script.requests().len(), sent_before_the_pause);
+    }
 }
 
 #[tokio::test(start_paused = true)]
