@@ -127,23 +127,30 @@ impl Builder {
     }
 
     /// Has a say before each tool call. If the hook panics or times out, the call is denied.
-    pub fn before_tool<F>(mut self, hook: impl Fn(ToolUse) -> F + Send + Sync + 'static) -> Self
+    ///
+    /// Every hook is cloned for each call, as a [tool](crate::tool()) is, so keep what calls share
+    /// in an `Arc`.
+    pub fn before_tool<F>(
+        mut self,
+        hook: impl FnOnce(ToolUse) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Verdict> + Send + 'static,
     {
-        self.hooks.before_tool = Some(Box::new(move |call| hook(call).boxed()));
+        self.hooks.before_tool = Some(Box::new(move |call| hook.clone()(call).boxed()));
         self
     }
 
     /// Sees what each tool returned, and gives what is stored and shown to the model in its place.
     pub fn after_tool<F>(
         mut self,
-        hook: impl Fn(ToolUse, Result<ToolOutput, ToolError>) -> F + Send + Sync + 'static,
+        hook: impl FnOnce(ToolUse, Result<ToolOutput, ToolError>) -> F + Clone + Send + Sync + 'static,
     ) -> Self
     where
         F: Future<Output = Result<ToolOutput, ToolError>> + Send + 'static,
     {
-        self.hooks.after_tool = Some(Box::new(move |(call, result)| hook(call, result).boxed()));
+        self.hooks.after_tool =
+            Some(Box::new(move |(call, result)| hook.clone()(call, result).boxed()));
         self
     }
 
@@ -151,28 +158,28 @@ impl Builder {
     /// called again, with backoff, and the chat's later notifications wait behind it.
     pub fn on_request<F, E>(
         mut self,
-        hook: impl Fn(RequestOpened) -> F + Send + Sync + 'static,
+        hook: impl FnOnce(RequestOpened) -> F + Clone + Send + Sync + 'static,
     ) -> Self
     where
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: Display,
     {
         self.hooks.request_opened =
-            Some(Box::new(move |opened| hook(opened).map_err(|e| e.to_string()).boxed()));
+            Some(Box::new(move |opened| hook.clone()(opened).map_err(|e| e.to_string()).boxed()));
         self
     }
 
     /// Hears of each turn of a chat that ends, in the same way as [`Builder::on_request`].
     pub fn on_turn_end<F, E>(
         mut self,
-        hook: impl Fn(TurnEnded) -> F + Send + Sync + 'static,
+        hook: impl FnOnce(TurnEnded) -> F + Clone + Send + Sync + 'static,
     ) -> Self
     where
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: Display,
     {
         self.hooks.turn_ended =
-            Some(Box::new(move |ended| hook(ended).map_err(|e| e.to_string()).boxed()));
+            Some(Box::new(move |ended| hook.clone()(ended).map_err(|e| e.to_string()).boxed()));
         self
     }
 

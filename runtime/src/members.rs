@@ -10,6 +10,7 @@ use oda_agents::{Agent, ChatInfo};
 use oda_chat::{
     Limits, ModelFacts, Profile, Roster, Text, ToolSpec, builtin_tools, check_tool_name,
 };
+use serde_json::Value;
 
 use crate::{Error, ErrorKind};
 
@@ -29,6 +30,17 @@ pub(crate) struct Members {
 
 fn wrong(message: String) -> Error {
     ErrorKind::Config.because(message)
+}
+
+/// Whether the types that `schema` names leave room for a JSON object.
+fn admits_an_object(schema: &Value) -> bool {
+    let by_type = match &schema["type"] {
+        Value::String(kind) => kind == "object",
+        Value::Array(kinds) => kinds.iter().any(|kind| kind == "object"),
+        _ => true,
+    };
+    let mut choices = ["oneOf", "anyOf"].into_iter().filter_map(|key| schema[key].as_array());
+    by_type && choices.all(|choices| choices.iter().any(admits_an_object))
 }
 
 fn system_prompt(agent: &AgentDefinition, instructions: &str) -> String {
@@ -65,6 +77,12 @@ impl Member {
         for tool in &agent.tools {
             let name = &tool.spec().name;
             check_tool_name(name).map_err(wrong)?;
+            if !admits_an_object(&tool.spec().parameters) {
+                return Err(wrong(format!(
+                    "The tool {name} could never be called, because a model's arguments are a \
+                     JSON object. Have it take a struct with named fields, or () for nothing."
+                )));
+            }
             if tools.insert(name.clone(), tool.clone()).is_some() {
                 return Err(wrong(format!("The agent {} has two tools named {name}.", agent.name)));
             }

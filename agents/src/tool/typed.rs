@@ -28,29 +28,57 @@ pub struct FnTool {
 ///
 /// It counts as a write, and so asks for approval by default, until it is declared
 /// [`read_only`](FnTool::read_only) or [`never_asks`](FnTool::never_asks).
+///
+/// The argument is a struct with named fields, or `()` for a tool that takes nothing. A runtime
+/// does not start with a tool whose argument cannot be a JSON object.
+///
+/// The closure is cloned for each call, so keep what calls share in an `Arc`, or in a handle such
+/// as a connection pool:
+///
+/// ```
+/// # use oda_agents as oda;
+/// use std::sync::Arc;
+///
+/// use oda::tool::tool;
+/// use tokio::sync::Mutex;
+///
+/// #[derive(serde::Deserialize, schemars::JsonSchema)]
+/// struct Refund {
+///     /// The number on the receipt.
+///     order: u32,
+/// }
+///
+/// let refunded = Arc::new(Mutex::new(Vec::new()));
+/// let refund = tool("refund", "Refund an order.", async move |refund: Refund| {
+///     refunded.lock().await.push(refund.order);
+///     "Refunded."
+/// });
+/// ```
 pub fn tool<A, F>(
     name: &str,
     description: &str,
-    run: impl Fn(A) -> F + Send + Sync + 'static,
+    run: impl FnOnce(A) -> F + Clone + Send + Sync + 'static,
 ) -> FnTool
 where
     A: JsonSchema + DeserializeOwned,
     F: Future<Output: IntoToolOutput> + Send + 'static,
 {
-    FnTool::new(name, description, move |arguments, _| run(arguments))
+    FnTool::new(name, description, move |arguments, _| run.clone()(arguments))
 }
 
 /// Like [`tool`], for a function that also wants to know who calls.
 pub fn tool_with_context<A, F>(
     name: &str,
     description: &str,
-    run: impl Fn(A, ToolContext) -> F + Send + Sync + 'static,
+    run: impl FnOnce(A, ToolContext) -> F + Clone + Send + Sync + 'static,
 ) -> FnTool
 where
     A: JsonSchema + DeserializeOwned,
     F: Future<Output: IntoToolOutput> + Send + 'static,
 {
-    FnTool::new(name, description, move |arguments, context| run(arguments, context.clone()))
+    FnTool::new(name, description, move |arguments, context| {
+        run.clone()(arguments, context.clone())
+    })
 }
 
 impl FnTool {
@@ -63,12 +91,21 @@ impl FnTool {
         A: JsonSchema + DeserializeOwned,
         F: Future<Output: IntoToolOutput> + Send + 'static,
     {
-        let parameters = schema_of::<A>();
+        let mut parameters = schema_of::<A>();
+        // A model always sends an object, so `()` is offered as an empty one and read from `null`.
+        let takes_nothing = parameters["type"] == "null";
+        if takes_nothing {
+            parameters = serde_json::json!({ "type": "object", "properties": {} });
+        }
         Self {
             spec: ToolSpec::new(name, description, parameters),
             traits: ToolTraits::default(),
-            check: |arguments| parse_arguments::<A>(arguments).map(drop),
+            check: match takes_nothing {
+                true => |_| Ok(()),
+                false => |arguments| parse_arguments::<A>(arguments).map(drop),
+            },
             run: Arc::new(move |arguments, context| {
+                let arguments = if takes_nothing { "null" } else { arguments };
                 let running = run(parse_arguments(arguments)?, context);
                 Ok(Box::pin(async move { running.await.into_tool_output() }))
             }),

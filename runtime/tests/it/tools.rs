@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, mpsc};
 
 use oda::{
-    Agent, CallOutcome, Draft, File, Outcome, Runtime, ToolContext, tool, tool_with_context,
+    Agent, CallOutcome, Draft, ErrorKind, File, Outcome, Runtime, Tool, ToolContext, Verdict, tool,
+    tool_with_context,
 };
 use serde_json::json;
 
@@ -30,6 +31,66 @@ async fn wrong_arguments_and_unknown_tools_give_errors_that_name_the_cause_and_a
         said[1]
     );
     assert!(said[2].contains("cut off"), "{}", said[2]);
+}
+
+#[tokio::test]
+async fn async_closures_that_own_their_state_serve_as_tools_and_hooks() {
+    let log = Arc::new(tokio::sync::Mutex::new(Vec::new()));
+    let [of_tool, before, after] = [log.clone(), log.clone(), log.clone()];
+    let refund = tool("refund", "", async move |order: Order| {
+        of_tool.lock().await.push(format!("refund {}", order.number));
+        "done"
+    });
+    let builder = Runtime::builder()
+        .agent(agent().tool(refund.never_asks()))
+        .before_tool(async move |call| {
+            before.lock().await.push(format!("before {}", call.arguments));
+            Verdict::ByAccess
+        })
+        .after_tool(async move |_, result| {
+            after.lock().await.push("after".to_owned());
+            result
+        });
+    let folder = tempfile::tempdir().unwrap();
+    let chat = builder.data(&folder).start().await.unwrap().open_chat().await.unwrap();
+    for call in ["refund {\"number\":1}", "refund {\"number\":2}"] {
+        assert_eq!(answer(&chat, call).await, "done");
+    }
+    let expected = r#"before {"number":1}, refund 1, after, before {"number":2}, refund 2, after"#;
+    assert_eq!(log.lock().await.join(", "), expected);
+}
+
+#[tokio::test]
+async fn a_tool_of_the_unit_type_takes_no_arguments() {
+    let ring = tool("ring", "", async |(): ()| "rung");
+    assert_eq!(ring.spec().parameters, json!({ "type": "object", "properties": {} }));
+    let oda = start(agent().tool(ring)).await;
+    let chat = chat_with(&oda, "ring {}").await;
+    let request = asked(&chat).await;
+    oda.decide(request.id, oda::Decision::approve()).await.unwrap();
+    assert_eq!(&*ended(&chat).await.answer, "rung");
+}
+
+#[tokio::test]
+async fn a_tool_whose_argument_cannot_be_an_object_is_refused_at_the_start() {
+    #[derive(serde::Deserialize, schemars::JsonSchema)]
+    enum Size {
+        /// For one.
+        Small,
+        /// For two.
+        Large,
+    }
+    for odd in [
+        tool("odd", "", async |text: String| text),
+        tool("odd", "", async |_: Option<Vec<Order>>| ""),
+        tool("odd", "", async |_: Size| ""),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        let started = Runtime::builder().agent(agent().tool(odd)).data(&folder).start().await;
+        let error = started.err().unwrap();
+        assert_eq!(error.kind(), ErrorKind::Config);
+        assert!(error.to_string().starts_with("The tool odd could never be called"), "{error}");
+    }
 }
 
 #[tokio::test]
