@@ -99,7 +99,7 @@ fn key(settings: &Settings) -> Result<Option<String>, ProviderError> {
     Ok((!key.is_empty()).then(|| key.to_owned()))
 }
 
-fn uri(settings: &Settings) -> Result<Uri, ProviderError> {
+pub(super) fn uri(settings: &Settings) -> Result<Uri, ProviderError> {
     let url = settings.base_url.trim();
     let (base, query) = url.split_at(url.find('?').unwrap_or(url.len()));
     let path = settings.api.path();

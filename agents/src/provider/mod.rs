@@ -180,6 +180,11 @@ impl Provider {
         self.client().map(drop)
     }
 
+    #[cfg(feature = "team-file")]
+    pub(crate) fn check_base_url(&self) -> Result<(), ProviderError> {
+        endpoint::uri(&self.settings).map(drop)
+    }
+
     fn client(&self) -> Result<&Client, ProviderError> {
         self.client.get_or_init(|| Client::new(&self.settings)).as_ref().map_err(Clone::clone)
     }

@@ -60,9 +60,9 @@ pub(super) struct AgentEntry {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct ServerEntry {
-    pub(super) command: Option<PathBuf>,
+    pub(super) command: Option<Spanned<PathBuf>>,
     pub(super) args: Vec<String>,
-    pub(super) cwd: Option<PathBuf>,
+    pub(super) cwd: Option<Spanned<PathBuf>>,
     pub(super) env: BTreeMap<String, String>,
     pub(super) pass_env: Vec<Name>,
     pub(super) url: Option<Spanned<String>>,

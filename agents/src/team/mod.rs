@@ -145,12 +145,13 @@ impl Team {
         self
     }
 
-    /// Finds every fault that can be found without starting anything: unknown tools, and keys,
-    /// tokens and headers whose variables are not set.
+    /// Finds every fault that can be found without starting anything: unknown tools, missing
+    /// programs, and keys, tokens and headers whose variables are not set.
     pub fn check(&self) -> Result<(), TeamError> {
         self.check_tools()?;
         self.models()?;
         self.servers()?;
+        self.check_programs()?;
         self.users().map(drop)
     }
 

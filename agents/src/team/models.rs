@@ -37,7 +37,7 @@ impl TryFrom<String> for ApiEntry {
 pub(super) struct ModelEntry {
     pub(super) api: ApiEntry,
     pub(super) name: Option<String>,
-    pub(super) base_url: Option<String>,
+    pub(super) base_url: Option<Spanned<String>>,
     pub(super) api_key_env: Option<Name>,
     proxy: Option<String>,
     #[serde(default)]
@@ -160,7 +160,10 @@ impl ModelEntry {
         let key = key.map(|variable| source.secret(variable, &format!("the key for {name}")));
         let mut provider = Provider::new(api, self.name.clone().unwrap_or_default());
         provider = set(provider, key.transpose()?, Provider::api_key);
-        provider = set(provider, self.base_url.as_ref(), Provider::base_url);
+        if let Some(url) = &self.base_url {
+            provider = provider.base_url(url.get_ref());
+            provider.check_base_url().map_err(|error| source.error_at(url, error))?;
+        }
         provider = set(provider, self.proxy.as_ref(), Provider::proxy);
         provider =
             set(provider, self.max_output_tokens.map(u64::from), Provider::max_output_tokens);

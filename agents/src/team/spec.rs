@@ -63,7 +63,7 @@ impl ModelSpec {
         let mut entry = ModelEntry::default();
         entry.api = ApiEntry(self.api);
         entry.name = Some(self.name.clone());
-        entry.base_url = self.base_url;
+        entry.base_url = self.base_url.map(unplaced);
         entry.api_key_env = self.api_key_env.map(unplaced);
         (unplaced(self.name), entry)
     }

@@ -1,11 +1,14 @@
 //! From the names in a team file to tools.
 
 use std::num::NonZeroU64;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use oda_chat::{Asks, ToolKind};
+use toml::Spanned;
 
 use super::check::unknown;
 use super::file::{AgentEntry, AsksEntry, Name, ServerEntry, ToolEntry, set};
@@ -17,6 +20,9 @@ use crate::workspace::{self, Shell};
 
 /// The runtime answers this tool itself.
 pub(super) const ASK_USER: &str = "ask_user";
+
+/// As a server's `cwd`, the folder in which Oda was started.
+const STARTING_FOLDER: &str = "$PWD";
 
 /// A tool, and the MCP server that it came from.
 pub(super) struct Offered<'a> {
@@ -80,12 +86,21 @@ impl Team {
         Ok(())
     }
 
+    fn used_servers(&self) -> impl Iterator<Item = (&Name, &ServerEntry)> {
+        let is_used = move |server| self.granted_names().any(|name| belongs_to(name, server));
+        self.file.mcp.iter().filter(move |(name, _)| self.make_tool.is_none() && is_used(*name))
+    }
+
     /// The servers that some agent uses, ready to start.
     pub(super) fn servers(&self) -> Result<Vec<(&Name, McpServer)>, TeamError> {
-        let is_used = |server| self.granted_names().any(|name| belongs_to(name, server));
-        let used =
-            self.file.mcp.iter().filter(|(name, _)| self.make_tool.is_none() && is_used(name));
+        let used = self.used_servers();
         used.map(|(name, entry)| Ok((name, entry.build(name, &self.source)?))).collect()
+    }
+
+    /// Checks that each server which the team cannot start without has its folder and its program.
+    pub(super) fn check_programs(&self) -> Result<(), TeamError> {
+        let mut needed = self.used_servers().filter(|(_, entry)| !entry.optional);
+        needed.try_for_each(|(_, entry)| entry.check_program(&self.source))
     }
 
     /// Every tool, as the file declares it, and why any optional server's are missing.
@@ -167,19 +182,52 @@ impl ToolEntry {
     }
 }
 
+/// Whether `program` is looked for on the `PATH`.
+fn is_bare(program: &Path) -> bool {
+    program.iter().count() == 1
+}
+
+fn is_program(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+}
+
 impl ServerEntry {
+    /// Where its command runs. That is not the starting folder unless the file says so: a server
+    /// has no sandbox, and `python3 shop.py` must not run a file of whatever workspace is open.
+    fn folder(&self, source: &Source) -> PathBuf {
+        let given = self.cwd.as_ref().map_or(Path::new("."), |folder| folder.get_ref());
+        match given.strip_prefix(STARTING_FOLDER) {
+            Ok(rest) => Path::new(".").join(rest),
+            Err(_) => source.resolve(given),
+        }
+    }
+
+    fn check_program(&self, source: &Source) -> Result<(), TeamError> {
+        let Some(command) = &self.command else { return Ok(()) };
+        let (program, folder) = (command.get_ref(), self.folder(source));
+        if let Some(cwd) = self.cwd.as_ref().filter(|_| !folder.is_dir()) {
+            return Err(source.error_at(cwd, format!("there is no folder {}", folder.display())));
+        }
+        let problem = if is_bare(program) {
+            let path = self.env.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH"));
+            let mut places = path.iter().flat_map(std::env::split_paths);
+            let found = places.any(|place| is_program(&folder.join(place).join(program)));
+            (!found).then(|| format!("there is no program `{}` on the PATH", program.display()))
+        } else {
+            let path = source.resolve(program);
+            (!is_program(&path)).then(|| format!("there is no program at {}", path.display()))
+        };
+        problem.map_or(Ok(()), |problem| Err(source.error_at(command, problem)))
+    }
+
     fn build(&self, key: &Name, source: &Source) -> Result<McpServer, TeamError> {
         let name = key.get_ref();
-        let mut server = match (&self.command, &self.url) {
-            // A bare name is looked for on the PATH.
-            (Some(program), _) if program.iter().count() == 1 => McpServer::command(name, program),
+        let mut server = match (self.command.as_ref().map(Spanned::get_ref), &self.url) {
+            (Some(program), _) if is_bare(program) => McpServer::command(name, program),
             (Some(program), _) => McpServer::command(name, source.resolve(program)),
             (None, url) => McpServer::url(name, url.as_ref().expect("it was checked").get_ref()),
         };
-        server = server.args(&self.args).except(&self.except);
-        if let Some(folder) = &self.cwd {
-            server = server.current_dir(source.resolve(folder));
-        }
+        server = server.args(&self.args).except(&self.except).current_dir(self.folder(source));
         for (variable, value) in &self.env {
             server = server.env(variable, value);
         }

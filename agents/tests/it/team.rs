@@ -95,7 +95,7 @@ fn each_fault_is_one_line_that_names_its_place_and_no_secret() {
         ("description = “Leads.”", 5, "U+201C"),
         ("[limits]\nturn_steps = \"5\"", 6, "expected a whole number"),
         (&format!("{model}api_key = \"sk-hunter2\""), 8, "unknown key `api_key`"),
-        (&format!("{model}base_url = \"localhost:80/hunter2\""), 5, "http://"),
+        (&format!("{model}base_url = \"localhost:80/hunter2\""), 8, "http://"),
         (&format!("{model}fallback = \"x\""), 8, "falls back to itself"),
         (&format!("{model}prices = {{ input = -1, output = 1 }}"), 8, "0 or more"),
         ("[models.x]\napi = \"other\"", 6, "unknown api `other`"),
@@ -180,7 +180,7 @@ async fn agents_share_a_server_whose_tools_are_as_the_file_declares() {
          [agents.other]\nmodel = \"m\"\ntools = [\"s__env\"]\n\
          {}[mcp.unused]\ncommand = \"/no/such/program\"\n\
          [tools]\ns.read_only = true\ns__die.read_only = false\nshell.asks = \"always\"",
-        server("cwd = \".\"\nonly = [\"pid\", \"env\", \"die\"]\nenv.TOKEN = \"t\"")
+        server("only = [\"pid\", \"env\", \"die\"]\nenv.TOKEN = \"t\"")
     );
     let (path, log) = (folder.path().join("team.toml"), folder.path().join("log"));
     fs::write(&path, text).unwrap();
@@ -197,6 +197,37 @@ async fn agents_share_a_server_whose_tools_are_as_the_file_declares() {
     assert_eq!(tool_names(other), ["s__env"]);
     assert_eq!(&*call(&other.tools, "s__env", json!({})).await.unwrap().text, "t|");
     assert_eq!(fs::read_to_string(log).unwrap(), "start\n");
+}
+
+#[tokio::test]
+async fn a_server_runs_in_the_files_folder_unless_it_asks_for_the_starting_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, here) = (folder.path().join("team.toml"), std::env::current_dir().unwrap());
+    fs::write(folder.path().join("shop.sh"), format!(". {SERVER:?}")).unwrap();
+    let start = format!("{START}tools = [\"s\"]\n[mcp.s]\ncommand = \"sh\"\n");
+    fs::write(&path, format!("{start}args = [\"shop.sh\"]")).unwrap();
+    Team::load(&path).unwrap().start().await.unwrap();
+
+    let note = folder.path().join("note");
+    let keys = format!("cwd = '$PWD'\nargs = ['-c', 'pwd -P > {note:?}']");
+    fs::write(&path, format!("{start}{keys}")).unwrap();
+    Team::load(&path).unwrap().start().await.unwrap_err();
+    assert_eq!(fs::read_to_string(note).unwrap().trim_end(), here.to_str().unwrap());
+}
+
+#[test]
+fn the_check_finds_a_needed_server_that_lacks_its_program_or_folder() {
+    for (keys, expected) in [
+        ("command = 'no-such-program'", "line 7: there is no program `no-such-program` on the"),
+        ("command = 'sh'\nenv.PATH = '/no/such'", "line 7: there is no program `sh` on the PATH"),
+        ("command = './Cargo.toml'", "line 7: there is no program at "),
+        ("command = 'sh'\ncwd = '/no/such'", "line 8: there is no folder /no/such"),
+    ] {
+        let keys = format!("tools = ['s']\n[mcp.s]\n{keys}\n");
+        let found = fault(&format!("{START}{keys}"));
+        assert!(found.contains(expected), "{found}");
+        team(&format!("{keys}optional = true")).check().unwrap();
+    }
 }
 
 #[tokio::test]
@@ -307,6 +338,10 @@ fn the_examples_in_the_manual_pass_the_check() {
         let variables = words.filter(|word| word.ends_with("_KEY") || word.ends_with("_TOKEN"));
         let mut again = std::process::Command::new(std::env::current_exe().unwrap());
         again.envs(variables.chain(["OPENAI_API_KEY"]).map(|name| (name, "made-up")));
+        let programs = tempfile::tempdir().unwrap();
+        std::os::unix::fs::symlink("/bin/sh", programs.path().join("mcp-server-filesystem"))
+            .unwrap();
+        again.env("PATH", programs.path());
         return crate::workspace::assert_passes(again, "the_examples_in_the_manual_pass");
     }
     let team = Team::parse(&text, "manual.toml").unwrap();
