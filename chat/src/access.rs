@@ -30,6 +30,14 @@ impl Access {
         (Self::Workspace, "workspace"),
         (Self::Full, "full"),
     ];
+
+    /// Why `agent`, whose ceiling this is, cannot be given more.
+    pub(crate) fn as_ceiling_of(self, agent: &str) -> String {
+        format!(
+            "The agent {agent} allows access up to {self}. To raise that, set its `access` in the \
+             team file or in Rust, or start the built-in team with --access."
+        )
+    }
 }
 
 impl fmt::Display for Access {

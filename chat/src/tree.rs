@@ -35,8 +35,7 @@ impl Tree {
         let ceiling = env.roster.agent(&opening.agent)?.ceiling.unwrap_or_default();
         opening.access = access.unwrap_or(ceiling);
         if opening.access > ceiling {
-            let message = format!("The agent {} allows access up to {ceiling}.", opening.agent);
-            return Err(RefusalKind::Invalid.because(message));
+            return Err(RefusalKind::Invalid.because(ceiling.as_ceiling_of(&opening.agent)));
         }
         if !opening.metadata.is_null() {
             check_depth("The metadata", &opening.metadata)?;

@@ -77,6 +77,18 @@ impl ErrorKind {
     }
 }
 
+/// A store's error, which is worded as a clause, with a capital and a full stop.
+pub(crate) fn sentence(clause: impl ToString) -> String {
+    let mut text = clause.to_string();
+    if let Some(first) = text.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    if !text.ends_with(['.', '?', '!']) {
+        text.push('.');
+    }
+    text
+}
+
 impl Error {
     /// What can be done about it.
     pub fn kind(&self) -> ErrorKind {
@@ -123,7 +135,7 @@ impl From<StoreError> for Error {
             StoreError::KeyTaken => ErrorKind::Conflict,
             _ => ErrorKind::Unavailable,
         };
-        kind.because(error.to_string())
+        kind.because(sentence(error))
     }
 }
 

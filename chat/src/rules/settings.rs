@@ -32,7 +32,7 @@ impl Rules<'_> {
         }
         let access: Access = argument.parse()?;
         if access > ceiling {
-            return Err(format!("This agent allows access up to {ceiling}."));
+            return Err(ceiling.as_ceiling_of(&self.state(ROOT).opening.agent));
         }
         if access > self.state(ROOT).access && self.state(ROOT).opening.decider.is_some() {
             return Err(

@@ -149,7 +149,7 @@ fn the_line_after_a_refused_one_is_answered() {
         (b"/attach missing.txt", "missing.txt cannot be attached"),
         (b"/approve", "No request is open"),
         (b"/stop h9", "no helper h9"),
-        (b"/access full", "up to ask"),
+        (b"/access full", "up to ask. To raise that, set its `access`"),
     ];
     for (line, cause) in refused {
         let shown = user.pipe(&["chat"], [line, b"\nNext\n"].concat()).refused(&[cause]);

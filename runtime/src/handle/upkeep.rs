@@ -5,6 +5,7 @@ use std::path::Path;
 use oda_chat::{ChatId, Digest};
 use oda_persistence::{Claim, CopyError, LogId, RedbStore, StoreError, TreeId, copy_store};
 
+use crate::error::sentence;
 use crate::stored::{root_id, tree_id};
 use crate::{Error, ErrorKind, Store};
 
@@ -92,13 +93,11 @@ impl Store {
         }
         match copy_store(&*self.backend, &*target.backend).await {
             Ok(all) => Ok(Copied { chats: all.trees, events: all.records, requests: all.requests }),
-            Err(error @ CopyError::Differs(_)) => {
-                Err(ErrorKind::Conflict.because(error.to_string()))
-            }
-            Err(error) => Err(ErrorKind::Unavailable.because(format!(
+            Err(error @ CopyError::Differs(_)) => Err(ErrorKind::Conflict.because(sentence(error))),
+            Err(error) => Err(ErrorKind::Unavailable.because(sentence(format!(
                 "The copy is incomplete, so start no runtime on it. Copying again resumes it. It \
                  stopped because {error}"
-            ))),
+            )))),
         }
     }
 

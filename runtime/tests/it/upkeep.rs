@@ -73,3 +73,11 @@ async fn a_list_names_the_chat_that_it_cannot_read_to_its_owner_alone() {
     assert_eq!((second.items[0].id, second.next), (sound, None));
     assert_eq!(oda.as_user("ben").chats(None, 9).await.unwrap().damaged, []);
 }
+
+#[tokio::test]
+async fn a_stores_error_is_a_sentence_like_any_other() {
+    let folder = tempfile::tempdir().unwrap();
+    let _first = oda::Store::open(&folder).unwrap();
+    let error = oda::Store::open(&folder).err().unwrap().to_string();
+    assert!(error.starts_with("The store at ") && error.ends_with("another store."), "{error}");
+}

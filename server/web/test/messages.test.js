@@ -139,7 +139,7 @@ scenario("the access mode changes, and goes back when refused", async (world) =>
   await access.selectOption("Read only");
   await shows(page, "The access mode is now read_only.");
   await access.selectOption("Full access");
-  await shows(page.getByRole("alert"), "This agent allows access up to ask.");
+  await shows(page.getByRole("alert"), "The agent main allows access up to ask.");
   await becomes(() => access.inputValue(), "read_only");
 });
 
