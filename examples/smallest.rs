@@ -11,7 +11,7 @@ struct Order {
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    // A real one is `Provider::new(Api::OpenAi, "my-model").base_url("http://127.0.0.1:8080/v1")`.
+    // A real one is `Provider::new(Format::OpenAi, "my-model").base_url("http://127.0.0.1:8080/v1")`.
     let model = ScriptedModel::from_fn(|request| match &request.history[..] {
         [_question] => Ok(Reply::call("lookup", r#"{"number": 1042}"#)),
         [.., result] => Ok(Reply::say(result.text())),

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use oda_agents::internal::{Ask, Setup, model_request};
 use oda_agents::model::{Model, ScriptedModel, SharedModel};
-use oda_agents::provider::{Api, Provider};
+use oda_agents::provider::{Format, Provider};
 use oda_chat::{Author, CallOutcome, Entry, Reply, ToolResult, ToolSpec};
 use rustix::time::{ClockId, clock_gettime};
 use serde_json::json;
@@ -53,7 +53,7 @@ async fn in_process() {
 }
 
 async fn streamed(url: &str, chats: u32, rounds: u32) {
-    let model = SharedModel::new(Provider::new(Api::OpenAi, "mock").base_url(url));
+    let model = SharedModel::new(Provider::new(Format::OpenAi, "mock").base_url(url));
     let setup = setup();
     let start = cpu_time();
     let mut tasks = tokio::task::JoinSet::new();

@@ -6,5 +6,5 @@ pub use crate::context::{Blobs, chat_info};
 pub use crate::model::request::{Setup, model_request};
 pub use crate::model::shared::Ask;
 #[cfg(feature = "providers")]
-pub use crate::provider::api::{APIS, read_recording};
+pub use crate::provider::format::{FORMATS, read_recording};
 pub use crate::tool::context::{Protected, cancellation, tool_context};

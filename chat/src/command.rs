@@ -45,6 +45,7 @@ pub(crate) fn split(text: &str) -> Option<(String, &str)> {
 }
 
 /// The command that `text` would be read as, in lower case, whether or not there is one so named.
+#[doc(hidden)]
 pub fn command_name(text: &str) -> Option<String> {
     split(text).map(|(name, _)| name)
 }

@@ -156,6 +156,7 @@ pub enum Event {
         request: Arc<Request>,
         /// Whether the host is owed a notification.
         #[serde(default, skip_serializing_if = "is_default")]
+        #[doc(hidden)]
         notify: bool,
     },
     /// A request no longer waits.
@@ -231,6 +232,7 @@ pub enum Event {
         answer: Option<Text>,
         /// Whether the host is owed a notification.
         #[serde(default, skip_serializing_if = "is_default")]
+        #[doc(hidden)]
         notify: bool,
     },
     /// The host took the oldest notification that it was owed.
@@ -318,6 +320,7 @@ pub enum Mode {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Delivery {
     /// At the next step.
     #[default]

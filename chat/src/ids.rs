@@ -153,7 +153,7 @@ impl FromStr for CallRef {
 
 /// Names a review, an approval or a question, by the call that waits for it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct RequestId(pub CallRef);
+pub struct RequestId(#[doc(hidden)] pub CallRef);
 
 impl fmt::Display for RequestId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -171,7 +171,7 @@ impl FromStr for RequestId {
 
 /// The BLAKE3 hash that names content stored outside the log.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Digest(pub [u8; 32]);
+pub struct Digest(#[doc(hidden)] pub [u8; 32]);
 
 impl Digest {
     /// Hashes `bytes`.

@@ -77,6 +77,14 @@ impl Request {
         }
     }
 
+    /// The arguments of the call that an approval is for, a JSON object. Other requests have none.
+    pub fn arguments(&self) -> Option<&serde_json::Value> {
+        match &self.kind {
+            RequestKind::Approval { arguments, .. } => Some(arguments),
+            RequestKind::Review { .. } | RequestKind::Question { .. } => None,
+        }
+    }
+
     pub(crate) fn is_review(&self) -> bool {
         matches!(self.kind, RequestKind::Review { .. })
     }

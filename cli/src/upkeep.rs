@@ -100,8 +100,8 @@ pub(crate) async fn run(options: &Options, command: StoreCommand) -> Result<Exit
 /// Reads all of `store`, which is that of `place` or its copy, and names what is damaged.
 async fn check(place: &Place, store: &Store) -> Result<Verification> {
     let found = store.verify().await.map_err(|error| place.explain(error))?;
-    for (chat, reason) in &found.damaged {
-        complain(format!("Chat {chat} is damaged: {reason}"));
+    for (_, error) in &found.damaged {
+        complain(error.to_string());
     }
     for problem in &found.problems {
         complain(format!("The store at {} is damaged: {problem}", place.folder.display()));

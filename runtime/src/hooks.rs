@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use oda_agents::ChatInfo;
-use oda_agents::tool::{ToolContext, ToolError, ToolOutput};
+use oda_agents::tool::{ToolContext, ToolError, ToolOutput, parse_arguments};
 use oda_chat::{Request, Text, TurnEnd, Verdict};
+use serde::de::DeserializeOwned;
 
 /// A call of one of an agent's own tools. The built-in ones, such as `delegate`, are not shown.
 #[derive(Debug, Clone)]
@@ -17,6 +18,13 @@ pub struct ToolUse {
     pub arguments: Text,
     /// Who calls.
     pub context: ToolContext,
+}
+
+impl ToolUse {
+    /// Reads the arguments as a `T`. The error names the one that does not fit, for the model.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ToolError> {
+        parse_arguments(&self.arguments)
+    }
 }
 
 /// A request has opened. The chat's id and `seq` together tell a repeat from a new one.

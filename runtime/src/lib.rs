@@ -63,12 +63,18 @@ pub use oda_chat::{
     ChatView, Choice, CommandInfo, Decision, Delivery, Digest, Draft, Entry, Event, File, Grant,
     Helper, HelperStatus, History, InvalidId, Limits, Message, Mode, Opening, Outcome, Pause,
     Record, Reply, Request, RequestId, RequestKind, Spent, Standing, Status, Stop, Text, ToolCall,
-    ToolKind, ToolResult, ToolSpec, ToolTraits, TurnEnd, Usage, Verdict, command_name,
+    ToolKind, ToolResult, ToolSpec, ToolTraits, TurnEnd, Usage, Verdict,
 };
 pub use stats::Stats;
 
+#[doc(hidden)]
+pub use oda_chat::command_name;
+
 /// Implements [`Model`] and [`Tool`].
 pub use async_trait::async_trait;
+/// The content of a [`File`], or of a stored result.
+#[doc(no_inline)]
+pub use bytes::Bytes;
 
 /// The parts that a simulation drives in place of the actors.
 #[cfg(feature = "testing")]

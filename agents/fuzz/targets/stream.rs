@@ -7,10 +7,10 @@
 
 #![no_main]
 
-use oda_agents::internal::{APIS, read_recording};
+use oda_agents::internal::{FORMATS, read_recording};
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
-    for api in APIS {
+    for api in FORMATS {
         let whole = read_recording(api, [body]);
         assert_eq!(whole, read_recording(api, body.chunks(1 + body.len() % 23)));
         if let Err(error) = whole {

@@ -95,7 +95,7 @@ impl McpServer {
     }
 
     /// Sets the folder in which its command runs.
-    pub fn current_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+    pub fn cwd(mut self, folder: impl Into<PathBuf>) -> Self {
         self.folder = Some(folder.into());
         self
     }

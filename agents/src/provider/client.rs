@@ -14,7 +14,7 @@ use super::heads::Heads;
 use super::stream::{Phase, ReplyStream};
 use super::transport::{Response, Transport};
 use super::turns::Turn;
-use super::{Api, ProviderError, Settings, anthropic, chat, failure, responses, turns};
+use super::{Format, ProviderError, Settings, anthropic, chat, failure, responses, turns};
 use crate::model::{ModelError, ModelErrorKind, ModelRequest, Progress};
 
 /// How long a server may take to send its usage once it has said why the model stopped.
@@ -97,9 +97,9 @@ impl Client {
         body.extend(head.as_bytes());
         let mut prefix = None;
         match settings.api {
-            Api::OpenAi => chat::write(&mut body, &turns, settings, &request.setup),
-            Api::OpenAiResponses => responses::write(&mut body, &turns),
-            Api::Anthropic => prefix = Some(anthropic::write(&mut body, &turns, &request.setup)),
+            Format::OpenAi => chat::write(&mut body, &turns, settings, &request.setup),
+            Format::OpenAiResponses => responses::write(&mut body, &turns),
+            Format::Anthropic => prefix = Some(anthropic::write(&mut body, &turns, &request.setup)),
         }
         body.extend(b"]}");
         (body, prefix)

@@ -3,7 +3,7 @@
 use hyper::Uri;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 
-use super::{Api, ProviderError, Settings};
+use super::{Format, ProviderError, Settings};
 
 /// A shorter key is a stand-in such as `x`, and hiding it would garble every message.
 const MIN_KEY_BYTES: usize = 4;
@@ -27,13 +27,15 @@ impl Endpoint {
         ] {
             endpoint.headers.insert(name, header_value(value, "The base URL")?);
         }
-        if settings.api == Api::Anthropic {
+        if settings.api == Format::Anthropic {
             endpoint.headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
         }
         if let Some(key) = key(settings)? {
             let (name, value) = match settings.api {
-                Api::Anthropic => ("x-api-key", key.clone()),
-                Api::OpenAi | Api::OpenAiResponses => ("authorization", format!("Bearer {key}")),
+                Format::Anthropic => ("x-api-key", key.clone()),
+                Format::OpenAi | Format::OpenAiResponses => {
+                    ("authorization", format!("Bearer {key}"))
+                }
             };
             endpoint.headers.insert(name, header_value(&value, "The API key")?);
             endpoint.secrets.extend((key.len() >= MIN_KEY_BYTES).then_some(key));

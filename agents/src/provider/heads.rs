@@ -7,7 +7,7 @@ use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 
-use super::{Api, Settings, anthropic, chat, responses};
+use super::{Format, Settings, anthropic, chat, responses};
 use crate::model::{ModelError, ModelErrorKind, Setup};
 
 const MAX_CACHED_HEADS: usize = 256;
@@ -74,9 +74,9 @@ impl Heads {
 /// The messages come last, so that a request's bytes extend those of the one before.
 fn write_head(settings: &Settings, setup: &Setup, refused: Refused) -> String {
     let (fields, list) = match settings.api {
-        Api::OpenAi => (chat::fields(settings, setup), "messages"),
-        Api::OpenAiResponses => (responses::fields(settings, setup), "input"),
-        Api::Anthropic => (anthropic::fields(settings, setup), "messages"),
+        Format::OpenAi => (chat::fields(settings, setup), "messages"),
+        Format::OpenAiResponses => (responses::fields(settings, setup), "input"),
+        Format::Anthropic => (anthropic::fields(settings, setup), "messages"),
     };
     let mut body = serde_json::json!({ "model": settings.name, "stream": true });
     merge(&mut body, "temperature", settings.temperature.into());

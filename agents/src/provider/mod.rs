@@ -4,7 +4,6 @@
 //! Errors are worded as predicates, such as "closed the stream"; the client adds their subject.
 
 mod anthropic;
-pub(crate) mod api;
 mod assembler;
 mod calls;
 mod chat;
@@ -13,6 +12,7 @@ mod connect;
 mod endpoint;
 mod failure;
 mod files;
+pub(crate) mod format;
 mod heads;
 mod json;
 mod replay;
@@ -30,9 +30,9 @@ use oda_chat::Reply;
 use serde::Deserialize;
 use serde_json::Value;
 
-pub use api::Api;
 #[cfg(feature = "mcp")]
 pub(crate) use connect::{is_local, tls};
+pub use format::Format;
 
 use crate::model::{Media, Model, ModelError, ModelErrorKind, ModelRequest, Progress};
 use client::Client;
@@ -42,9 +42,9 @@ use client::Client;
 ///
 /// ```
 /// use oda_agents::model::SharedModel;
-/// use oda_agents::provider::{Api, Provider};
+/// use oda_agents::provider::{Format, Provider};
 ///
-/// let provider = Provider::new(Api::OpenAi, "qwen3").base_url("http://127.0.0.1:11434/v1");
+/// let provider = Provider::new(Format::OpenAi, "qwen3").base_url("http://127.0.0.1:11434/v1");
 /// provider.check()?;
 /// let model = SharedModel::new(provider).context_tokens(32_000);
 /// # Ok::<(), oda_agents::provider::ProviderError>(())
@@ -56,7 +56,7 @@ pub struct Provider {
 }
 
 struct Settings {
-    api: Api,
+    api: Format,
     name: String,
     base_url: String,
     api_key: Option<String>,
@@ -93,12 +93,12 @@ pub enum ReasoningField {
 }
 
 impl Provider {
-    /// The model called `name` at the vendor of `api`.
-    pub fn new(api: Api, name: impl Into<String>) -> Self {
+    /// The model called `name` at the vendor of `format`.
+    pub fn new(format: Format, name: impl Into<String>) -> Self {
         let settings = Settings {
-            api,
+            api: format,
             name: name.into(),
-            base_url: api.default_base_url().to_owned(),
+            base_url: format.default_base_url().to_owned(),
             api_key: None,
             proxy: None,
             max_output_tokens: None,
@@ -200,8 +200,8 @@ impl Settings {
             images: self.images.unwrap_or_else(|| self.is_vendor()),
             pdfs: self.pdfs.unwrap_or_else(|| self.is_vendor()),
             max_image_bytes: match self.api {
-                Api::Anthropic => anthropic::MAX_IMAGE_BYTES,
-                Api::OpenAi | Api::OpenAiResponses => Media::ALL.max_image_bytes,
+                Format::Anthropic => anthropic::MAX_IMAGE_BYTES,
+                Format::OpenAi | Format::OpenAiResponses => Media::ALL.max_image_bytes,
             },
         }
     }
@@ -222,8 +222,8 @@ impl Model for Provider {
 
     fn provider(&self) -> &str {
         match self.settings.api {
-            Api::OpenAi | Api::OpenAiResponses => "openai",
-            Api::Anthropic => "anthropic",
+            Format::OpenAi | Format::OpenAiResponses => "openai",
+            Format::Anthropic => "anthropic",
         }
     }
 

@@ -5,7 +5,7 @@ use oda_chat::{Digest, Reply, Text, ToolSpec};
 
 use super::assembler::Assembler;
 use super::sse::{self, Line, Lines};
-use super::{Api, anthropic, chat, failure, responses};
+use super::{Format, anthropic, chat, failure, responses};
 use crate::model::{ModelError, ModelErrorKind, Progress};
 
 /// The most objects and arrays in an event. Each takes far more memory once it is read.
@@ -24,7 +24,7 @@ pub(super) enum Phase {
 }
 
 /// Reads the events of one format.
-pub(super) trait Format: Send {
+pub(super) trait Decoder: Send {
     /// Reads one JSON object. It changes nothing if the JSON is not whole.
     fn event(&mut self, json: &str, reply: &mut Assembler) -> Result<(), Fault>;
 }
@@ -62,7 +62,7 @@ pub(super) struct ReplyStream<'a> {
 }
 
 struct Events<'a> {
-    format: Box<dyn Format>,
+    format: Box<dyn Decoder>,
     reply: Assembler<'a>,
     name: Name,
     /// JSON that began on an earlier line.
@@ -80,11 +80,11 @@ enum Name {
 }
 
 impl<'a> ReplyStream<'a> {
-    pub(super) fn new(api: Api, tools: &'a [ToolSpec], progress: &'a mut dyn Progress) -> Self {
-        let format: Box<dyn Format> = match api {
-            Api::OpenAi => Box::new(chat::Reader),
-            Api::OpenAiResponses => Box::<responses::Reader>::default(),
-            Api::Anthropic => Box::<anthropic::Reader>::default(),
+    pub(super) fn new(api: Format, tools: &'a [ToolSpec], progress: &'a mut dyn Progress) -> Self {
+        let format: Box<dyn Decoder> = match api {
+            Format::OpenAi => Box::new(chat::Reader),
+            Format::OpenAiResponses => Box::<responses::Reader>::default(),
+            Format::Anthropic => Box::<anthropic::Reader>::default(),
         };
         let reply = Assembler::new(tools, progress);
         let events =

@@ -12,21 +12,21 @@ use super::file::{Name, set};
 use super::source::Source;
 use super::{Team, TeamError};
 use crate::model::{DemoModel, Prices, Retry, SharedModel};
-use crate::provider::api::APIS;
-use crate::provider::{Api, Provider, ReasoningField};
+use crate::provider::format::FORMATS;
+use crate::provider::{Format, Provider, ReasoningField};
 
 pub(super) const DEMO: &str = "demo";
 
 /// A wire format, or none for the demo model.
 #[derive(Default, Deserialize)]
 #[serde(try_from = "String")]
-pub(super) struct ApiEntry(pub(super) Option<Api>);
+pub(super) struct ApiEntry(pub(super) Option<Format>);
 
 impl TryFrom<String> for ApiEntry {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let names = APIS.map(Api::name).join(", ");
+        let names = FORMATS.map(Format::name).join(", ");
         let unknown = |_| format!("unknown api `{text}`. The apis are: {names}, {DEMO}");
         (text != DEMO).then(|| text.parse().map_err(unknown)).transpose().map(Self)
     }
@@ -155,7 +155,7 @@ impl ModelEntry {
         Ok(model.retry(self.retry.build()))
     }
 
-    fn provider(&self, api: Api, name: &Name, source: &Source) -> Result<Provider, TeamError> {
+    fn provider(&self, api: Format, name: &Name, source: &Source) -> Result<Provider, TeamError> {
         let key = self.api_key_env.as_ref();
         let key = key.map(|variable| source.secret(variable, &format!("the key for {name}")));
         let mut provider = Provider::new(api, self.name.clone().unwrap_or_default());

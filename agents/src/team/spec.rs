@@ -7,14 +7,14 @@ use super::TeamError;
 use super::file::{Name, unplaced};
 use super::models::{ApiEntry, DEMO, ModelEntry};
 use super::source::Source;
-use crate::provider::Api;
+use crate::provider::Format;
 
 /// A model as a command line names it. It parses from `openai:NAME`, `openai-responses:NAME`,
 /// `anthropic:NAME` or `demo`.
 #[derive(Clone)]
 #[must_use]
 pub struct ModelSpec {
-    api: Option<Api>,
+    api: Option<Format>,
     name: String,
     base_url: Option<String>,
     api_key_env: Option<String>,

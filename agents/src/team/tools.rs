@@ -227,7 +227,7 @@ impl ServerEntry {
             (Some(program), _) => McpServer::command(name, source.resolve(program)),
             (None, url) => McpServer::url(name, url.as_ref().expect("it was checked").get_ref()),
         };
-        server = server.args(&self.args).except(&self.except).current_dir(self.folder(source));
+        server = server.args(&self.args).except(&self.except).cwd(self.folder(source));
         for (variable, value) in &self.env {
             server = server.env(variable, value);
         }

@@ -125,7 +125,7 @@ impl FnTool {
     }
 
     /// Makes it ask a person in every access mode.
-    pub fn needs_approval(mut self) -> Self {
+    pub fn always_asks(mut self) -> Self {
         self.traits.asks = Asks::Always;
         self
     }

@@ -132,6 +132,7 @@ impl Model {
                     Delivery::Steer => self.close_review(),
                     Delivery::Queue => {}
                     Delivery::Interrupt => self.cancel(),
+                    _ => unreachable!("no other is sent"),
                 }
                 let queued = delivery == Delivery::Queue;
                 self.inbox.push(Waiting { text: text.to_owned(), queued, planned });

@@ -134,6 +134,7 @@ impl Runtime {
 
     /// The agents that users of a server may open chats with, by name and description, the main
     /// one first.
+    #[doc(hidden)]
     pub fn public_agents(&self) -> Vec<(Text, Text)> {
         let members = &self.shared().members;
         let agents = members.by_name.values().map(|member| &member.agent);

@@ -18,7 +18,7 @@ pub struct Verification {
     /// How many events were read, helpers' included.
     pub events: u64,
     /// The chats that cannot be read whole, each with the reason.
-    pub damaged: Vec<(ChatId, String)>,
+    pub damaged: Vec<(ChatId, Error)>,
     /// Damage that was not traced to one chat.
     pub problems: Vec<String>,
 }
@@ -28,6 +28,11 @@ impl Verification {
     pub fn is_sound(&self) -> bool {
         self.damaged.is_empty() && self.problems.is_empty()
     }
+}
+
+fn damage(tree: TreeId, why: &str) -> (ChatId, Error) {
+    let chat = root_id(tree);
+    (chat, ErrorKind::Damaged.because(sentence(format!("Chat {chat} is damaged: {why}"))))
 }
 
 /// What [`Store::copy_to`] copied and compared.
@@ -64,7 +69,7 @@ impl Store {
         Ok(Verification {
             chats: found.trees,
             events: found.records,
-            damaged: found.damaged.into_iter().map(|(tree, why)| (root_id(tree), why)).collect(),
+            damaged: found.damaged.into_iter().map(|(tree, why)| damage(tree, &why)).collect(),
             problems: found.problems,
         })
     }
@@ -128,7 +133,7 @@ impl Store {
                 found.chats += 1;
                 match self.read_tree(tree).await {
                     Ok(events) => found.events += events,
-                    Err(StoreError::Damaged(why)) => found.damaged.push((root_id(tree), why)),
+                    Err(StoreError::Damaged(why)) => found.damaged.push(damage(tree, &why)),
                     Err(error) => return Err(error.into()),
                 }
             }

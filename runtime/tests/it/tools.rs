@@ -44,7 +44,8 @@ async fn async_closures_that_own_their_state_serve_as_tools_and_hooks() {
     let builder = Runtime::builder()
         .agent(agent().tool(refund.never_asks()))
         .before_tool(async move |call| {
-            before.lock().await.push(format!("before {}", call.arguments));
+            let Order { number } = call.parse().unwrap();
+            before.lock().await.push(format!("before {number}"));
             Verdict::ByAccess
         })
         .after_tool(async move |_, result| {
@@ -56,7 +57,7 @@ async fn async_closures_that_own_their_state_serve_as_tools_and_hooks() {
     for call in ["refund {\"number\":1}", "refund {\"number\":2}"] {
         assert_eq!(answer(&chat, call).await, "done");
     }
-    let expected = r#"before {"number":1}, refund 1, after, before {"number":2}, refund 2, after"#;
+    let expected = "before 1, refund 1, after, before 2, refund 2, after";
     assert_eq!(log.lock().await.join(", "), expected);
 }
 
@@ -67,6 +68,7 @@ async fn a_tool_of_the_unit_type_takes_no_arguments() {
     let oda = start(agent().tool(ring)).await;
     let chat = chat_with(&oda, "ring {}").await;
     let request = asked(&chat).await;
+    assert_eq!(request.arguments(), Some(&json!({})));
     oda.decide(request.id, oda::Decision::approve()).await.unwrap();
     assert_eq!(&*ended(&chat).await.answer, "rung");
 }

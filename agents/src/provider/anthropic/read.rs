@@ -7,7 +7,7 @@ use serde_json::value::to_raw_value;
 use crate::provider::assembler::Assembler;
 use crate::provider::calls::Fragment;
 use crate::provider::json::Loose;
-use crate::provider::stream::{Fault, Format};
+use crate::provider::stream::{Decoder, Fault};
 
 /// An event, or the message that one holds.
 #[derive(Default, Deserialize)]
@@ -60,7 +60,7 @@ pub(in crate::provider) struct Reader {
     cache_written_tokens: u64,
 }
 
-impl Format for Reader {
+impl Decoder for Reader {
     fn event(&mut self, json: &str, reply: &mut Assembler) -> Result<(), Fault> {
         let event: Event = serde_json::from_str(json)?;
         let index = event.index.number();

@@ -7,7 +7,7 @@ use crate::provider::assembler::Assembler;
 use crate::provider::calls::Fragment;
 use crate::provider::json::Loose;
 use crate::provider::replay::Field;
-use crate::provider::stream::{Fault, Format};
+use crate::provider::stream::{Decoder, Fault};
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
@@ -79,7 +79,7 @@ struct Counts<'a> {
 
 pub(in crate::provider) struct Reader;
 
-impl Format for Reader {
+impl Decoder for Reader {
     fn event(&mut self, json: &str, reply: &mut Assembler) -> Result<(), Fault> {
         let chunk: Chunk = serde_json::from_str(json)?;
         if chunk.error.present().is_some() || chunk.object.tag() == "error" {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::provider::assembler::Assembler;
 use crate::provider::calls::Fragment;
 use crate::provider::json::Loose;
-use crate::provider::stream::{Fault, Format};
+use crate::provider::stream::{Decoder, Fault};
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
@@ -79,7 +79,7 @@ pub(in crate::provider) struct Reader {
     messages: usize,
 }
 
-impl Format for Reader {
+impl Decoder for Reader {
     fn event(&mut self, json: &str, reply: &mut Assembler) -> Result<(), Fault> {
         let event: Event = serde_json::from_str(json)?;
         let index = event.output_index.number();

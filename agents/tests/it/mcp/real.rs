@@ -62,7 +62,7 @@ async fn the_reference_server_works_over_http_and_after_it_is_restarted() {
 async fn the_filesystem_server_writes_and_reads_a_file() {
     let folder = tempfile::tempdir().unwrap();
     let server = McpServer::command("files", "mcp-server-filesystem").args(["."]);
-    let tools = server.current_dir(folder.path()).start().await.unwrap();
+    let tools = server.cwd(folder.path()).start().await.unwrap();
     call(&tools, "files__write_file", json!({ "path": "a", "content": "één" })).await.unwrap();
     assert_eq!(std::fs::read_to_string(folder.path().join("a")).unwrap(), "één");
     let read = async |path| call(&tools, "files__read_text_file", json!({ "path": path })).await;

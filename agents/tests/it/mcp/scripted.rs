@@ -14,7 +14,7 @@ use tempfile::{TempDir, tempdir};
 use super::{SERVER, call, eventually, refuse_once};
 
 fn server(folder: &TempDir) -> McpServer {
-    McpServer::command("s", "sh").args([SERVER]).current_dir(folder.path())
+    McpServer::command("s", "sh").args([SERVER]).cwd(folder.path())
 }
 
 fn log(folder: &TempDir) -> String {

@@ -1,9 +1,9 @@
 //! Files, in each provider's form.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use oda_agents::internal::{APIS, Ask};
+use oda_agents::internal::{Ask, FORMATS};
 use oda_agents::model::{Model, ModelRequest, SharedModel};
-use oda_agents::provider::{Api, Provider};
+use oda_agents::provider::{Format, Provider};
 use oda_chat::{Entry, File, Reply, ToolResult};
 use serde_json::{Value, json};
 use std::convert::identity;
@@ -36,18 +36,18 @@ fn sighted(provider: Provider) -> Provider {
     provider.images(true).pdfs(true)
 }
 
-fn parts(api: Api) -> Value {
+fn parts(api: Format) -> Value {
     let text = "<file name=\"a.txt\">\none\ntwo\n</file>";
     let (image, pdf) = (BASE64_STANDARD.encode(png(1, 1)), BASE64_STANDARD.encode(PDF));
     let image_url = format!("data:image/png;base64,{image}");
     let pdf_url = format!("data:application/pdf;base64,{pdf}");
     match api {
-        Api::OpenAi => json!([
+        Format::OpenAi => json!([
             { "type": "text", "text": text },
             { "type": "image_url", "image_url": { "url": image_url } },
             { "type": "file", "file": { "filename": "c.pdf", "file_data": pdf_url } },
         ]),
-        Api::Anthropic => json!([
+        Format::Anthropic => json!([
             { "type": "text", "text": text },
             { "type": "image", "source": { "type": "base64", "media_type": "image/png", "data": image } },
             { "type": "document", "source": { "type": "base64", "media_type": "application/pdf", "data": pdf } },
@@ -62,7 +62,7 @@ fn parts(api: Api) -> Value {
 
 #[tokio::test]
 async fn text_images_and_pdfs_are_sent_in_each_providers_form() {
-    for api in APIS {
+    for api in FORMATS {
         let body = body_sent(api, sighted, &from_person()).await;
         let mut content = messages(&body).last().unwrap()["content"].clone();
         content[2].as_object_mut().unwrap().remove("cache_control");
@@ -73,16 +73,16 @@ async fn text_images_and_pdfs_are_sent_in_each_providers_form() {
 #[tokio::test]
 async fn a_tools_files_go_in_its_result_or_straight_after_it() {
     let request = from_tool(files());
-    let body = body_sent(Api::Anthropic, sighted, &request).await;
-    assert_eq!(body["messages"][2]["content"][0]["content"], parts(Api::Anthropic));
-    let body = body_sent(Api::OpenAiResponses, sighted, &request).await;
-    assert_eq!(body["input"][2]["output"], parts(Api::OpenAiResponses));
+    let body = body_sent(Format::Anthropic, sighted, &request).await;
+    assert_eq!(body["messages"][2]["content"][0]["content"], parts(Format::Anthropic));
+    let body = body_sent(Format::OpenAiResponses, sighted, &request).await;
+    assert_eq!(body["input"][2]["output"], parts(Format::OpenAiResponses));
 
-    let body = body_sent(Api::OpenAi, sighted, &request).await;
+    let body = body_sent(Format::OpenAi, sighted, &request).await;
     let [.., result, bridge, files] = messages(&body) else { panic!("{body}") };
     assert!(result["content"].as_str().unwrap().contains("one\ntwo"));
     assert_eq!([&bridge["role"], &files["role"]], ["assistant", "user"]);
-    let expected = parts(Api::OpenAi);
+    let expected = parts(Format::OpenAi);
     assert_eq!([&files["content"][1], &files["content"][3]], [&expected[1], &expected[2]]);
 }
 
@@ -90,7 +90,7 @@ async fn a_tools_files_go_in_its_result_or_straight_after_it() {
 async fn what_the_model_cannot_take_becomes_a_short_note() {
     let mislabelled = File::new("d.jpg", "image/jpeg", png(1, 1));
     let lost = with_files(&[user_with("Look.", &files())], Vec::new());
-    for api in APIS {
+    for api in FORMATS {
         for (body, note) in [
             (body_sent(api, identity, &from_person()).await, "not set to take images"),
             (
@@ -108,9 +108,9 @@ async fn what_the_model_cannot_take_becomes_a_short_note() {
 #[tokio::test]
 async fn an_image_that_the_server_refuses_does_not_spoil_the_chat() {
     let refusal = Answer::status(400, "", r#"{"error":{"message":"Could not process image"}}"#);
-    let hi = Answer::stream(&says(Api::Anthropic, "Hi."));
+    let hi = Answer::stream(&says(Format::Anthropic, "Hi."));
     let server = Server::start([refusal.clone(), hi, refusal]).await;
-    let provider = sighted(server.provider(Api::Anthropic));
+    let provider = sighted(server.provider(Format::Anthropic));
     provider.reply(&from_person(), &mut ()).await.unwrap();
     assert!(server.seen()[1].text.contains("its server refused the images"));
     provider.reply(&from_person(), &mut ()).await.unwrap_err();
@@ -122,7 +122,7 @@ async fn a_passing_fault_or_a_pointer_to_documentation_costs_no_image() {
     for (status, message) in [(503, "The image service is down."), (401, "See the documentation.")]
     {
         let server = Server::start([Answer::status(status, "", message)]).await;
-        sighted(server.provider(Api::OpenAi)).reply(&from_person(), &mut ()).await.unwrap_err();
+        sighted(server.provider(Format::OpenAi)).reply(&from_person(), &mut ()).await.unwrap_err();
         assert_eq!(server.seen().len(), 1);
     }
 }
@@ -132,8 +132,8 @@ fn only_a_vendors_own_server_takes_images_by_default_and_within_its_limit() {
     let small = File::new("a.png", "image/png", png(1, 1));
     let large = File::new("a.png", "image/png", [png(1, 1), vec![0; 4 << 20]].concat());
     let takes = |provider, file| SharedModel::new(provider).check_file(file).is_ok();
-    assert!(takes(Provider::new(Api::OpenAi, "m"), &large));
-    assert!(takes(Provider::new(Api::Anthropic, "m"), &small));
-    assert!(!takes(Provider::new(Api::Anthropic, "m"), &large));
-    assert!(!takes(Provider::new(Api::OpenAi, "m").base_url("http://127.0.0.1/v1"), &small));
+    assert!(takes(Provider::new(Format::OpenAi, "m"), &large));
+    assert!(takes(Provider::new(Format::Anthropic, "m"), &small));
+    assert!(!takes(Provider::new(Format::Anthropic, "m"), &large));
+    assert!(!takes(Provider::new(Format::OpenAi, "m").base_url("http://127.0.0.1/v1"), &small));
 }

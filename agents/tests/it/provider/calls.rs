@@ -1,7 +1,7 @@
 //! Tool calls, in all the shapes that servers stream them in.
 
 use oda_agents::model::Model;
-use oda_agents::provider::Api;
+use oda_agents::provider::Format;
 use oda_chat::Stop;
 use serde_json::{Value, json};
 
@@ -29,7 +29,7 @@ fn stream(deltas: &[&str], reason: &str) -> String {
 
 #[track_caller]
 fn assembles(deltas: &[&str], expected: &[&str]) {
-    assert_eq!(calls_of(&read(Api::OpenAi, &stream(deltas, "tool_calls")).unwrap()), expected);
+    assert_eq!(calls_of(&read(Format::OpenAi, &stream(deltas, "tool_calls")).unwrap()), expected);
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn empty_or_null_labels_are_absent_and_a_repeated_name_is_the_same_name() {
     let nulls =
         json!({ "index": null, "id": null, "function": { "name": null, "arguments": "}" } });
     let events = [delta("0|a|f|{"), chunk(json!({ "tool_calls": [nulls, {}] })), finish("stop")];
-    assert_eq!(calls_of(&read(Api::OpenAi, &sse(&events)).unwrap()), ["a f {}"]);
+    assert_eq!(calls_of(&read(Format::OpenAi, &sse(&events)).unwrap()), ["a f {}"]);
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn braces_inside_strings_do_not_end_a_call() {
 async fn a_name_in_pieces_is_joined_unless_the_first_piece_is_a_tool() {
     let body = stream(&["0|-|look|", "0|-|up|", "0|-|other|"], "stop");
     let server = Server::start([Answer::stream(&body)]).await;
-    let reply = server.provider(Api::OpenAi).reply(&hello(), &mut ()).await.unwrap();
+    let reply = server.provider(Format::OpenAi).reply(&hello(), &mut ()).await.unwrap();
     assert_eq!(calls_of(&reply), ["- lookup {}", "- other {}"]);
 }
 
@@ -103,7 +103,7 @@ fn arguments_may_come_as_an_object_and_in_the_old_function_call_field() {
     for delta in
         [json!({ "tool_calls": [{ "function": function }] }), json!({ "function_call": function })]
     {
-        let reply = read(Api::OpenAi, &sse(&[chunk(delta), finish("stop")])).unwrap();
+        let reply = read(Format::OpenAi, &sse(&[chunk(delta), finish("stop")])).unwrap();
         assert_eq!(calls_of(&reply), [r#"- f {"q":[1]}"#]);
     }
 }
@@ -111,18 +111,18 @@ fn arguments_may_come_as_an_object_and_in_the_old_function_call_field() {
 #[test]
 fn no_arguments_mean_an_empty_object_only_if_the_reply_ended_normally() {
     assembles(&["0|a|f|", "1|b|f|null", "2|c|f|-"], &["a f {}", "b f {}", "c f {}"]);
-    let cut = read(Api::OpenAi, &stream(&["0|a|f|"], "length")).unwrap();
+    let cut = read(Format::OpenAi, &stream(&["0|a|f|"], "length")).unwrap();
     assert_eq!((calls_of(&cut), cut.stop), (vec!["a f ".to_owned()], Stop::Length));
 }
 
 #[test]
 fn the_content_decides_whether_there_are_calls_and_not_the_finish_reason() {
-    let with_calls = read(Api::OpenAi, &stream(&["0|a|f|{}"], "stop")).unwrap();
+    let with_calls = read(Format::OpenAi, &stream(&["0|a|f|{}"], "stop")).unwrap();
     assert_eq!((with_calls.calls.len(), with_calls.stop), (1, Stop::Finished));
     let text = json!({ "choices": [{ "delta": { "content": "Hi." }, "finish_reason": "" }] });
-    let without = read(Api::OpenAi, &sse(&[text.clone(), finish("tool_calls")])).unwrap();
+    let without = read(Format::OpenAi, &sse(&[text.clone(), finish("tool_calls")])).unwrap();
     assert_eq!((without.calls.len(), without.stop), (0, Stop::Finished));
-    assert!(read(Api::OpenAi, &sse(&[text])).is_err(), "an empty reason ends nothing");
+    assert!(read(Format::OpenAi, &sse(&[text])).is_err(), "an empty reason ends nothing");
 }
 
 #[test]
@@ -146,7 +146,7 @@ fn anthropic_calls_are_kept_apart_from_blocks_of_other_kinds() {
             json!({ "type": "message_delta", "delta": { "stop_reason": reason } }),
         ])
     };
-    let calls = |reason| calls_of(&read(Api::Anthropic, &ending(reason)).unwrap());
+    let calls = |reason| calls_of(&read(Format::Anthropic, &ending(reason)).unwrap());
     assert_eq!(calls("tool_use"), ["t1 f { }", r#"t3 f {"q":1}"#, "t4 f {}"]);
     assert_eq!(calls("max_tokens")[2], "t4 f ");
 }
@@ -168,7 +168,7 @@ fn responses_calls_are_found_by_any_label_or_taken_from_the_final_response() {
         json!({ "type": "response.completed", "response": { "output": all } }),
     ];
     for events in [&events[..], &events[5..]] {
-        let reply = read(Api::OpenAiResponses, &sse(events)).unwrap();
+        let reply = read(Format::OpenAiResponses, &sse(events)).unwrap();
         assert_eq!(calls_of(&reply), ["c0 f {}", "c1 f { }", "c2 f {  }"]);
     }
 }

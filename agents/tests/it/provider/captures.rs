@@ -1,7 +1,7 @@
 //! Streams recorded from llama.cpp's server, each split at every byte.
 
 use oda_agents::internal::read_recording;
-use oda_agents::provider::Api;
+use oda_agents::provider::Format;
 use oda_chat::{Reply, Stop};
 
 use super::read;
@@ -15,8 +15,11 @@ fn counts(reply: &Reply) -> [u64; 3] {
     [reply.usage.input_tokens, reply.usage.cached_tokens, reply.usage.output_tokens]
 }
 
-const FORMATS: [(Api, &str); 3] =
-    [(Api::OpenAi, "chat"), (Api::OpenAiResponses, "responses"), (Api::Anthropic, "anthropic")];
+const FORMATS: [(Format, &str); 3] = [
+    (Format::OpenAi, "chat"),
+    (Format::OpenAiResponses, "responses"),
+    (Format::Anthropic, "anthropic"),
+];
 
 #[test]
 fn recorded_text_is_read_with_its_usage() {

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use oda_agents::internal::APIS;
+use oda_agents::internal::FORMATS;
 use oda_agents::model::ModelErrorKind::{Fatal, Overflow, RateLimited, Transient};
 use oda_agents::model::{Model, ModelError};
-use oda_agents::provider::{Api, Provider};
+use oda_agents::provider::{Format, Provider};
 use serde_json::json;
 
 use super::server::{Answer, Server};
@@ -14,7 +14,7 @@ use crate::model::hello;
 
 async fn failure(status: u16, headers: &str, body: &str) -> ModelError {
     let server = Server::start([Answer::status(status, headers, body)]).await;
-    server.provider(Api::OpenAi).api_key("sk-1").reply(&hello(), &mut ()).await.unwrap_err()
+    server.provider(Format::OpenAi).api_key("sk-1").reply(&hello(), &mut ()).await.unwrap_err()
 }
 
 fn saying(message: &str) -> String {
@@ -110,7 +110,7 @@ fn an_error_inside_a_success_is_classed_like_an_http_one() {
         (json!("Why."), Transient),
     ] {
         let wrapped = json!({ "error": error });
-        for api in APIS {
+        for api in FORMATS {
             let (start, end) = (begins(api, "Half"), says(api, "."));
             for body in [
                 format!("{start}data: {wrapped}\n\n{end}"),
@@ -127,10 +127,10 @@ fn an_error_inside_a_success_is_classed_like_an_http_one() {
             }
         }
         let failed = json!({ "type": "response.failed", "response": wrapped });
-        assert_eq!(read(Api::OpenAiResponses, &sse(&[failed])).unwrap_err().kind, kind);
+        assert_eq!(read(Format::OpenAiResponses, &sse(&[failed])).unwrap_err().kind, kind);
     }
-    let body = begins(Api::OpenAi, "Half") + &sse(&[finish("error")]);
-    assert_eq!(read(Api::OpenAi, &body).unwrap_err().kind, Transient);
+    let body = begins(Format::OpenAi, "Half") + &sse(&[finish("error")]);
+    assert_eq!(read(Format::OpenAi, &body).unwrap_err().kind, Transient);
 }
 
 #[tokio::test]
@@ -146,7 +146,7 @@ async fn an_error_is_one_short_line_and_a_web_page_is_not_quoted() {
 #[tokio::test]
 async fn no_secret_reaches_an_error_or_debug_output() {
     let echo = saying(&format!("Bad: sk-1 header-secret query-secret {} sk-1", "x".repeat(620)));
-    for (api, status) in APIS.into_iter().zip([401, 200, 500]) {
+    for (api, status) in FORMATS.into_iter().zip([401, 200, 500]) {
         let server = Server::start([Answer::status(status, "", &echo)]).await;
         let provider = (server.provider(api).api_key("sk-1\r\n"))
             .base_url(format!("http://{}/v1?key=query-secret", server.address))
@@ -160,7 +160,7 @@ async fn no_secret_reaches_an_error_or_debug_output() {
 #[tokio::test]
 async fn a_bad_setting_is_named_with_no_secret_and_before_any_request() {
     let server = Server::start([Answer::raw("")]).await;
-    let new = || server.provider(Api::OpenAi);
+    let new = || server.provider(Format::OpenAi);
     let at = |url: &str| new().base_url(url.replace("HOST", &server.address));
     for (provider, reason) in [
         (at("HOST/v1"), "not an http"),
@@ -174,14 +174,14 @@ async fn a_bad_setting_is_named_with_no_secret_and_before_any_request() {
         (new().temperature(f64::NAN), "temperature"),
         (new().max_output_tokens(0), "output limit"),
         (new().proxy(format!("socks5://{}", server.address)), "proxy"),
-        (server.model(Api::OpenAi, " "), "no name"),
+        (server.model(Format::OpenAi, " "), "no name"),
     ] {
         let problem = provider.check().unwrap_err().to_string();
         assert!(problem.contains(reason) && !problem.contains("secret"), "{problem}");
         assert_eq!(provider.reply(&hello(), &mut ()).await, Err(ModelError::new(Fatal, problem)));
     }
     assert!(server.seen().is_empty());
-    let keyless = Provider::new(Api::Anthropic, "claude").api_key("").check().unwrap_err();
+    let keyless = Provider::new(Format::Anthropic, "claude").api_key("").check().unwrap_err();
     assert!(keyless.to_string().contains("ANTHROPIC_API_KEY"));
-    assert!("gemini".parse::<Api>().unwrap_err().to_string().contains("openai-responses"));
+    assert!("gemini".parse::<Format>().unwrap_err().to_string().contains("openai-responses"));
 }

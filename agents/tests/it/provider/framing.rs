@@ -1,8 +1,8 @@
 //! How streams are framed, and how they end.
 
-use oda_agents::internal::{APIS, read_recording};
+use oda_agents::internal::{FORMATS, read_recording};
 use oda_agents::model::ModelErrorKind::{Fatal, Transient};
-use oda_agents::provider::Api;
+use oda_agents::provider::Format;
 use oda_chat::Stop;
 use serde_json::json;
 
@@ -20,7 +20,7 @@ fn chunks_with_no_content_are_skipped_and_usage_after_the_finish_is_read() {
         json!({ "choices": [{ "delta": { "content": "Hi." }, "finish_reason": "stop" }] }),
         json!({ "usage": usage }),
     ];
-    let reply = read(Api::OpenAi, &sse(&events)).unwrap();
+    let reply = read(Format::OpenAi, &sse(&events)).unwrap();
     let usage = [reply.usage.input_tokens, reply.usage.cached_tokens, reply.usage.output_tokens];
     assert_eq!((&*reply.text, reply.stop, usage), ("Hi.", Stop::Finished, [9, 4, 6]));
 }
@@ -29,7 +29,7 @@ fn chunks_with_no_content_are_skipped_and_usage_after_the_finish_is_read() {
 fn keep_alives_unknown_events_and_line_ends_change_nothing() {
     let noise = ": hi\n\ndata:\n\ndata: : keep-alive {}\n\ndata: ping\n\ndata: null\n\nid: 1\nretry: 5\n\
         event: new\ndata: {\"type\":\"new\",\"delta\":[7],\"index\":\"x\"}\n\nevent: ping\ndata: a}\n\n";
-    for api in APIS {
+    for api in FORMATS {
         let body = format!("\u{feff}{}{noise}{}", begins(api, "é例"), says(api, "🙂"));
         for body in [
             body.replace('\n', "\r\n"),
@@ -46,7 +46,7 @@ fn keep_alives_unknown_events_and_line_ends_change_nothing() {
 
 #[test]
 fn a_character_escaped_in_two_deltas_is_rejoined_and_half_of_one_is_replaced() {
-    for api in APIS {
+    for api in FORMATS {
         let body = begins(api, "aHIGH") + &begins(api, "LOW \\ud83d") + &says(api, " LOW");
         let body = body.replace("HIGH", "\\ud83d").replace("LOW", "\\ude42");
         assert!(read(api, &body).unwrap().text.starts_with("a🙂 \\ud83d \u{fffd}"));
@@ -56,9 +56,11 @@ fn a_character_escaped_in_two_deltas_is_rejoined_and_half_of_one_is_replaced() {
 #[test]
 fn either_ending_suffices_and_with_neither_the_reply_is_cut_off() {
     let stopped = json!({ "type": "message_delta", "delta": { "stop_reason": "end_turn" } });
-    assert!(read(Api::OpenAi, &(begins(Api::OpenAi, "Hi") + &sse(&[finish("stop")]))).is_ok());
-    assert!(read(Api::Anthropic, &(begins(Api::Anthropic, "Hi") + &sse(&[stopped]))).is_ok());
-    for api in APIS {
+    assert!(
+        read(Format::OpenAi, &(begins(Format::OpenAi, "Hi") + &sse(&[finish("stop")]))).is_ok()
+    );
+    assert!(read(Format::Anthropic, &(begins(Format::Anthropic, "Hi") + &sse(&[stopped]))).is_ok());
+    for api in FORMATS {
         assert!(read(api, &says(api, "Hi")).is_ok());
         for body in [&*begins(api, "Hi"), "", "data: [DONE]\n\n", "OK", "{}"] {
             assert_eq!(read(api, body).unwrap_err().kind, Transient, "{body}");
@@ -68,7 +70,7 @@ fn either_ending_suffices_and_with_neither_the_reply_is_cut_off() {
 
 #[test]
 fn a_garbled_event_fails_the_reply_and_is_not_passed_over() {
-    for api in APIS {
+    for api in FORMATS {
         for garbled in ["{\"choices\":[{\"delta\"", "{not json}", "ntent\":\"lost\"}}]}"] {
             let body = format!("{}data: {garbled}\n\n{}", begins(api, "a"), says(api, "c"));
             assert_eq!(read(api, &body).unwrap_err().kind, Transient, "{body}");
@@ -90,13 +92,13 @@ fn a_limit_a_refusal_and_an_unknown_reason_are_shown_as_such() {
             sse(&[json!({ "type": "response.incomplete", "response": incomplete })]),
             sse(&[json!({ "type": "message_delta", "delta": { "stop_reason": anthropic } })]),
         ];
-        for (api, ending) in APIS.into_iter().zip(endings) {
+        for (api, ending) in FORMATS.into_iter().zip(endings) {
             assert_eq!(read(api, &(begins(api, "Hi") + &ending)).unwrap().stop, stop);
         }
     }
     let chat = sse(&[chunk(json!({ "refusal": "No." })), finish("stop")]);
-    let responses = says(Api::OpenAiResponses, "No.").replace("output_text", "refusal");
-    for reply in [read(Api::OpenAi, &chat), read(Api::OpenAiResponses, &responses)] {
+    let responses = says(Format::OpenAiResponses, "No.").replace("output_text", "refusal");
+    for reply in [read(Format::OpenAi, &chat), read(Format::OpenAiResponses, &responses)] {
         assert_eq!(reply.map(|reply| (reply.text, reply.stop)), Ok(("No.".into(), Stop::Refusal)));
     }
 }
@@ -109,7 +111,7 @@ fn a_server_that_does_not_stream_is_understood() {
         json!({ "status": "completed", "error": null, "output": [{ "type": "message", "content": text("output_text") }] }),
         json!({ "type": "message", "content": text("text"), "stop_reason": "end_turn" }),
     ];
-    for (api, body) in APIS.into_iter().zip(bodies) {
+    for (api, body) in FORMATS.into_iter().zip(bodies) {
         assert_eq!(&*read(api, &format!("{body}")).unwrap().text, "Hi.");
         assert_eq!(&*read(api, &format!("\n\n{body:#}\n")).unwrap().text, "Hi.");
     }
@@ -117,18 +119,18 @@ fn a_server_that_does_not_stream_is_understood() {
 
 #[test]
 fn an_endless_line_reply_or_list_of_calls_is_cut_off_with_a_reason() {
-    let refused = |api: Api, piece: &str, reason: &str| {
+    let refused = |api: Format, piece: &str, reason: &str| {
         let error = read_recording(api, std::iter::repeat(piece.as_bytes())).unwrap_err();
         assert!(error.kind == Fatal && error.message.contains(reason), "{error}");
     };
     let filler = "x".repeat(1 << 20);
-    refused(Api::OpenAi, &filler, "event of more than 16 MiB");
-    refused(Api::OpenAi, &format!("data: {{\"{filler}\n"), "event of more than 16 MiB");
+    refused(Format::OpenAi, &filler, "event of more than 16 MiB");
+    refused(Format::OpenAi, &format!("data: {{\"{filler}\n"), "event of more than 16 MiB");
     let parts = format!("data: {{\"choices\":[{}{{}}]}}\n", "{},".repeat(300_000));
-    refused(Api::OpenAi, &parts, "too many parts");
+    refused(Format::OpenAi, &parts, "too many parts");
     let call = chunk(json!({ "tool_calls": [{ "function": { "name": "f" } }] }));
-    refused(Api::OpenAi, &sse(&[call]), "more than 1024 calls");
-    for api in APIS {
+    refused(Format::OpenAi, &sse(&[call]), "more than 1024 calls");
+    for api in FORMATS {
         refused(api, &begins(api, &filler), "reply of more than 8 MiB");
     }
 }

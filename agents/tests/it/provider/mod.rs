@@ -13,12 +13,12 @@ mod transport;
 
 use oda_agents::internal::read_recording;
 use oda_agents::model::ModelError;
-use oda_agents::provider::Api;
+use oda_agents::provider::Format;
 use oda_chat::Reply;
 use serde_json::{Value, json};
 
 /// Reads `body`, and checks that the result is the same wherever the body is split.
-fn read(api: Api, body: &str) -> Result<Reply, ModelError> {
+fn read(api: Format, body: &str) -> Result<Reply, ModelError> {
     let body = body.as_bytes();
     let whole = read_recording(api, [body]);
     assert_eq!(read_recording(api, body.chunks(1)), whole);
@@ -41,10 +41,10 @@ fn finish(reason: &str) -> Value {
 }
 
 /// A stream that has brought `text` and goes no further.
-fn begins(api: Api, text: &str) -> String {
+fn begins(api: Format, text: &str) -> String {
     sse(&[match api {
-        Api::OpenAi => chunk(json!({ "content": text })),
-        Api::Anthropic => {
+        Format::OpenAi => chunk(json!({ "content": text })),
+        Format::Anthropic => {
             json!({ "type": "content_block_delta", "delta": { "type": "text_delta", "text": text } })
         }
         _ => json!({ "type": "response.output_text.delta", "delta": text }),
@@ -52,10 +52,10 @@ fn begins(api: Api, text: &str) -> String {
 }
 
 /// A whole stream that says `text`.
-fn says(api: Api, text: &str) -> String {
+fn says(api: Format, text: &str) -> String {
     let end = match api {
-        Api::OpenAi => "data: [DONE]\n\n".to_owned(),
-        Api::Anthropic => sse(&[json!({ "type": "message_stop" })]),
+        Format::OpenAi => "data: [DONE]\n\n".to_owned(),
+        Format::Anthropic => sse(&[json!({ "type": "message_stop" })]),
         _ => sse(&[json!({ "type": "response.completed" })]),
     };
     begins(api, text) + &end

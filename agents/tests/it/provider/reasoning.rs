@@ -1,8 +1,8 @@
 //! Reasoning: shown to the person, and sent back only to the model that wrote it.
 
-use oda_agents::internal::APIS;
+use oda_agents::internal::FORMATS;
 use oda_agents::model::{Model, ModelRequest};
-use oda_agents::provider::{Api, Provider, ReasoningField};
+use oda_agents::provider::{Format, Provider, ReasoningField};
 use oda_chat::{Entry, Reply};
 use serde_json::{Value, json};
 
@@ -18,8 +18,8 @@ struct Chat {
 }
 
 impl Chat {
-    async fn start(api: Api, events: &[Value]) -> Self {
-        let every_format = APIS.map(|api| says(api, "Hi.").replace("data: [DONE]\n\n", ""));
+    async fn start(api: Format, events: &[Value]) -> Self {
+        let every_format = FORMATS.map(|api| says(api, "Hi.").replace("data: [DONE]\n\n", ""));
         let every_format = every_format.concat() + "data: [DONE]\n\n";
         let server =
             Server::start([Answer::stream(&sse(events)), Answer::stream(&every_format)]).await;
@@ -37,8 +37,8 @@ impl Chat {
         messages(&self.server.last_body()).to_vec()
     }
 
-    async fn assert_others_never_see(&self, api: Api, private: &str) {
-        let other_apis = APIS.into_iter().filter(|other| *other != api);
+    async fn assert_others_never_see(&self, api: Format, private: &str) {
+        let other_apis = FORMATS.into_iter().filter(|other| *other != api);
         let others = other_apis.map(|api| self.server.provider(api));
         for provider in others.chain([self.server.model(api, "other")]) {
             let sent = json!(self.next_request(provider).await).to_string();
@@ -58,7 +58,8 @@ async fn only_reasoning_content_goes_back_unless_a_setting_says_otherwise() {
         [("reasoning_content", Some("reasoning_content")), ("reasoning", None)]
     {
         let thoughts = ["Pri", "vate"].map(|text| chunk(json!({ came_as: text })));
-        let mut chat = Chat::start(Api::OpenAi, &[thoughts, chat_call(Value::Null)].concat()).await;
+        let mut chat =
+            Chat::start(Format::OpenAi, &[thoughts, chat_call(Value::Null)].concat()).await;
         assert_eq!(&*chat.reply.reasoning, "Private");
         for (setting, expected) in [
             ("auto", by_default),
@@ -68,14 +69,14 @@ async fn only_reasoning_content_goes_back_unless_a_setting_says_otherwise() {
         ] {
             let provider = chat
                 .server
-                .provider(Api::OpenAi)
+                .provider(Format::OpenAi)
                 .reasoning_field(serde_json::from_value(setting.into()).unwrap());
             let sent = chat.next_request(provider).await;
             let field = sent[2].as_object().unwrap().iter().find(|(_, text)| *text == "Private");
             assert_eq!(field.map(|(name, _)| name.as_str()), expected, "{came_as} {setting}");
         }
-        chat.assert_others_never_see(Api::OpenAi, "Private").await;
-        let strict = chat.server.model(Api::OpenAi, "other");
+        chat.assert_others_never_see(Format::OpenAi, "Private").await;
+        let strict = chat.server.model(Format::OpenAi, "other");
         let strict = strict.reasoning_field(ReasoningField::ReasoningContent);
         chat.history.push(user("Wait."));
         let sent = chat.next_request(strict).await;
@@ -91,18 +92,18 @@ fn reasoning_in_both_fields_or_in_a_list_of_content_is_read_once() {
         chunk(json!({ "content": [thinking, { "type": "text", "text": "Hi." }] })),
         finish("stop"),
     ];
-    let reply = read(Api::OpenAi, &sse(&events)).unwrap();
+    let reply = read(Format::OpenAi, &sse(&events)).unwrap();
     assert_eq!((&*reply.reasoning, &*reply.text), ("ab", "Hi."));
 }
 
 #[tokio::test]
 async fn extra_content_goes_back_on_its_call_and_gemini_gets_a_stand_in_for_foreign_calls() {
     let extra = json!({ "google": { "thought_signature": "Private" } });
-    let chat = Chat::start(Api::OpenAi, &chat_call(extra.clone())).await;
-    let sent = chat.next_request(chat.server.provider(Api::OpenAi)).await;
+    let chat = Chat::start(Format::OpenAi, &chat_call(extra.clone())).await;
+    let sent = chat.next_request(chat.server.provider(Format::OpenAi)).await;
     assert_eq!(sent[2]["tool_calls"][0]["extra_content"], extra);
-    chat.assert_others_never_see(Api::OpenAi, "Private").await;
-    let sent = chat.next_request(chat.server.model(Api::OpenAi, "gemini-3-pro")).await;
+    chat.assert_others_never_see(Format::OpenAi, "Private").await;
+    let sent = chat.next_request(chat.server.model(Format::OpenAi, "gemini-3-pro")).await;
     let signature = &sent[2]["tool_calls"][0]["extra_content"]["google"]["thought_signature"];
     assert_eq!(signature, "skip_thought_signature_validator");
 }
@@ -117,11 +118,11 @@ async fn reasoning_details_go_back_whole() {
         encrypted.clone(),
     ];
     let events = details.map(|detail| chunk(json!({ "reasoning_details": [detail] })));
-    let chat = Chat::start(Api::OpenAi, &[&events[..], &chat_call(Value::Null)].concat()).await;
+    let chat = Chat::start(Format::OpenAi, &[&events[..], &chat_call(Value::Null)].concat()).await;
     let whole = json!({ "type": "reasoning.text", "text": "Private", "signature": "s" });
-    let sent = chat.next_request(chat.server.provider(Api::OpenAi)).await;
+    let sent = chat.next_request(chat.server.provider(Format::OpenAi)).await;
     assert_eq!(sent[2]["reasoning_details"], json!([whole, encrypted, encrypted]));
-    chat.assert_others_never_see(Api::OpenAi, "Private").await;
+    chat.assert_others_never_see(Format::OpenAi, "Private").await;
 }
 
 fn anthropic_events() -> Vec<Value> {
@@ -146,7 +147,7 @@ fn anthropic_events() -> Vec<Value> {
 
 #[tokio::test]
 async fn signed_and_redacted_thinking_goes_back_unchanged_and_in_order() {
-    let chat = Chat::start(Api::Anthropic, &anthropic_events()).await;
+    let chat = Chat::start(Format::Anthropic, &anthropic_events()).await;
     let expected = json!([
         { "type": "thinking", "thinking": "Private", "signature": "s" },
         { "type": "text", "text": "Looking." },
@@ -154,19 +155,19 @@ async fn signed_and_redacted_thinking_goes_back_unchanged_and_in_order() {
         { "type": "tool_use", "id": "t", "name": "lookup", "input": {} },
     ]);
     assert_eq!(
-        chat.next_request(chat.server.provider(Api::Anthropic)).await[1]["content"],
+        chat.next_request(chat.server.provider(Format::Anthropic)).await[1]["content"],
         expected
     );
-    chat.assert_others_never_see(Api::Anthropic, "Private").await;
+    chat.assert_others_never_see(Format::Anthropic, "Private").await;
 }
 
 #[tokio::test]
 async fn thinking_is_left_out_once_what_came_before_it_has_changed() {
-    let chat = Chat::start(Api::Anthropic, &anthropic_events()).await;
+    let chat = Chat::start(Format::Anthropic, &anthropic_events()).await;
     let compacted = request(&[&[user("A summary.")], &chat.history[1..]].concat());
     let instructed_anew = ModelRequest::new("Be kind.", Vec::new(), chat.history.clone().into());
     for request in [compacted, instructed_anew] {
-        chat.server.provider(Api::Anthropic).reply(&request, &mut ()).await.unwrap();
+        chat.server.provider(Format::Anthropic).reply(&request, &mut ()).await.unwrap();
         let sent = chat.server.last_body().to_string();
         assert!(!sent.contains("Private") && sent.contains("Looking."), "{sent}");
     }
@@ -174,7 +175,7 @@ async fn thinking_is_left_out_once_what_came_before_it_has_changed() {
 
 #[test]
 fn anthropic_usage_is_overwritten_and_its_input_gains_the_cached_tokens() {
-    let usage = read(Api::Anthropic, &sse(&anthropic_events())).unwrap().usage;
+    let usage = read(Format::Anthropic, &sse(&anthropic_events())).unwrap().usage;
     assert_eq!([usage.input_tokens, usage.cached_tokens, usage.output_tokens], [125, 100, 9]);
 }
 
@@ -193,9 +194,9 @@ async fn encrypted_reasoning_items_go_back_in_order_with_the_items_that_they_led
     let done =
         items.iter().map(|item| json!({ "type": "response.output_item.done", "item": item }));
     let end = json!({ "type": "response.completed", "response": { "output": items } });
-    let chat = Chat::start(Api::OpenAiResponses, &Vec::from_iter(done.chain([end]))).await;
+    let chat = Chat::start(Format::OpenAiResponses, &Vec::from_iter(done.chain([end]))).await;
     assert_eq!((&*chat.reply.reasoning, &*chat.reply.text), ("Hm.", "Looking."));
-    let sent = chat.next_request(chat.server.provider(Api::OpenAiResponses)).await;
+    let sent = chat.next_request(chat.server.provider(Format::OpenAiResponses)).await;
     assert_eq!(sent[1..sent.len() - 1], kept);
-    chat.assert_others_never_see(Api::OpenAiResponses, "Private").await;
+    chat.assert_others_never_see(Format::OpenAiResponses, "Private").await;
 }

@@ -1,8 +1,8 @@
 //! What is sent.
 
-use oda_agents::internal::{APIS, Ask};
+use oda_agents::internal::{Ask, FORMATS};
 use oda_agents::model::{Model, ModelRequest, Prices, SharedModel};
-use oda_agents::provider::{Api, Provider};
+use oda_agents::provider::{Format, Provider};
 use oda_chat::{Author, CallId, CallOutcome, Entry, Reply, ToolResult};
 use serde_json::{Value, json};
 use std::convert::identity;
@@ -51,7 +51,7 @@ async fn chat_completions_get_one_system_message_merged_users_and_a_bridge_after
             { "role": "user", "content": "Thanks." },
         ],
     });
-    assert_eq!(body_sent(Api::OpenAi, identity, &request(&conversation())).await, expected);
+    assert_eq!(body_sent(Format::OpenAi, identity, &request(&conversation())).await, expected);
 }
 
 #[tokio::test]
@@ -72,7 +72,7 @@ async fn anthropic_gets_alternating_roles_no_empty_text_and_cache_markers() {
             { "role": "user", "content": [marked("Thanks.")] },
         ],
     });
-    assert_eq!(body_sent(Api::Anthropic, identity, &request(&conversation())).await, expected);
+    assert_eq!(body_sent(Format::Anthropic, identity, &request(&conversation())).await, expected);
 }
 
 #[tokio::test]
@@ -92,14 +92,14 @@ async fn responses_are_asked_for_with_nothing_stored() {
             { "role": "user", "content": "Thanks." },
         ],
     });
-    let body = body_sent(Api::OpenAiResponses, identity, &request(&conversation())).await;
+    let body = body_sent(Format::OpenAiResponses, identity, &request(&conversation())).await;
     assert_eq!(body, expected);
 }
 
 #[tokio::test]
 async fn each_body_extends_the_one_before_it_byte_for_byte() {
     let history = conversation();
-    for api in APIS {
+    for api in FORMATS {
         let server = Server::start([Answer::stream(&says(api, "Hi."))]).await;
         for end in [1, 2, 4, 5, 7, 9] {
             // A new provider each time stands for a restart.
@@ -123,7 +123,8 @@ async fn a_provider_gets_its_own_ids_back_and_no_id_twice() {
     let server = Server::start(answers.map(|body| Answer::stream(&body))).await;
     let mut history = vec![user("Go.")];
     for _ in 0..4 {
-        let reply = server.provider(Api::OpenAi).reply(&request(&history), &mut ()).await.unwrap();
+        let reply =
+            server.provider(Format::OpenAi).reply(&request(&history), &mut ()).await.unwrap();
         history.extend([Entry::Reply(reply.into()), result("Done.")]);
     }
     let body = server.last_body();
@@ -137,9 +138,9 @@ async fn a_broken_call_is_replayed_as_valid_json_under_a_valid_name() {
     for arguments in [r#"{"q": "cut"#, "[1]", "", r#"{"q":"\ud83d"}"#] {
         let request = request(&[user("Go."), call(1, "multi tool.use", arguments), result("No.")]);
         for (api, at, empty) in [
-            (Api::OpenAi, "/messages/2/tool_calls/0/function", json!("{}")),
-            (Api::OpenAiResponses, "/input/1", json!("{}")),
-            (Api::Anthropic, "/messages/1/content/0", json!({})),
+            (Format::OpenAi, "/messages/2/tool_calls/0/function", json!("{}")),
+            (Format::OpenAiResponses, "/input/1", json!("{}")),
+            (Format::Anthropic, "/messages/1/content/0", json!({})),
         ] {
             let body = body_sent(api, identity, &request).await;
             let call = body.pointer(at).unwrap();
@@ -165,7 +166,7 @@ async fn settings_are_sent_in_each_formats_words_and_nothing_empty_is() {
         json!({ "max_tokens": 9, "thinking": { "type": "adaptive" },
                 "output_config": { "effort": "low" }, "reasoning": { "x": 1 } }),
     ];
-    for (api, expected) in APIS.into_iter().zip(expected) {
+    for (api, expected) in FORMATS.into_iter().zip(expected) {
         let mut body = body_sent(api, set, &bare).await;
         assert_eq!((messages(&body).len(), &body["temperature"]), (1, &json!(0.5)));
         let common = ["model", "stream", "temperature", "messages", "input"];
@@ -181,7 +182,7 @@ async fn the_key_headers_and_query_go_where_each_format_wants_them() {
         ["/v1/responses?v=1 ", "authorization: Bearer sk-1\r"],
         ["/v1/messages?v=1 ", "anthropic-version: 2023-06-01\r\nx-api-key: sk-1\r"],
     ];
-    for (api, expected) in APIS.into_iter().zip(expected) {
+    for (api, expected) in FORMATS.into_iter().zip(expected) {
         let server = Server::start([Answer::stream(&says(api, "Hi."))]).await;
         let provider = server.provider(api).base_url(format!("http://{}/v1/?v=1", server.address));
         provider.api_key("sk-1").header("X-Title", "Oda").reply(&hello(), &mut ()).await.unwrap();
@@ -196,11 +197,11 @@ async fn a_field_that_a_strict_server_refuses_is_dropped_or_renamed_for_good() {
     let answers = [
         refuse(r#"{"detail":[{"type":"extra_forbidden","loc":["body","stream_options"]}]}"#),
         refuse("Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."),
-        Answer::stream(&says(Api::OpenAi, "Hi.")),
+        Answer::stream(&says(Format::OpenAi, "Hi.")),
         refuse("stream_options, still"),
     ];
     let server = Server::start(answers).await;
-    let provider = server.provider(Api::OpenAi).max_output_tokens(9);
+    let provider = server.provider(Format::OpenAi).max_output_tokens(9);
     provider.reply(&hello(), &mut ()).await.unwrap();
     provider.reply(&hello(), &mut ()).await.unwrap_err();
     let body = server.last_body();
@@ -230,7 +231,7 @@ async fn tokens_written_to_anthropics_cache_have_their_own_price() {
     let server = Server::start([Answer::stream(&body.to_string())]).await;
     let usual = Prices::per_million(4.0, 20.0).cached_input(0.4);
     for (prices, cost) in [(usual, 40 + 5000 + 40), (usual.cache_write(8.0), 40 + 8000 + 40)] {
-        let model = SharedModel::new(server.provider(Api::Anthropic)).prices(prices);
+        let model = SharedModel::new(server.provider(Format::Anthropic)).prices(prices);
         let reply = model.reply(&hello(), SILENCE, &mut ()).await.unwrap();
         assert_eq!(reply.usage.cost_micros, cost);
     }

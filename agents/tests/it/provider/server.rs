@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oda_agents::model::{Model, ModelRequest};
-use oda_agents::provider::{Api, Provider};
+use oda_agents::provider::{Format, Provider};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -95,11 +95,11 @@ impl Server {
         server
     }
 
-    pub(super) fn provider(&self, api: Api) -> Provider {
+    pub(super) fn provider(&self, api: Format) -> Provider {
         self.model(api, "test")
     }
 
-    pub(super) fn model(&self, api: Api, name: &str) -> Provider {
+    pub(super) fn model(&self, api: Format, name: &str) -> Provider {
         Provider::new(api, name).base_url(format!("http://{}/v1", self.address))
     }
 
@@ -118,7 +118,7 @@ impl Server {
 
 /// The body that a provider, set up by `configure`, sends for `request`.
 pub(super) async fn body_sent(
-    api: Api,
+    api: Format,
     configure: impl FnOnce(Provider) -> Provider,
     request: &ModelRequest,
 ) -> Value {

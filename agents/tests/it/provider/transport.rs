@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use oda_agents::internal::{APIS, Ask};
+use oda_agents::internal::{Ask, FORMATS};
 use oda_agents::model::ModelErrorKind::{Fatal, Transient};
 use oda_agents::model::{Model, Retry, SharedModel};
-use oda_agents::provider::{Api, Provider};
+use oda_agents::provider::{Format, Provider};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket};
 
@@ -13,7 +13,7 @@ use super::server::{Answer, Server, Then};
 use super::{begins, finish, says, sse};
 use crate::model::{SILENCE, Viewer, hello};
 
-const API: Api = Api::OpenAi;
+const API: Format = Format::OpenAi;
 const MOMENT: Duration = Duration::from_millis(5);
 
 fn hi() -> Answer {
@@ -32,7 +32,7 @@ async fn a_connection_is_reused_and_one_that_the_server_drops_is_replaced_unseen
 
 #[tokio::test]
 async fn a_cut_stream_is_retried_and_its_half_text_withdrawn() {
-    for api in APIS {
+    for api in FORMATS {
         let cut = Answer::unended(&begins(api, "Half"), Then::Close);
         let answers = [cut, Answer::raw("nonsense\r\n\r\n"), Answer::stream(&says(api, "Whole."))];
         let server = Server::start(answers).await;
@@ -47,7 +47,7 @@ async fn a_cut_stream_is_retried_and_its_half_text_withdrawn() {
 #[tokio::test]
 async fn a_stream_that_stalls_or_only_keeps_alive_times_out() {
     let idle = ": hi\n\ndata: {\"type\":\"ping\",\"choices\":[{\"delta\":{\"content\":\"\"}}]}\n\n";
-    for api in APIS {
+    for api in FORMATS {
         for (data, pause) in [("", MOMENT), (idle, MOMENT), (idle, Duration::ZERO)] {
             let answer = Answer::unended(&begins(api, "Half"), Then::Repeat(data, pause));
             let server = Server::start([answer]).await;

@@ -9,10 +9,10 @@ use super::stream::ReplyStream;
 use super::{ProviderError, failure};
 use crate::model::ModelError;
 
-/// The format that a server speaks. It parses from its name, and displays as it.
+/// The format that a server speaks: a team file's `api`. It parses from its name, and displays as it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Api {
+pub enum Format {
     /// `openai`: chat completions, which most other servers speak too.
     OpenAi,
     /// `openai-responses`: the Responses API, with nothing stored at the server.
@@ -22,9 +22,9 @@ pub enum Api {
 }
 
 /// Every format.
-pub const APIS: [Api; 3] = [Api::OpenAi, Api::OpenAiResponses, Api::Anthropic];
+pub const FORMATS: [Format; 3] = [Format::OpenAi, Format::OpenAiResponses, Format::Anthropic];
 
-impl Api {
+impl Format {
     /// The name that it parses from.
     pub(crate) fn name(self) -> &'static str {
         match self {
@@ -61,7 +61,7 @@ impl Api {
 
 /// Reads a recorded response body, given in any pieces, as it would be read from a server.
 pub fn read_recording<'a>(
-    api: Api,
+    api: Format,
     pieces: impl IntoIterator<Item = &'a [u8]>,
 ) -> Result<Reply, ModelError> {
     let mut progress = ();
@@ -71,17 +71,17 @@ pub fn read_recording<'a>(
     reply.map_err(|error| failure::present(error, "The recorded server", &[]))
 }
 
-impl fmt::Display for Api {
+impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
 }
 
-impl FromStr for Api {
+impl FromStr for Format {
     type Err = ProviderError;
 
     fn from_str(text: &str) -> Result<Self, ProviderError> {
-        APIS.into_iter().find(|api| api.name() == text).ok_or_else(|| {
+        FORMATS.into_iter().find(|api| api.name() == text).ok_or_else(|| {
             let known = "openai, openai-responses and anthropic";
             ProviderError(format!("There is no API called {text:?}; there are {known}."))
         })
