@@ -81,7 +81,9 @@ impl ToolSpec {
     }
 }
 
-/// What the rules need to know of a tool.
+/// What decides whether a tool's call asks a person, runs beside others, and runs again.
+///
+/// The default is a write that asks as the access mode says, and is not idempotent.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ToolTraits {
@@ -127,7 +129,8 @@ pub(crate) enum Permission {
 }
 
 impl ToolTraits {
-    /// The default is a write that asks as the access mode says, and is not idempotent.
+    /// The traits of a tool that can change what `kind` says and asks a person as `asks` says. If
+    /// it is `idempotent`, a call that a crash interrupted runs again.
     pub const fn new(kind: ToolKind, asks: Asks, idempotent: bool) -> Self {
         Self { kind, asks, idempotent }
     }

@@ -26,11 +26,11 @@ pub struct Limits {
     pub waiting_messages: usize,
     /// Steps in one turn of one chat or helper.
     pub turn_steps: u64,
-    /// Steps in one turn, helpers included.
+    /// Steps since the person's last message, helpers included.
     pub tree_steps: u64,
     /// Steps in a row that make the same calls.
     pub identical_calls: u64,
-    /// Tokens in one turn, helpers included.
+    /// Tokens since the person's last message, helpers included.
     pub turn_tokens: u64,
     /// How often an answer that does not fit its schema is sent back.
     pub answer_retries: u64,

@@ -58,6 +58,8 @@ impl Builder {
 
     /// Takes the agents, models and limits of a team file, or of the built-in team. The file is
     /// [frozen](Builder::freeze).
+    ///
+    /// Needs the Cargo feature `team-file`.
     #[cfg(feature = "team-file")]
     pub fn team(mut self, team: oda_agents::team::StartedTeam) -> Self {
         self.frozen.extend(team.path);
@@ -72,6 +74,8 @@ impl Builder {
 
     /// Keeps chats in the PostgreSQL database at `postgres://USER:PASSWORD@HOST:PORT/DATABASE`. Any
     /// number of runtimes with the same team can share it, and each serves every chat.
+    ///
+    /// Needs the Cargo feature `postgres`.
     #[cfg(feature = "postgres")]
     pub fn postgres(mut self, url: impl Into<String>) -> Self {
         self.source = Some(Source::Postgres(url.into()));

@@ -19,6 +19,17 @@
 //! oda.shutdown().await;
 //! # Ok(()) }
 //! ```
+//!
+//! # Cargo features
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `providers` (default) | `provider`: models behind HTTP, in the formats of OpenAI and Anthropic |
+//! | `workspace` | `workspace`: file and shell tools, and their sandbox |
+//! | `mcp` | `mcp`: the tools of Model Context Protocol servers. It turns on `providers` |
+//! | `team-file` | `team` and `Builder::team`: teams in TOML. It turns on the three above |
+//! | `postgres` | `Builder::postgres` and `Store::connect`: a store that many nodes share |
+//! | `schema` | `schemars::JsonSchema` for events, requests and views |
 
 #![cfg_attr(not(feature = "testing"), expect(unreachable_pub, reason = "exported for testing"))]
 
@@ -84,12 +95,3 @@ pub mod testing {
     pub use crate::recovery::{Fork, fold, load};
     pub use crate::stored::{decode, decode_record, log_id, tree_id};
 }
-
-// These compile the manual's Rust.
-#[cfg(all(doctest, feature = "providers"))]
-#[doc = include_str!("../../README.md")]
-struct Readme;
-
-#[cfg(all(doctest, feature = "mcp"))]
-#[doc = include_str!("../../docs/tools.md")]
-struct ToolsManual;

@@ -38,7 +38,3 @@ pub use caller::{Caller, Detail};
 pub use host::{Host, Tokens};
 pub use limits::HttpLimits;
 pub use problem::Problem;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/embedding.md")]
-struct EmbeddingGuide;

@@ -1,4 +1,6 @@
 //! The tools of Model Context Protocol servers, over standard streams or Streamable HTTP.
+//!
+//! Needs the Cargo feature `mcp`, and Unix.
 
 mod connection;
 mod names;
@@ -28,8 +30,9 @@ pub struct McpError {
 /// How to reach an MCP server, and which of its tools to use.
 ///
 /// ```no_run
-/// # async fn example() -> Result<(), oda_agents::mcp::McpError> {
-/// use oda_agents::mcp::McpServer;
+/// # use oda_agents as oda;
+/// # async fn example() -> Result<(), oda::mcp::McpError> {
+/// use oda::mcp::McpServer;
 ///
 /// let server = McpServer::command("files", "mcp-server-filesystem").args(["."]);
 /// let tools = server.except(["move_file"]).start().await?;

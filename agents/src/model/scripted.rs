@@ -15,8 +15,9 @@ type Script = dyn Fn(&ModelRequest) -> Result<Reply, ModelError> + Send + Sync;
 /// A model for testing agents. Its clones share one script and one record.
 ///
 /// ```
-/// use oda_agents::model::ScriptedModel;
-/// use oda_chat::Reply;
+/// # mod oda { pub use {oda_agents::model, oda_chat::Reply}; }
+/// use oda::Reply;
+/// use oda::model::ScriptedModel;
 ///
 /// let model = ScriptedModel::new([
 ///     Reply::call("lookup", r#"{"order": 1042}"#),

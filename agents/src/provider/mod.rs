@@ -1,7 +1,14 @@
 //! Models behind HTTP: OpenAI chat completions, OpenAI Responses and Anthropic Messages.
 //!
-//! Each format has a folder that writes its requests and reads its events. All else is shared.
-//! Errors are worded as predicates, such as "closed the stream"; the client adds their subject.
+//! Make a [`Provider`] from a [`Format`] and the model's name, and give it to an agent. It goes to
+//! the vendor's own server, with the key in `OPENAI_API_KEY` or `ANTHROPIC_API_KEY`, unless
+//! [`Provider::base_url`] names another. Most others, such as llama.cpp, Ollama and vLLM, speak
+//! [`Format::OpenAi`].
+//!
+//! Needs the Cargo feature `providers`, which is on by default.
+
+// Each format has a folder that writes its requests and reads its events. All else is shared.
+// Errors are worded as predicates, such as "closed the stream"; the client adds their subject.
 
 mod anthropic;
 mod assembler;
@@ -41,13 +48,14 @@ use client::Client;
 /// retries and limits, and is the one to clone.
 ///
 /// ```
-/// use oda_agents::model::SharedModel;
-/// use oda_agents::provider::{Format, Provider};
+/// # use oda_agents as oda;
+/// use oda::model::SharedModel;
+/// use oda::provider::{Format, Provider};
 ///
 /// let provider = Provider::new(Format::OpenAi, "qwen3").base_url("http://127.0.0.1:11434/v1");
 /// provider.check()?;
 /// let model = SharedModel::new(provider).context_tokens(32_000);
-/// # Ok::<(), oda_agents::provider::ProviderError>(())
+/// # Ok::<(), oda::provider::ProviderError>(())
 /// ```
 #[must_use]
 pub struct Provider {

@@ -1,4 +1,6 @@
 //! Teams that are described in a TOML file, and the built-in one.
+//!
+//! Needs the Cargo feature `team-file`, and Unix.
 
 mod answer;
 mod built_in;
@@ -36,12 +38,15 @@ type MakeTool = dyn Fn(&str) -> Arc<dyn Tool> + Send + Sync;
 /// The description of a team. Nothing runs until it is [started](Team::start).
 ///
 /// ```
-/// # #[tokio::main] async fn main() -> Result<(), oda_agents::team::TeamError> {
+/// # use oda_agents as oda;
+/// # #[tokio::main] async fn main() -> Result<(), oda::team::TeamError> {
+/// use oda::team::Team;
+///
 /// let text = r#"
 ///     models.demo.api = "demo"
 ///     agents.main = { model = "demo", tools = ["read_file"] }
 /// "#;
-/// let team = oda_agents::team::Team::parse(text, "team.toml")?.start().await?;
+/// let team = Team::parse(text, "team.toml")?.start().await?;
 /// assert_eq!(team.agents[0].name(), "main");
 /// # Ok(()) }
 /// ```

@@ -1,4 +1,6 @@
 //! Tools that read, change and run things in a chat's workspace, and nowhere else.
+//!
+//! Needs the Cargo feature `workspace`, and Unix.
 
 mod change;
 mod files;

@@ -87,6 +87,8 @@ impl Store {
     }
 
     /// Joins the database at `postgres://USER:PASSWORD@HOST:PORT/DATABASE` as one of its nodes.
+    ///
+    /// Needs the Cargo feature `postgres`.
     #[cfg(feature = "postgres")]
     pub async fn connect(url: &str) -> Result<Self, Error> {
         let backend = Arc::new(oda_persistence::PostgresStore::connect(url).await?);
