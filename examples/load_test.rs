@@ -23,7 +23,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let checker = Agent::new("checker", model.clone()).tools([scenario.stub("find_order")]);
     let team = Runtime::builder().agent(Agent::new("main", model).tool(refund).helper(checker));
 
-    let report = Load::new(scenario).chats(50).start_and_run(team, None).await?;
+    let report = Load::new(scenario).chats(50).start_and_run(team).await?;
     println!("{report}\n{} answered, {} refunds", report.endings.answered, REFUNDS.load(Relaxed));
     if report.passed() { Ok(()) } else { Err(report.missed.join(" ").into()) }
 }

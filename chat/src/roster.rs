@@ -18,6 +18,8 @@ pub struct Roster {
     pub vets_calls: bool,
     /// Whether the host wants to hear of requests and ended turns.
     pub notifies: bool,
+    /// Whether the team plays a load test, whose chats no other team may go on with.
+    pub load_test: bool,
 }
 
 impl Roster {

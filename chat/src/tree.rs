@@ -33,7 +33,7 @@ impl Tree {
         out: &mut Output,
     ) -> Result<Self, Refusal> {
         let ceiling = env.roster.agent(&opening.agent)?.ceiling.unwrap_or_default();
-        opening.access = access.unwrap_or(ceiling);
+        (opening.access, opening.load_test) = (access.unwrap_or(ceiling), env.roster.load_test);
         if opening.access > ceiling {
             return Err(RefusalKind::Invalid.because(ceiling.as_ceiling_of(&opening.agent)));
         }

@@ -31,12 +31,20 @@ const TEAM_HEADING: &str = "# Written by `oda load --serve-model`.\n";
 pub(crate) async fn run(options: &Options, arguments: Arguments) -> Result<ExitCode> {
     let scenario = scenario(options, &arguments)?;
     if let Some(address) = arguments.serve_model {
+        if options.config.is_some() {
+            crate::complain(
+                "The served team has only what the scenario names; --config is not used.",
+            );
+        }
         return serve_model(scenario, address, arguments.write_team.as_deref()).await;
     }
+    ensure!(arguments.write_team.is_none(), "--write-team needs --serve-model.");
     if let Some(page) = &arguments.report {
         // Found out now, and not at the end of a long run.
         let folder = page.parent().filter(|folder| *folder != "").unwrap_or(".".as_ref());
-        ensure!(folder.is_dir() && !page.is_dir(), "{} cannot be written.", page.display());
+        let cannot = format!("{} cannot be written", page.display());
+        ensure!(folder.is_dir(), "{cannot}: there is no folder {}.", folder.display());
+        ensure!(!page.is_dir(), "{cannot}: it is a folder.");
     }
     let report = play(options, &arguments, scenario).await?;
     let result = match arguments.json {
@@ -62,10 +70,14 @@ fn scenario(options: &Options, arguments: &Arguments) -> Result<Scenario> {
     let mut scenario = match path.to_str() {
         Some("cycle") => Scenario::cycle(),
         Some("park") => Scenario::park(),
-        Some("long") => Scenario::long(arguments.steps),
+        Some("long") => Scenario::long(arguments.steps.unwrap_or(100)),
         _ if path.exists() => Scenario::load(path)?,
         _ => bail!("There is no scenario {}. Give cycle, park, long or a file.", path.display()),
     };
+    // Scripts often give every flag to every scenario, so this is no error.
+    if arguments.steps.is_some() && path != "long" {
+        crate::complain("--steps applies only to the scenario long.");
+    }
     scenario = arguments.seed.into_iter().fold(scenario, Scenario::seed);
     scenario = arguments.think.into_iter().fold(scenario, Scenario::think);
     let model = scenario.behaviour_mut();
@@ -105,10 +117,9 @@ async fn play(options: &Options, arguments: &Arguments, scenario: Scenario) -> R
     }
     let team = team(options, arguments, &scenario).await?;
     let Some(url) = options.database()? else {
-        return Ok(load.start_and_run(team, options.data.as_deref()).await?);
+        return Ok(options.data.iter().fold(load, Load::data).start_and_run(team).await?);
     };
-    // It leaves other chats alone, for which it has only a script.
-    let runtime = team.postgres(url).resume_on_demand().start().await?;
+    let runtime = load.isolate(team).postgres(url).start().await?;
     let report = load.run(&runtime).await;
     runtime.shutdown().await;
     Ok(report?)

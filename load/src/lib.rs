@@ -10,7 +10,7 @@
 //! # #[tokio::main] async fn main() -> Result<(), oda_load::Error> {
 //! let scenario = Scenario::cycle();
 //! let team = Runtime::builder().agents(scenario.agents(scenario.model()));
-//! let report = Load::new(scenario).chats(10).cycles(2).start_and_run(team, None).await?;
+//! let report = Load::new(scenario).chats(10).cycles(2).start_and_run(team).await?;
 //! assert_eq!((report.completed, report.failed, report.steps), (20, 0, 140));
 //! # Ok(()) }
 //! ```
@@ -36,8 +36,9 @@ mod verify;
 pub use error::Error;
 pub use load::{Load, Phase, Progress};
 pub use model::Behaviour;
-pub use report::{Bound, Endings, Errors, Latency, Measure, Point, Report, Thresholds};
+pub use report::{Bound, Endings, ErrorCount, Latency, Measure, Point, Report, Thresholds};
 pub use scenario::{Scenario, Span};
 pub use served::ModelServer;
 pub use target::Servers;
+#[doc(no_inline)]
 pub use tokio_util::sync::CancellationToken;

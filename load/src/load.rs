@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use oda::{Builder, Runtime};
+use oda::{Access, Builder, Runtime};
 use tokio_util::sync::CancellationToken;
 
 use crate::meter::Meter;
@@ -60,6 +60,7 @@ pub struct Load {
     pub(crate) duration: Option<Duration>,
     pub(crate) timeout: Duration,
     pub(crate) leave_parked: bool,
+    pub(crate) data: Option<PathBuf>,
     pub(crate) watch_one_in: Option<u32>,
     pub(crate) sockets_per_chat: u32,
     pub(crate) thresholds: Thresholds,
@@ -78,6 +79,7 @@ impl Load {
             duration: None,
             timeout: Duration::from_secs(600),
             leave_parked: false,
+            data: None,
             watch_one_in: None,
             sockets_per_chat: 0,
             thresholds: Thresholds::default(),
@@ -124,6 +126,12 @@ impl Load {
         self
     }
 
+    /// Has [`Load::start_and_run`] use the store in `folder`, and not a temporary one.
+    pub fn data(mut self, folder: impl AsRef<Path>) -> Self {
+        self.data = Some(folder.as_ref().to_owned());
+        self
+    }
+
     /// Follows the stream of one chat in `chats`, in process. Only a stream shows first tokens,
     /// steps and resumption. All are followed, but of a built-in scenario only about 200.
     pub fn watch_one_in(mut self, chats: u32) -> Self {
@@ -132,6 +140,7 @@ impl Load {
     }
 
     /// Says that the runtime's model is behind HTTP, so that each chat needs an open file.
+    #[doc(hidden)]
     pub fn model_over_http(mut self) -> Self {
         self.sockets_per_chat = 1;
         self
@@ -156,16 +165,18 @@ impl Load {
     }
 
     /// Runs it on a runtime that does nothing else meanwhile. Every approval is given, so the
-    /// runtime's tools really run. The chats stay in its store.
+    /// runtime's tools really run. The chats stay in its store; those that fail or are interrupted
+    /// are cancelled.
     pub async fn run(self, runtime: &Runtime) -> Result<Report, Error> {
         self.in_process(runtime, None).await
     }
 
-    /// Starts a runtime on the store in `data`, or else on a temporary one, [runs](Load::run) on
-    /// it and shuts it down. The report then has the disk space too.
-    pub async fn start_and_run(self, team: Builder, data: Option<&Path>) -> Result<Report, Error> {
-        let mut temporary = None;
-        let folder = match data {
+    /// Starts a runtime on a temporary store, or that of [`Load::data`], [runs](Load::run) on it and
+    /// shuts it down. The report then has the disk space too.
+    pub async fn start_and_run(self, team: Builder) -> Result<Report, Error> {
+        self.at_once(self.sockets_per_chat)?;
+        let (data, mut temporary) = (self.data.clone(), None);
+        let folder = match data.as_deref() {
             Some(folder) => folder,
             None => {
                 let made = tempfile::Builder::new().prefix("oda-load-").tempdir();
@@ -175,14 +186,21 @@ impl Load {
             }
         };
         let before = process::disk_bytes(folder);
-        // A script and stubs would spoil any unfinished chat that the store already holds.
-        let runtime = team.data(folder).resume_on_demand().start().await?;
+        let runtime = self.isolate(team).data(folder).start().await?;
         let report = self.in_process(&runtime, Some(folder.to_owned())).await;
         runtime.shutdown().await;
         let (mut report, grown) = (report?, process::disk_bytes(folder).saturating_sub(before));
         report.disk_bytes = Some(grown);
         report.disk_bytes_per_chat = grown.checked_div(report.chats);
         Ok(report)
+    }
+
+    /// Keeps a run and the other users of its store apart. A script would spoil their unfinished
+    /// chats, and a real team would carry out the calls that a scenario file left unfinished.
+    #[doc(hidden)]
+    pub fn isolate(&self, team: Builder) -> Builder {
+        let team = team.resume_on_demand();
+        if self.scenario.is_built_in { team } else { team.load_test() }
     }
 
     /// Runs it against running servers.
@@ -200,7 +218,11 @@ impl Load {
         let meter = Arc::<Meter>::default();
         let http = Http::new(servers, self.timeout, meter.clone())?;
         self.interrupt.run_until_cancelled(http.check()).await.transpose()?;
-        Run::perform(self, Remote::new(http, !terms.approves_calls), terms, meter).await
+        // Only of a built-in script is it known that no call changes anything.
+        let is_harmless = self.scenario.is_built_in && self.scenario.answer.is_some();
+        let access = if is_harmless { Access::Ask } else { Access::ReadOnly };
+        let target = Remote::new(http, Some(access).filter(|_| !terms.approves_calls));
+        Run::perform(self, target, terms, meter).await
     }
 
     async fn in_process(self, runtime: &Runtime, folder: Option<PathBuf>) -> Result<Report, Error> {
@@ -222,6 +244,24 @@ impl Load {
         Run::perform(self, Local(runtime.clone()), terms, Arc::default()).await
     }
 
+    /// Its settings in words, so that two reports can be compared.
+    pub(crate) fn describe(&self) -> String {
+        let time = humantime::format_duration;
+        let chats = self.chats.unwrap_or(DEFAULT_CHATS);
+        match (self.rate, self.duration) {
+            (Some(Rate { per_second, ramp }), Some(all)) => {
+                format!(
+                    "{per_second} chats a second for {}, with a ramp of {}",
+                    time(all),
+                    time(ramp)
+                )
+            }
+            (None, Some(all)) => format!("{chats} chats at once for {}", time(all)),
+            _ if self.cycles > 1 => format!("{chats} chats, {} times over", self.cycles),
+            _ => format!("{chats} chats"),
+        }
+    }
+
     /// How many chats it plays, unless only the clock ends it.
     pub(crate) fn total(&self) -> Option<u64> {
         match (self.rate, self.duration) {
@@ -234,11 +274,15 @@ impl Load {
     /// Checks the settings, and gives the most chats to run at once if each needs `files` open.
     pub(crate) fn at_once(&self, files: u32) -> Result<u32, Error> {
         let invalid = |problem: &str| Err(Error::Invalid(problem.into()));
-        self.scenario.check_behaviour()?;
+        self.scenario.check()?;
         if self.rate.is_some_and(|rate| !(1e-6..=1e9).contains(&rate.per_second)) {
             return invalid("The rate must be a number of chats a second above 0.");
         } else if self.rate.is_some() && self.duration.is_none() {
             return invalid("A rate needs a duration.");
+        } else if self.rate.is_some_and(|rate| Some(rate.ramp) > self.duration) {
+            return invalid("The ramp is part of the duration, so it cannot be longer.");
+        } else if self.leave_parked && !self.scenario.plans() {
+            return invalid("This scenario never sends /plan, so no chat can be left at a review.");
         } else if self.total() == Some(0) || self.chats == Some(0) {
             return invalid("There are no chats to run.");
         } else if self.total() > Some(u32::MAX.into()) {
@@ -257,9 +301,13 @@ impl Load {
             return invalid("At most 1,000,000 chats can run at once.");
         } else if room < at_once.into() {
             let needed = u64::from(at_once) * u64::from(files) + SPARE_FILES;
+            let (chats, fewer) = match at_once {
+                1 => ("Even one chat needs".into(), ""),
+                _ => (format!("{at_once} chats at once need"), ", or run fewer chats"),
+            };
             return Err(Error::Machine(format!(
-                "{at_once} chats at once need {needed} open files, and the limit is {limit}. \
-                 Raise it with `ulimit -n {needed}`, or run fewer chats."
+                "{chats} {needed} open files, and the limit is {limit}. Raise it with \
+                 `ulimit -n {needed}`{fewer}."
             )));
         }
         Ok(at_once)

@@ -9,7 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use crate::error::Fault;
-use crate::{Endings, Errors, Latency, Measure};
+use crate::{Endings, ErrorCount, Latency, Measure};
 
 const SHARDS: usize = 16;
 
@@ -32,10 +32,11 @@ pub(crate) struct Tally {
     pub(crate) started: u64,
     pub(crate) failed: u64,
     pub(crate) verified: u64,
+    pub(crate) denied_calls: u64,
     pub(crate) endings: Endings,
     /// Steps that were seen in chats' streams.
     pub(crate) steps: u64,
-    pub(crate) errors: BTreeMap<String, Errors>,
+    pub(crate) errors: BTreeMap<String, ErrorCount>,
 }
 
 impl Tally {
@@ -47,6 +48,7 @@ impl Tally {
         self.started += more.started;
         self.failed += more.failed;
         self.verified += more.verified;
+        self.denied_calls += more.denied_calls;
         self.steps += more.steps;
         self.endings += more.endings;
         for (kind, errors) in &more.errors {
@@ -55,12 +57,12 @@ impl Tally {
     }
 
     pub(crate) fn count(&mut self, kind: &str, example: &str, count: u64) {
-        let first = || Errors { count: 0, example: example.to_owned() };
+        let first = || ErrorCount { count: 0, example: example.to_owned() };
         self.errors.entry(kind.to_owned()).or_insert_with(first).count += count;
     }
 
     pub(crate) fn latencies(&self) -> BTreeMap<Measure, Latency> {
-        let measured = Measure::ALL.into_iter().zip(&self.times);
+        let measured = Measure::ALL.iter().copied().zip(&self.times);
         let latency = |Times { histogram, max_us }: &Times| {
             let ms = |quantile| histogram.value_at_quantile(quantile).min(*max_us) as f64 / 1e3;
             Latency { count: histogram.len(), p50_ms: ms(0.5), p99_ms: ms(0.99), max_ms: ms(1.0) }

@@ -17,7 +17,7 @@ const PIECE_BYTES: usize = 20;
 pub(crate) const SUMMARY: &str = "The conversation so far has followed its script.";
 pub(crate) const RATE_LIMITED: &str = "The scripted model was told to refuse this request (429).";
 pub(crate) const BROKEN: &str = "The scripted model was told to fail this request.";
-const CUT: &str = "The scripted model was told to cut this reply short.";
+pub(crate) const CUT: &str = "The scripted model was told to cut this reply short.";
 
 /// How fast the scripted model is, and how often it fails. By default it answers at once.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
@@ -45,6 +45,26 @@ impl Behaviour {
                 and add up to at most 1"
                 .into()),
         }
+    }
+
+    /// What sets it apart from a model that answers at once, in words.
+    pub(crate) fn describe(&self) -> Option<String> {
+        let shares = [
+            (self.rate_limits, "429s"),
+            (self.errors, "errors"),
+            (self.cut_streams, "cut streams"),
+        ];
+        let shares = shares.into_iter().filter(|(share, _)| *share > 0.0);
+        let speed = self.tokens_per_second;
+        let words: Vec<_> = [
+            (!self.latency.is_zero()).then(|| format!("latency {}", self.latency)),
+            (speed > 0).then(|| format!("{speed} tokens a second")),
+        ]
+        .into_iter()
+        .flatten()
+        .chain(shares.map(|(share, what)| format!("{}% {what}", (share * 100.0) as f32)))
+        .collect();
+        (!words.is_empty()).then(|| words.join(", "))
     }
 
     /// How long `bytes` take to write.

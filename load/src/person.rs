@@ -63,6 +63,10 @@ impl<T: Target> Run<T> {
         };
         let mut trail = person.trail;
         trail.cursor = person.follower.map_or(0, |follower| follower.cursor as u32);
+        if matches!(ending, Ok(Ending::Interrupted) | Err(_)) && !self.deletes {
+            // Whatever keeps this from working has been counted as the chat's failure.
+            let _ = Box::pin(self.target.cancel(&trail)).await;
+        }
         match ending {
             Ok(Ending::Answered) => self.meter.tally().endings.answered += 1,
             Ok(Ending::Closed) => self.meter.tally().endings.closed += 1,

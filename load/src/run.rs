@@ -46,6 +46,7 @@ pub(crate) struct Run<T> {
     pub(crate) stop: CancellationToken,
     pub(crate) watch_one_in: u32,
     pub(crate) approves_calls: bool,
+    pub(crate) deletes: bool,
     /// For each message, whether the agent answers it.
     pub(crate) starts_turn: Vec<bool>,
     pub(crate) parked: Trails,
@@ -64,6 +65,7 @@ impl<T: Target> Run<T> {
             meter,
             watch_one_in: terms.watch_one_in,
             approves_calls: terms.approves_calls,
+            deletes: terms.deletes,
             parked: Trails::default(),
             finished: Trails::default(),
             abandoned: Mutex::default(),

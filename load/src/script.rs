@@ -3,6 +3,8 @@
 //! The script keeps no state, so it serves any number of chats, across restarts. Each call's id
 //! names the step that made it, so the work for a reply does not grow with the conversation.
 
+use std::ops::Range;
+
 use oda::{Reply, Text, ToolCall};
 
 use crate::error::excerpt;
@@ -31,6 +33,8 @@ pub(crate) struct Script {
 #[derive(Debug, Clone)]
 pub(crate) struct Part {
     pub(crate) agent: Text,
+    /// Where a scenario file names the agent.
+    pub(crate) place: Option<Range<usize>>,
     pub(crate) is_helper: bool,
     /// How the messages that start it end.
     pub(crate) cues: Vec<Text>,
@@ -52,6 +56,9 @@ pub(crate) struct Call {
     pub(crate) expect: Text,
     /// The agent that it delegates to.
     pub(crate) helper: Option<Text>,
+    pub(crate) names_helper: bool,
+    /// Where its step is in a scenario file.
+    pub(crate) place: Option<Range<usize>>,
     pub(crate) is_background: bool,
     pub(crate) is_numbered: bool,
 }
@@ -85,6 +92,8 @@ impl Call {
             arguments,
             expect: expect.into(),
             helper: None,
+            names_helper: false,
+            place: None,
             is_background: false,
             is_numbered,
         }

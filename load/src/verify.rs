@@ -1,8 +1,9 @@
 //! Reading every chat back, once the clock has stopped.
 
-use oda::{Author, ChatId, Event, HelperStatus, Text};
+use oda::{Author, CallOutcome, ChatId, Event, HelperStatus, Text};
 
 use crate::error::{Fault, excerpt};
+use crate::model::CUT;
 use crate::person::words;
 use crate::run::Run;
 use crate::target::Target;
@@ -17,6 +18,18 @@ struct Stored {
     review_is_open: bool,
     helpers: Vec<ChatId>,
     has_failed_helper: bool,
+}
+
+/// The kind of a model's error, as far as its words show it.
+fn model_fault(error: &str) -> &'static str {
+    let says = |words: &[&str]| words.iter().any(|word| error.contains(word));
+    if says(&["429"]) {
+        "model_429"
+    } else if says(&[CUT, "before the reply was complete", "broke off"]) {
+        "model_cut"
+    } else {
+        "model"
+    }
 }
 
 impl<T: Target> Run<T> {
@@ -81,7 +94,12 @@ impl<T: Target> Run<T> {
 
     fn take_in(&self, event: Event, trail: &Trail, is_root: bool, stored: &mut Stored) {
         match event {
-            Event::Retrying { error, .. } => self.note(&Fault::new("model", &*error).retried()),
+            Event::Retrying { error, .. } => {
+                self.note(&Fault::new(model_fault(&error), &*error).retried());
+            }
+            Event::CallFinished(result) if result.outcome == CallOutcome::Denied => {
+                self.meter.tally().denied_calls += 1;
+            }
             Event::HelperStarted { helper, .. } if !stored.helpers.contains(&helper) => {
                 stored.helpers.push(helper);
             }

@@ -34,6 +34,7 @@ pub struct Builder {
     pub(crate) hidden: Vec<PathBuf>,
     pub(crate) frozen: Vec<PathBuf>,
     pub(crate) resume_on_demand: bool,
+    pub(crate) load_test: bool,
     pub(crate) retention: Option<Duration>,
     pub(crate) threads: Option<usize>,
 }
@@ -115,6 +116,13 @@ impl Builder {
     /// Resumes a chat's unfinished work only when a call reaches that chat, not at start-up.
     pub fn resume_on_demand(mut self) -> Self {
         self.resume_on_demand = true;
+        self
+    }
+
+    /// Marks every chat that it opens as a load test's.
+    #[doc(hidden)]
+    pub fn load_test(mut self) -> Self {
+        self.load_test = true;
         self
     }
 

@@ -131,10 +131,22 @@ async fn assemble(mut builder: Builder) -> Result<(Store, Router), Error> {
 
 async fn assemble_on(builder: Builder, store: &Store) -> Result<Router, Error> {
     let store: Arc<dyn oda_persistence::Store> = store.backend.clone();
-    let Builder { agents, models, limits, hooks, workspace, hidden, frozen, threads, .. } = builder;
+    let Builder {
+        agents,
+        models,
+        limits,
+        hooks,
+        workspace,
+        hidden,
+        frozen,
+        threads,
+        load_test,
+        ..
+    } = builder;
     let blobs = Arc::new(StoredBlobs(store.clone()));
     let members = Members::new(&agents, models, &pager(blobs.clone(), limits.tool_result_bytes))?;
     let mut roster = members.roster(limits);
+    roster.load_test = load_test;
     roster.vets_calls = hooks.before_tool.is_some();
     roster.notifies = hooks.request_opened.is_some() || hooks.turn_ended.is_some();
     let workspace = workspace.as_deref().map(workspace_text).transpose();

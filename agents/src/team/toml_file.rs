@@ -48,10 +48,17 @@ impl std::error::Error for TeamError {}
 
 /// The text of a team file, or of the load tester's scenario file.
 #[doc(hidden)]
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct TomlFile {
     pub(super) path: Option<PathBuf>,
     text: String,
+}
+
+/// Its text may hold a secret.
+impl fmt::Debug for TomlFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TomlFile").finish_non_exhaustive()
+    }
 }
 
 impl TomlFile {

@@ -44,8 +44,6 @@ impl Rules<'_> {
             .map(|_| caller.history[..caller.history.len() - 1].to_vec());
         let helper = self.tree.chats.len();
         let state = State::new(caller.id.child(call.id));
-        // States are large, and most trees never have more than two.
-        self.tree.chats.reserve_exact(usize::from(helper == 1));
         self.tree.adopt(state);
         self.emit(helper, Event::Opened(Arc::new(opening)));
         if let Some(history) = history {

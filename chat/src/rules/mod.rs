@@ -209,6 +209,12 @@ impl<'a> Rules<'a> {
     }
 
     fn profile(&self, at: usize) -> Result<&'a Profile, Refusal> {
-        self.env.roster.agent(&self.state(at).opening.agent)
+        let opening = &self.state(at).opening;
+        if opening.load_test && !self.env.roster.load_test {
+            return Err(
+                RefusalKind::Invalid.because("A load test made this chat, so it cannot go on.")
+            );
+        }
+        self.env.roster.agent(&opening.agent)
     }
 }

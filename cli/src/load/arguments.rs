@@ -19,9 +19,9 @@ pub(crate) struct Arguments {
     /// cycle, park, long, or a scenario file
     #[arg(long, default_value = "cycle", value_name = "NAME|FILE", value_hint = ValueHint::FilePath)]
     pub(super) scenario: PathBuf,
-    /// The lookups in the turn of the scenario long
-    #[arg(long, default_value_t = 100, value_name = "N")]
-    pub(super) steps: u32,
+    /// The lookups in the turn of the scenario long [default: 100]
+    #[arg(long, value_name = "N")]
+    pub(super) steps: Option<u32>,
     /// A person's wait before each decision and further message, as in 2s or 1s..5s
     #[arg(long, value_name = "TIME")]
     pub(super) think: Option<Span>,
@@ -31,7 +31,7 @@ pub(crate) struct Arguments {
     /// Use the team's own models, or that of --model, and do not check the words of answers
     #[arg(long)]
     pub(super) real_model: bool,
-    /// Run the team's own tools and approve their calls
+    /// Run the team's own tools and approve their calls; against a server, let chats write
     #[arg(long)]
     pub(super) real_tools: bool,
 

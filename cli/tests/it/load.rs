@@ -88,7 +88,15 @@ fn bad_input_gets_one_line_and_overwrites_nothing() {
     let user = User::new(&[]);
     user.write("work/wrong.toml", "messages = ['Hi']\nthnik = '1s'");
     user.write("work/unscripted.toml", "messages = ['Hi']");
+    user.write(
+        "work/typo.toml",
+        "messages = ['Hi']\nagents.main = [{ say = 'Hi' }]\n[tools.refnd]",
+    );
     let cases = [
+        ("--scenario typo.toml", "typo.toml, line 3: no step calls `refnd`"),
+        ("--rate 9 --duration 1s --ramp 3s", "cannot be longer"),
+        ("--scenario long --leave-parked", "never sends /plan"),
+        ("--chats 2 --write-team team.toml", "needs --serve-model"),
         ("--scenario wrong.toml", "wrong.toml, line 2: unknown key `thnik`"),
         ("--scenario unscripted.toml", "scripts no agent"),
         ("--scenario cylce", "Give cycle, park, long or a file"),

@@ -7,7 +7,7 @@ mod timeline;
 
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
@@ -27,6 +27,14 @@ pub struct Report {
     pub scenario: String,
     /// What was under load.
     pub target: String,
+    /// The version of Oda that made the load.
+    pub version: &'static str,
+    /// When the timed part ended, in RFC 3339.
+    pub ended_at: String,
+    /// How much load there was, in words.
+    pub load: String,
+    /// The speed and faults of the scripted model in this process, in words, if it had any.
+    pub model: Option<String>,
     /// The seed of every draw.
     pub seed: u64,
     /// Chats that were started.
@@ -39,6 +47,8 @@ pub struct Report {
     pub verified: u64,
     /// How the chats ended, before they were read back.
     pub endings: Endings,
+    /// Tool calls that were denied, or refused by the access mode.
+    pub denied_calls: u64,
     /// Model replies that were made durable, helpers' included.
     pub steps: u64,
     /// From the first intended start until the last chat's last event was durable.
@@ -60,14 +70,14 @@ pub struct Report {
     /// The latencies that occurred.
     pub latency: BTreeMap<Measure, Latency>,
     /// Errors by kind, those that were survived included.
-    pub errors: BTreeMap<String, Errors>,
+    pub errors: BTreeMap<String, ErrorCount>,
     /// A line for each [threshold](Thresholds) that was missed.
     pub missed: Vec<String>,
     /// Whether the run was ended early.
     pub interrupted: bool,
     /// Chats that could not be deleted from a server.
     pub undeleted: u64,
-    /// The run over time, in fewer than 160 points.
+    /// The run over time, in fewer than 160 points. It is not serialised.
     #[serde(skip)]
     pub timeline: Vec<Point>,
 }
@@ -91,9 +101,10 @@ pub enum Measure {
 
 impl Measure {
     /// Every one.
-    pub const ALL: [Self; 5] = [Self::Ack, Self::FirstToken, Self::Step, Self::Resume, Self::Wait];
+    pub const ALL: &'static [Self] =
+        &[Self::Ack, Self::FirstToken, Self::Step, Self::Resume, Self::Wait];
 
-    /// Its name in JSON.
+    /// Its name in results and thresholds.
     pub fn name(self) -> &'static str {
         ["ack", "first_token", "step", "resume", "wait"][self as usize]
     }
@@ -121,7 +132,7 @@ pub struct Latency {
 /// The errors of one kind.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct Errors {
+pub struct ErrorCount {
     /// How many there were.
     pub count: u64,
     /// What one of them said.
@@ -173,6 +184,15 @@ impl Report {
         Self {
             scenario: load.scenario.name.clone(),
             target: terms.name.clone(),
+            version: env!("CARGO_PKG_VERSION"),
+            ended_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            load: load.describe(),
+            model: load
+                .scenario
+                .behaviour
+                .describe()
+                .filter(|_| !terms.is_remote && load.sockets_per_chat == 0),
+            denied_calls: 0,
             seed: load.scenario.seed,
             chats: tally.started,
             completed: tally.endings.total(),
@@ -207,6 +227,7 @@ impl Report {
         self.completed = self.completed.saturating_sub(checks.failed);
         self.failed += checks.failed;
         self.verified += checks.verified;
+        self.denied_calls += checks.denied_calls;
         for (kind, errors) in std::mem::take(&mut self.errors) {
             checks.count(&kind, &errors.example, errors.count);
         }

@@ -52,7 +52,7 @@ impl Report {
         let summary: String =
             self.rows().into_iter().map(|(name, value)| row(name, &[value])).collect();
         let latency: String =
-            self.latency.iter().map(|(m, taken)| row(m.label(), &taken.cells())).collect();
+            self.latency.iter().map(|(m, taken)| row(m.name(), &taken.cells())).collect();
         let errors =
             self.errors.iter().map(|(kind, e)| row(kind, &[count(e.count), e.example.clone()]));
         let errors = match errors.collect::<String>() {

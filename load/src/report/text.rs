@@ -56,12 +56,20 @@ impl Report {
             [self.wall_s, self.steps_per_s, self.chats_per_s, self.cpu_s, self.cpu_us_per_step]
                 .map(figure);
         let disk = self.disk_bytes.zip(self.disk_bytes_per_chat).map(|(all, each)| {
-            format!("{} MiB, {} bytes a chat", figure(all as f64 / MIB), count(each))
+            format!("grew by {} MiB, {} bytes a chat", figure(all as f64 / MIB), count(each))
         });
         let rows = [
+            ("run", Some(format!("Oda {}, {}", self.version, self.ended_at))),
+            ("load", Some(self.load.clone())),
+            ("model", self.model.clone()),
             ("chats", Some(format!("{chats} started, {completed} completed, {failed} failed"))),
             ("endings", (answered < self.endings.total()).then(|| endings.join(", "))),
             ("verified", Some(format!("{verified} chats read back with nothing lost"))),
+            (
+                "denied",
+                (self.denied_calls > 0)
+                    .then(|| format!("{} tool calls did not run", count(self.denied_calls))),
+            ),
             ("steps", Some(format!("{steps} in {wall} s"))),
             ("throughput", Some(format!("{steps_per_s} steps/s, {chats_per_s} chats/s"))),
             ("CPU", Some(format!("{cpu} s in this process, {cpu_per_step} µs a step"))),
@@ -86,7 +94,7 @@ impl fmt::Display for Report {
             writeln!(f, "{name:<13}{value}")?;
         }
         let head = ("latency", ["count", "p50", "p99", "max"].map(String::from));
-        let rows = self.latency.iter().map(|(measure, latency)| (measure.label(), latency.cells()));
+        let rows = self.latency.iter().map(|(measure, latency)| (measure.name(), latency.cells()));
         for (name, [count, p50, p99, max]) in [head].into_iter().chain(rows) {
             write!(f, "\n{name:<19}{count:>11}{p50:>11}{p99:>11}{max:>11}")?;
         }

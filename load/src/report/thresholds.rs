@@ -13,6 +13,19 @@ pub struct Bound {
     most: Duration,
 }
 
+impl Bound {
+    /// A bound on one latency.
+    pub fn on(measure: Measure, most: Duration) -> Self {
+        Self { measure: Some(measure), most }
+    }
+}
+
+impl From<Duration> for Bound {
+    fn from(most: Duration) -> Self {
+        Self { measure: None, most }
+    }
+}
+
 impl FromStr for Bound {
     type Err = String;
 
@@ -20,9 +33,12 @@ impl FromStr for Bound {
         let (name, most) =
             text.split_once('=').map_or((None, text), |(name, most)| (Some(name), most));
         let named = |name: &str| {
-            let found = Measure::ALL.into_iter().find(|m| m.name() == name.replace('-', "_"));
+            let found = Measure::ALL.iter().copied().find(|m| m.name() == name.replace('-', "_"));
             found.ok_or_else(|| {
-                format!("the latencies are {}", Measure::ALL.map(Measure::name).join(", "))
+                format!(
+                    "the latencies are {}",
+                    Vec::from_iter(Measure::ALL.iter().map(|m| m.name())).join(", ")
+                )
             })
         };
         let most =
@@ -93,7 +109,7 @@ impl Thresholds {
 impl Bound {
     fn missed(self, report: &Report, name: &str, read: fn(&Latency) -> f64) -> Vec<String> {
         if let Some(measure) = self.measure.filter(|m| !report.latency.contains_key(m)) {
-            return vec![format!("The {name} of {} was never measured.", measure.label())];
+            return vec![format!("The {name} of {} was never measured.", measure.name())];
         }
         let most_ms = self.most.as_secs_f64() * 1e3;
         let applies = |m: Measure| self.measure.map_or(m != Measure::Wait, |own| own == m);
@@ -101,7 +117,7 @@ impl Bound {
             report.latency.iter().filter(|(m, latency)| applies(**m) && read(latency) > most_ms);
         over.map(|(measure, latency)| {
             let [found, most] = [read(latency), most_ms].map(fine_time);
-            format!("The {name} of {} is {found}, above {most}.", measure.label())
+            format!("The {name} of {} is {found}, above {most}.", measure.name())
         })
         .collect()
     }

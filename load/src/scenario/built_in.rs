@@ -38,8 +38,20 @@ impl Scenario {
         let helper = vec![lookup(0), Step::say(report)];
         let messages = vec![format!("/plan {task}").into()];
         let parts = vec![
-            Part { agent: MAIN.into(), is_helper: false, cues: vec![task], steps: main },
-            Part { agent: HELPER.into(), is_helper: true, cues: vec![subtask], steps: helper },
+            Part {
+                agent: MAIN.into(),
+                place: None,
+                is_helper: false,
+                cues: vec![task],
+                steps: main,
+            },
+            Part {
+                agent: HELPER.into(),
+                place: None,
+                is_helper: true,
+                cues: vec![subtask],
+                steps: helper,
+            },
         ];
         let lookup =
             Canned { result: fact, description: "Look up a fact.".into(), ..Canned::default() };
@@ -57,6 +69,8 @@ impl Scenario {
             tools: [(LOOKUP.into(), Canned { argument: Some("query"), ..lookup })].into(),
             behaviour: Default::default(),
             seed: 0,
+            file: Arc::default(),
+            unused_stub: None,
             is_warming_up: Arc::default(),
         }
     }
@@ -73,7 +87,13 @@ impl Scenario {
         let lookup = Call::new(LOOKUP, json!({ "query": "q{step}" }), &cycle.tools[LOOKUP].result);
         let answer = Step::say(cycle.answer.clone().unwrap_or_default());
         let steps = vec![Step { repeat: lookups, ..Step::call(lookup) }, answer];
-        let part = Part { agent: MAIN.into(), is_helper: false, cues: vec![task.clone()], steps };
+        let part = Part {
+            agent: MAIN.into(),
+            place: None,
+            is_helper: false,
+            cues: vec![task.clone()],
+            steps,
+        };
         Arc::make_mut(&mut cycle.script).parts.push(part);
         let turn_steps = Some(u64::from(lookups) + 1);
         Self { name: "long".into(), messages: vec![task], turn_steps, ..cycle }

@@ -13,9 +13,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
 
-use super::{MAIN, Reviewers, Scenario, Span};
+use super::{MAIN, Reviewers, Scenario, Span, is_plan_command};
 use crate::person::words;
-use crate::script::{Call, DELEGATE, Part, Script, Step, is_built_in};
+use crate::script::{Call, DELEGATE, EXIT_PLAN_MODE, Part, Script, Step, is_built_in};
 use crate::stub::Canned;
 use crate::{Behaviour, Error};
 
@@ -73,17 +73,19 @@ impl Scenario {
     /// Reads a scenario file. An error names its line.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        Self::from_toml(&TomlFile::read(path, "the scenario file").map_err(invalid)?, path)
+        Self::from_toml(TomlFile::read(path, "the scenario file").map_err(invalid)?, path)
     }
 
     /// Like [`Scenario::load`], for the text of the file at `path`.
     pub fn parse(text: &str, path: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::from_toml(&TomlFile::new(text, path.as_ref()), path.as_ref())
+        Self::from_toml(TomlFile::new(text, path.as_ref()), path.as_ref())
     }
 
-    fn from_toml(toml: &TomlFile, path: &Path) -> Result<Self, Error> {
-        let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        let scenario = toml.parse::<ScenarioFile>().map_err(invalid)?.into_scenario(name);
+    fn from_toml(toml: TomlFile, path: &Path) -> Result<Self, Error> {
+        let (toml, name) = (Arc::new(toml), path.file_stem().unwrap_or_default().to_string_lossy());
+        let name = name.strip_suffix(".scenario").unwrap_or(&name).to_owned();
+        let scenario =
+            toml.parse::<ScenarioFile>().map_err(invalid)?.into_scenario(name, toml.clone());
         scenario.map_err(|Mistake(place, problem)| invalid(toml.error(place, problem)))
     }
 }
@@ -93,7 +95,7 @@ impl ScenarioFile {
         self.agent.as_deref().unwrap_or(MAIN)
     }
 
-    fn into_scenario(self, name: String) -> Result<Scenario, Mistake> {
+    fn into_scenario(self, name: String, file: Arc<TomlFile>) -> Result<Scenario, Mistake> {
         self.check_settings()?;
         let messages: Vec<Text> =
             self.messages.get_ref().iter().map(|m| m.get_ref().clone()).collect();
@@ -103,7 +105,21 @@ impl ScenarioFile {
         };
         let script = self.script(first)?;
         let answer = self.answer(&script, tasks.len())?;
+        let calls = || script.parts.iter().flat_map(|part| script.calls_of(&part.agent));
+        let presents = |call: &&Call| &*call.tool == EXIT_PLAN_MODE && call.expect.is_empty();
+        if let Some(call) =
+            calls().find(presents).filter(|_| !messages.iter().any(|m| is_plan_command(m)))
+        {
+            return Err(Mistake(
+                call.place.clone(),
+                "a plan needs a message that starts with /plan".into(),
+            ));
+        }
+        let is_unused = |name: &&Spanned<Text>| calls().all(|call| call.tool != *name.get_ref());
+        let unused = self.tools.keys().find(is_unused).filter(|_| !script.parts.is_empty());
         Ok(Scenario {
+            unused_stub: unused.map(|name| (name.get_ref().clone(), name.span())),
+            file,
             name,
             is_built_in: false,
             agent: self.agent,
@@ -152,15 +168,16 @@ impl ScenarioFile {
         let mut parts = Vec::new();
         for (agent, entries) in &self.agents {
             let step = |entry: &Spanned<StepEntry>| {
-                self.step(agent.get_ref(), entry.get_ref(), &mut cues).map_err(|why| at(entry, why))
+                self.step(agent.get_ref(), entry, &mut cues).map_err(|why| at(entry, why))
             };
             let steps = entries.iter().map(step).collect::<Result<Vec<_>, _>>()?;
             if steps.last().is_none_or(|last| !last.calls.is_empty()) {
                 let problem = format!("the last step of `{agent}` must be a `say` with no call");
                 return Err(entries.last().map_or(at(agent, &problem), |last| at(last, &problem)));
             }
+            let place = Some(agent.span());
             let (is_helper, agent) = (**agent.get_ref() != *self.root(), agent.get_ref().clone());
-            parts.push(Part { agent, is_helper, cues: Vec::new(), steps });
+            parts.push(Part { agent, place, is_helper, cues: Vec::new(), steps });
         }
         for (part, agent) in parts.iter_mut().zip(self.agents.keys()) {
             let root = self.root();
@@ -175,10 +192,10 @@ impl ScenarioFile {
     fn step(
         &self,
         agent: &str,
-        entry: &StepEntry,
+        entry: &Spanned<StepEntry>,
         cues: &mut BTreeMap<Text, Vec<Text>>,
     ) -> Result<Step, String> {
-        let StepEntry { say, call, arguments, expect, calls, repeat } = entry;
+        let StepEntry { say, call, arguments, expect, calls, repeat } = entry.get_ref();
         if call.is_none() && (arguments.is_some() || expect.is_some()) {
             return Err("`arguments` and `expect` need a `call`".into());
         }
@@ -189,12 +206,13 @@ impl ScenarioFile {
         for CallEntry { call: tool, arguments, expect } in own.into_iter().chain(calls.clone()) {
             let arguments = Value::from(arguments.unwrap_or_default());
             let mut call = Call::new(&tool, arguments.clone(), &expect.unwrap_or_default());
+            call.place = Some(entry.span());
             if &*tool == DELEGATE {
                 let helper = self.helper(agent, arguments["agent"].as_str())?;
                 let task =
                     arguments["task"].as_str().ok_or("`delegate` needs the argument `task`")?;
                 cues.entry(helper.clone()).or_default().push(Part::cue(task));
-                call.helper = Some(helper);
+                (call.helper, call.names_helper) = (Some(helper), arguments["agent"].is_string());
                 call.is_background = arguments["background"] == true;
             }
             step.calls.push(call);

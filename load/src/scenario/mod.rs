@@ -6,9 +6,12 @@ mod span;
 mod team;
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use oda::team::TomlFile;
 use oda::{Limits, SharedModel, Text};
 use serde::Deserialize;
 
@@ -21,6 +24,10 @@ pub use span::Span;
 pub(crate) use team::INSTRUCTIONS;
 
 const MAIN: &str = "main";
+
+fn is_plan_command(message: &str) -> bool {
+    oda::command_name(message).as_deref() == Some("plan")
+}
 
 /// What each simulated person writes and decides, and what the agents do in answer.
 #[derive(Debug, Clone)]
@@ -43,6 +50,10 @@ pub struct Scenario {
     pub(crate) tools: BTreeMap<Text, Canned>,
     pub(crate) behaviour: Behaviour,
     pub(crate) seed: u64,
+    /// Its file, for errors to point into. A built-in scenario has an empty one.
+    pub(crate) file: Arc<TomlFile>,
+    /// A stub that the script never calls, and where it is declared.
+    pub(crate) unused_stub: Option<(Text, Range<usize>)>,
     /// While it is set, the models made from this scenario inject no fault.
     pub(crate) is_warming_up: Arc<AtomicBool>,
 }
@@ -98,16 +109,18 @@ impl Scenario {
 
     /// Stops checking the words of a chat's last reply, for a model that follows no script.
     pub fn real_model(mut self) -> Self {
-        self.answer = None;
+        (self.answer, self.unused_stub) = (None, None);
         self
     }
 
     /// Whether it is built in, and so is meant for the team of [`Scenario::agents`].
+    #[doc(hidden)]
     pub fn has_own_team(&self) -> bool {
         self.is_built_in
     }
 
     /// Whether it says what the agents do. If not, it needs a real model.
+    #[doc(hidden)]
     pub fn is_scripted(&self) -> bool {
         !self.script.parts.is_empty()
     }
@@ -139,7 +152,18 @@ impl Scenario {
         self.tools.get(tool).cloned().unwrap_or_default()
     }
 
-    pub(crate) fn check_behaviour(&self) -> Result<(), Error> {
+    pub(crate) fn plans(&self) -> bool {
+        self.messages.iter().any(|message| is_plan_command(message))
+    }
+
+    pub(crate) fn mistake(&self, place: &Option<Range<usize>>, problem: impl Display) -> Error {
+        Error::Invalid(self.file.error(place.clone(), problem).to_string())
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if let Some((name, place)) = &self.unused_stub {
+            return Err(self.mistake(&Some(place.clone()), format!("no step calls `{name}`")));
+        }
         let invalid = |problem| Error::Invalid(format!("For the scripted model, {problem}."));
         self.behaviour.check().map_err(invalid)
     }

@@ -1,5 +1,6 @@
 //! A length of time that may vary.
 
+use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// A fixed time such as `200ms`, or an even draw from a range such as `1s..3s`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
+#[serde(try_from = "toml::Value")]
 pub struct Span {
     least: Duration,
     most: Duration,
@@ -46,10 +47,21 @@ impl FromStr for Span {
     }
 }
 
-impl TryFrom<String> for Span {
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [least, most] = [self.least, self.most].map(humantime::format_duration);
+        if self.least == self.most { write!(f, "{least}") } else { write!(f, "{least}..{most}") }
+    }
+}
+
+#[doc(hidden)]
+impl TryFrom<toml::Value> for Span {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        value
+            .as_str()
+            .ok_or(r#"a time is written in quotes, with its unit, as in "200ms""#)?
+            .parse()
     }
 }

@@ -8,7 +8,7 @@ use oda::{Agent, SharedModel, Tool};
 
 use super::Scenario;
 use crate::Error;
-use crate::script::is_built_in;
+use crate::script::{Call, is_built_in};
 use crate::stub::Stub;
 
 pub(crate) const INSTRUCTIONS: &str = "You are a careful assistant.";
@@ -38,29 +38,37 @@ impl Scenario {
         let team = team.replace_tools(move |name| scenario.stub(name));
         let mut team = team.start().await.map_err(|error| Error::Invalid(error.to_string()))?;
         for name in self.agent_names() {
-            let lacks = |what: String| {
-                Error::Invalid(format!(
-                    "The scenario {} needs {what}, which the team lacks.",
-                    self.name
-                ))
+            let Some(agent) = team.agents.iter_mut().find(|agent| agent.name() == name) else {
+                let part = self.script.parts.iter().find(|part| &*part.agent == name);
+                let place = part.and_then(|part| part.place.clone());
+                return Err(self.mistake(&place, format!("the team has no agent `{name}`")));
             };
-            let agent = team.agents.iter_mut().find(|agent| agent.name() == name);
-            let agent = agent.ok_or_else(|| lacks(format!("the agent `{name}`")))?;
-            let has = agent.clone();
-            let is_foreign = |helper: &&str| has.helper_names().all(|own| own != *helper);
-            if let Some(helper) = self.helpers_of(name).into_iter().find(is_foreign) {
-                return Err(lacks(format!("`{helper}` as a helper of `{name}`")));
-            }
-            let granted = |tool: &str| has.tool_names().any(|own| own == tool);
-            for tool in self.tools_of(name).into_iter().filter(|tool| !granted(tool)) {
-                // An MCP server's name grants tools that only the running server could list.
-                if !tool.split_once("__").is_some_and(|(server, _)| granted(server)) {
-                    return Err(lacks(format!("`{tool}` as a tool of `{name}`")));
-                }
-                *agent = agent.clone().tools([self.stub(tool)]);
+            for call in self.script.calls_of(name) {
+                self.equip(agent, call).map_err(|problem| self.mistake(&call.place, problem))?;
             }
         }
         Ok(team)
+    }
+
+    /// Checks that `agent` can make `call`, and gives it a stub if the tool is an MCP server's.
+    fn equip(&self, agent: &mut Agent, call: &Call) -> Result<(), String> {
+        let (name, tool) = (agent.name(), &*call.tool);
+        let has = |tool: &str| agent.tool_names().any(|own| own == tool);
+        match call.helper.as_deref() {
+            Some(helper) if agent.helper_names().all(|own| own != helper) => {
+                Err(format!("the team lacks `{helper}` as a helper of `{name}`"))
+            }
+            Some(_) if !call.names_helper && agent.helper_names().count() > 1 => Err(format!(
+                "`{name}` has several helpers, so `delegate` needs the argument `agent`"
+            )),
+            _ if is_built_in(tool) || has(tool) => Ok(()),
+            // An MCP server's name grants tools that only the running server could list.
+            _ if tool.split_once("__").is_some_and(|(server, _)| has(server)) => {
+                *agent = agent.clone().tools([self.stub(tool)]);
+                Ok(())
+            }
+            _ => Err(format!("the team lacks `{tool}` as a tool of `{name}`")),
+        }
     }
 
     pub(crate) fn agent_names(&self) -> BTreeSet<&str> {

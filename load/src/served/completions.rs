@@ -24,10 +24,11 @@ const ENVELOPE: &str =
     r#""id":"chatcmpl-load","object":"chat.completion.chunk","created":1,"model":"scripted""#;
 
 /// This format has no mark for how a call ended, so Oda's own words for it are the only sign.
-const OUTCOMES: [(&str, Heard); 4] = [
+const OUTCOMES: [(&str, Heard); 5] = [
     ("The runtime stopped while this call was running", Heard::Unknown),
     ("The user denied this call", Heard::NotRun),
     ("The application did not allow this call", Heard::NotRun),
+    ("was not run, because this chat's access mode is read_only", Heard::NotRun),
     ("The review was closed without a decision", Heard::NotRun),
 ];
 
@@ -71,7 +72,7 @@ impl Message {
             ("assistant", Some([call, ..])) => Some(Seen::Called(&call.id)),
             ("assistant", _) => Some(Seen::Said),
             ("tool", _) => {
-                let sign = OUTCOMES.iter().find(|(words, _)| text.starts_with(words));
+                let sign = OUTCOMES.iter().find(|(words, _)| text.contains(words));
                 Some(Seen::Result(sign.map_or(Heard::Done, |(_, heard)| *heard), text))
             }
             _ => None,

@@ -43,7 +43,7 @@ pub struct ModelServer {
 impl ModelServer {
     /// Starts listening on `address`. Port 0 picks one.
     pub async fn start(scenario: Scenario, address: SocketAddr) -> Result<Self, Error> {
-        scenario.check_behaviour()?;
+        scenario.check()?;
         process::raise_file_limit();
         let listen = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;

@@ -55,6 +55,10 @@ impl Target for Local {
         Ok(page.into_iter().map(|record| (record.seq, Some(record.event))).collect())
     }
 
+    async fn cancel(&self, trail: &Trail) -> Result<(), Fault> {
+        Ok(self.0.chat(trail.chat()).cancel().await?)
+    }
+
     async fn delete(&self, trail: &Trail) -> Result<(), Fault> {
         Ok(self.0.chat(trail.chat()).delete().await?)
     }

@@ -49,6 +49,8 @@ pub(crate) trait Target: Send + Sync + 'static {
         after: u64,
     ) -> impl Future<Output = Result<Vec<(u64, Option<Event>)>, Fault>> + Send;
 
+    fn cancel(&self, trail: &Trail) -> impl Future<Output = Result<(), Fault>> + Send;
+
     fn delete(&self, trail: &Trail) -> impl Future<Output = Result<(), Fault>> + Send;
 
     /// The steps that it has made durable, if it can say. If not, every chat must be watched.

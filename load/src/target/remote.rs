@@ -18,8 +18,8 @@ use crate::trail::Trail;
 
 pub(crate) struct Remote {
     http: Arc<Http>,
-    /// Whether chats are opened with no more than `ask`, so that writes wait for a denial.
-    restricts: bool,
+    /// The most access that chats are opened with, unless they may have all of the agent's.
+    most: Option<Access>,
     /// Set once the agent's ceiling turns out to be below `ask`.
     is_read_only: AtomicBool,
 }
@@ -37,8 +37,8 @@ enum Item {
 }
 
 impl Remote {
-    pub(crate) fn new(http: Http, restricts: bool) -> Self {
-        Self { http: Arc::new(http), restricts, is_read_only: AtomicBool::new(false) }
+    pub(crate) fn new(http: Http, most: Option<Access>) -> Self {
+        Self { http: Arc::new(http), most, is_read_only: AtomicBool::new(false) }
     }
 
     async fn open_with(
@@ -62,8 +62,8 @@ impl Target for Remote {
     type Stream = Events;
 
     async fn open(&self, index: u32, agent: Option<&Text>) -> Result<ChatId, Fault> {
-        if !self.restricts {
-            return self.open_with(index, agent, None).await;
+        if self.most != Some(Access::Ask) {
+            return self.open_with(index, agent, self.most).await;
         }
         if !self.is_read_only.load(Relaxed) {
             match self.open_with(index, agent, Some(Access::Ask)).await {
@@ -123,6 +123,11 @@ impl Target for Remote {
             Item::Other { seq, .. } => (seq.unwrap_or_default(), None),
         };
         Ok(self.http.json::<Page>(&call).await?.events.into_iter().map(numbered).collect())
+    }
+
+    async fn cancel(&self, trail: &Trail) -> Result<(), Fault> {
+        let path = format!("/v1/chats/{}/cancel", trail.chat());
+        self.http.bytes(&Call::post(trail.index, path, "cancel".into(), &json!({}))).await.map(drop)
     }
 
     async fn delete(&self, trail: &Trail) -> Result<(), Fault> {

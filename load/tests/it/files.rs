@@ -8,6 +8,7 @@ fn a_wrong_scenario_file_names_its_line() {
         ("seed = 7", "sede = 7", "unknown key `sede`"),
         ("\"100ms..500ms\"", "\"5s..1s\"", "is not a time"),
         ("\"100ms..500ms\"", "\"soon\"", "is not a time"),
+        ("\"100ms..500ms\"", "5", "a time is written in quotes"),
         ("/plan Refund", "/plna Refund", "there is no command /plna"),
         (", \"Thanks. When will the money arrive?\"", "", "1 of the first and 2 of the second"),
         ("[model]\nlatency", "[model]\nrate_limits = 1.5\nlatency", "from 0 to 1"),
@@ -37,6 +38,8 @@ fn a_scenario_that_could_never_end_is_refused() {
         Scenario::parse(&format!("messages = ['Go']\n{rest}"), "s.toml").unwrap_err().to_string()
     };
     assert!(refusal("reviewers.keep_planning = 100").contains("some reviewers must approve"));
+    let plan = "agents.main = [{ call = 'exit_plan_mode' }, { say = 'Hi' }]";
+    assert!(refusal(plan).contains("line 2: a plan needs a message that starts with /plan"));
     let again = "{ call = 'delegate', arguments = { agent = 'main', task = 'Go' } }";
     assert!(refusal(&format!("agents.main = [{again}, {{ say = 'Hi' }}]")).contains("without end"));
     assert!(refusal("agents.mian = [{ say = 'Hi' }]").contains("nobody delegates to `mian`"));

@@ -18,7 +18,8 @@ async fn a_cycle_takes_seven_steps_and_times_everything() {
     assert_clean(&report, 12);
     assert_eq!(report.steps, 12 * 7);
     assert_eq!(report.timeline.iter().map(|point| point.steps).sum::<u64>(), 12 * 7);
-    let counts = Measure::ALL.map(|measure| report.latency[&measure].count / 12);
+    let counts =
+        Vec::from_iter(Measure::ALL.iter().map(|measure| report.latency[measure].count / 12));
     assert_eq!(counts, [3, 1, 5, 1, 2]);
     assert!(report.errors.is_empty() && report.disk_bytes_per_chat > Some(0), "{report}");
 }
@@ -44,7 +45,7 @@ async fn every_chat_is_parked_before_any_is_approved() {
             async { oda::Verdict::ByAccess }
         });
     let load = Load::new(scenario).chats(150).watch_one_in(2);
-    assert_clean(&load.start_and_run(team, Some(folder.path())).await.unwrap(), 150);
+    assert_clean(&load.data(&folder).start_and_run(team).await.unwrap(), 150);
     assert!(!early.load(Relaxed));
 }
 
@@ -53,7 +54,7 @@ async fn chats_that_are_left_parked_wait_in_the_store() {
     let (scenario, folder) = (Scenario::park(), tempfile::tempdir().unwrap());
     let team = || Runtime::builder().agents(scenario.agents(scenario.model()));
     let load = Load::new(scenario.clone()).chats(9).leave_parked();
-    let report = load.start_and_run(team(), Some(folder.path())).await.unwrap();
+    let report = load.data(&folder).start_and_run(team()).await.unwrap();
     assert_clean(&report, 9);
     assert_eq!((report.endings.parked, report.steps), (9, 45));
     let runtime = team().data(&folder).start().await.unwrap();
@@ -79,11 +80,15 @@ async fn the_seed_settles_what_reviewers_do_whether_or_not_chats_are_watched() {
 
 #[tokio::test]
 async fn injected_faults_are_retried_and_counted() {
-    for fault in ["rate_limits", "errors", "cut_streams"] {
+    for (fault, kind) in [
+        ("rate_limits", "retried_model_429"),
+        ("errors", "retried_model"),
+        ("cut_streams", "retried_model_cut"),
+    ] {
         let text = format!("{HELLO}\nmodel = {{ {fault} = 0.5, tokens_per_second = 10_000 }}");
         let report = play(scenario(&text), |load| load.chats(20)).await;
         assert_clean(&report, 20);
-        assert!(report.errors["retried_model"].count >= 5, "{report}");
+        assert!(report.errors[kind].count >= 5 && report.errors.len() == 1, "{report}");
     }
 }
 
@@ -132,7 +137,7 @@ async fn a_wrong_tool_result_fails_the_chat() {
     let checker = Agent::new("checker", scenario.model()).tools([scenario.stub("find_order")]);
     let main = Agent::new("main", scenario.model()).tool(refund).helper(checker);
     let team = Runtime::builder().agent(main);
-    let report = Load::new(scenario).chats(2).start_and_run(team, None).await.unwrap();
+    let report = Load::new(scenario).chats(2).start_and_run(team).await.unwrap();
     assert_eq!((report.completed, report.failed, report.passed()), (0, 2, false));
     assert!(
         report.errors["turn_failed"].example.contains(r#"refund gave "No funds.""#),
@@ -145,7 +150,7 @@ async fn a_wrong_answer_fails_the_chat_unless_the_model_is_real() {
     let run = async |scenario: Scenario| {
         let model = ScriptedModel::from_fn(|_| Ok(Reply::say("<script>Bye.")));
         let team = Runtime::builder().agents(scenario.agents(model));
-        Load::new(scenario).chats(2).start_and_run(team, None).await
+        Load::new(scenario).chats(2).start_and_run(team).await
     };
     let report = run(scenario(HELLO)).await.unwrap();
     assert_eq!((report.failed, report.errors["wrong_answer"].count), (2, 2));
@@ -175,8 +180,7 @@ async fn each_missed_threshold_is_named() {
     thresholds.min_steps_per_s = Some(1e6);
     let slow = scenario(&format!("{HELLO}\nmodel.latency = '5ms'"));
     let report = play(slow, |load| load.chats(2).thresholds(thresholds)).await;
-    let starts =
-        ["The p99 of first token is", "The p99 of decision to resume was never", "Throughput"];
+    let starts = ["The p99 of first_token is", "The p99 of resume was never", "Throughput"];
     assert_eq!(report.missed.len(), starts.len(), "{:?}", report.missed);
     assert!(report.missed.iter().zip(starts).all(|(line, start)| line.starts_with(start)));
 }
@@ -194,11 +198,11 @@ async fn a_team_file_is_played_with_stubs_and_none_of_its_programs() {
         let model = scenario.model();
         let team = Team::parse(team, "team.toml").unwrap().replace_models(move |_| model.clone());
         let team = Runtime::builder().team(scenario.stubbed(team).await?);
-        Load::new(scenario).chats(2).start_and_run(team, None).await
+        Load::new(scenario).chats(2).start_and_run(team).await
     };
     assert_clean(&stubbed("bank__pay").await.unwrap(), 2);
     let error = stubbed("wire").await.unwrap_err().to_string();
-    assert!(error.contains("`wire` as a tool of `main`"), "{error}");
+    assert!(error.contains("line 2: the team lacks `wire` as a tool of `main`"), "{error}");
 }
 
 #[tokio::test]
@@ -207,7 +211,7 @@ async fn injected_faults_spare_the_warm_up() {
     scenario.behaviour_mut().errors = 1.0;
     let model = scenario.model().retry(oda::model::Retry::new(1, Duration::from_micros(10)));
     let team = Runtime::builder().agents(scenario.agents(model));
-    let report = Load::new(scenario).chats(2).start_and_run(team, None).await.unwrap();
+    let report = Load::new(scenario).chats(2).start_and_run(team).await.unwrap();
     assert_eq!((report.completed, report.failed), (0, 2), "{report}");
 }
 
@@ -225,4 +229,35 @@ async fn a_threshold_of_microseconds_is_shown_as_such() {
     thresholds.max_p99 = vec!["ack=1us".parse().unwrap()];
     let report = play(scenario(HELLO), |load| load.chats(2).thresholds(thresholds)).await;
     assert!(report.missed[0].ends_with("above 1 µs."), "{report}");
+}
+
+#[tokio::test]
+async fn what_a_run_leaves_in_a_store_is_never_carried_out_by_a_real_team() {
+    let steps = "[{ call = 'exit_plan_mode', arguments.plan = '# Refund' }, { call = 'refund' }, { say = 'Done.' }]";
+    let scenario = scenario(&format!("messages = ['/plan Refund']\nagents.main = {steps}"));
+    let (folder, team) = (tempfile::tempdir().unwrap(), scenario.agents(scenario.model()));
+    let load = Load::new(scenario.clone()).chats(1).leave_parked().data(&folder);
+    assert_clean(&load.start_and_run(Runtime::builder().agents(team)).await.unwrap(), 1);
+
+    let real = Runtime::builder().agents(scenario.agents(scenario.model())).data(&folder);
+    let real = real.start().await.unwrap();
+    let review = real.requests(None, 1).await.unwrap().items.remove(0);
+    real.decide(review.id, oda::Decision::approve()).await.unwrap();
+    let chat = real.chat(review.chat);
+    let oda::Pause::Ended(end) = chat.paused().await.unwrap() else { panic!("it goes on") };
+    assert!(end.error.unwrap().contains("A load test made this chat"));
+    assert!(chat.send("Go on").await.is_err());
+    assert_eq!(real.stats().await.steps, 0);
+}
+
+#[tokio::test]
+async fn an_interrupted_run_leaves_no_chat_at_work() {
+    let (mut stuck, token) = (Scenario::park().real_model(), CancellationToken::new());
+    stuck.behaviour_mut().latency = Duration::from_secs(3_600).into();
+    let (folder, team) = (tempfile::tempdir().unwrap(), stuck.agents(stuck.model()));
+    let load = Load::new(stuck).chats(3).data(&folder).until(token.clone());
+    let load = load.on_progress(move |_| token.cancel());
+    assert!(load.start_and_run(Runtime::builder().agents(team)).await.unwrap().interrupted);
+    let chats = oda::Store::open(&folder).unwrap().chats(None, None, 9).await.unwrap().items;
+    assert!(!chats.is_empty() && chats.iter().all(|chat| chat.status == oda::Status::Idle));
 }

@@ -27,7 +27,7 @@ fn tireless(model: SharedModel) -> SharedModel {
 async fn play(scenario: Scenario, shape: impl FnOnce(Load) -> Load) -> Report {
     let team = Runtime::builder().agents(scenario.agents(tireless(scenario.model())));
     let team = team.limits(scenario.limits(Limits::default()));
-    shape(Load::new(scenario)).start_and_run(team, None).await.unwrap()
+    shape(Load::new(scenario)).start_and_run(team).await.unwrap()
 }
 
 #[track_caller]

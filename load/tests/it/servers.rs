@@ -84,11 +84,14 @@ async fn a_server_on_the_served_model_and_its_team_file_plays_each_kind_of_scena
         let server = Server::start(Runtime::builder().team(team)).await;
         let door = server.door().await;
         let servers = Servers::new([&door.url], &TOKENS[..1]).unwrap();
-        let report = Load::new(scenario).chats(8).run_against(servers).await.unwrap();
-        assert_clean(&report, 8);
+        let report = Load::new(scenario).chats(20).run_against(servers).await.unwrap();
+        assert_clean(&report, 20);
         match steps {
-            Some(steps) => assert_eq!(report.steps, 8 * steps),
-            None => assert!(report.errors["retried_model"].count > 3, "{report}"),
+            Some(steps) => assert_eq!(report.steps, 20 * steps),
+            None => assert_eq!(
+                Vec::from_iter(report.errors.keys()),
+                ["retried_model", "retried_model_429", "retried_model_cut"]
+            ),
         }
     }
 }
@@ -125,11 +128,16 @@ async fn no_refund_is_made_without_real_tools_whatever_the_agents_access() {
             async { "Refunded." }
         });
         let checker = Agent::new("checker", scenario.model()).tools([scenario.stub("find_order")]);
-        let main = Agent::new("main", scenario.model()).tool(refund).helper(checker).access(access);
+        let main = Agent::new("main", scenario.model())
+            .tool(refund.never_asks())
+            .helper(checker)
+            .access(access);
         let server = Server::start(Runtime::builder().agent(main)).await;
         let (door, load) = (server.door().await, Load::new(scenario).chats(2));
-        assert_clean(&load.clone().run_against(door.servers()).await.unwrap(), 2);
-        assert_eq!(made.load(Relaxed), 0);
+        let report = load.clone().run_against(door.servers()).await.unwrap();
+        assert_clean(&report, 2);
+        // The second user is not shown calls.
+        assert_eq!((made.load(Relaxed), report.denied_calls), (0, 1), "{report}");
         assert_clean(&load.run_against(door.servers().real_tools()).await.unwrap(), 2);
         assert_eq!(made.load(Relaxed), if access == Access::ReadOnly { 0 } else { 2 });
     }

@@ -46,8 +46,10 @@ impl Router {
         let mut supervisors = Vec::new();
         for _ in 0..threads {
             let (shared, (started, starting)) = (shared.clone(), oneshot::channel());
+            let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            let tokio = tokio.map_err(cannot_start)?;
             let run = move || {
-                let system = System::new();
+                let system = System::with_tokio_rt(|| tokio);
                 let supervisor = system.block_on(async {
                     Supervisor::create(|ctx| Supervisor::new(shared, threads, ctx))
                 });

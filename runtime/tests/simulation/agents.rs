@@ -44,6 +44,7 @@ pub(crate) fn team(random: &mut Rng) -> Roster {
         limits,
         vets_calls: random.bool(),
         notifies: random.bool(),
+        load_test: false,
     }
 }
 
