@@ -66,7 +66,7 @@ pub(crate) struct GenerationSize {
 
 impl Default for GenerationSize {
     fn default() -> Self {
-        Self { least_bytes: 2 << 20, bytes_per_append: 32 << 10, most_bytes: 32 << 20 }
+        Self { least_bytes: 2 << 20, bytes_per_append: 64 << 10, most_bytes: 64 << 20 }
     }
 }
 
