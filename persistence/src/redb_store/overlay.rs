@@ -42,6 +42,10 @@ impl Generation {
         self.entry_bytes == 0
     }
 
+    pub(super) fn is_mostly_new(&self) -> bool {
+        2 * self.created > self.trees.len()
+    }
+
     /// Roughly the memory that it takes, and the free pages that moving it needs.
     pub(super) fn weight(&self) -> usize {
         let older = self.trees.len().saturating_sub(self.created);

@@ -66,7 +66,7 @@ pub(crate) struct GenerationSize {
 
 impl Default for GenerationSize {
     fn default() -> Self {
-        Self { least_bytes: 2 << 20, bytes_per_append: 64 << 10, most_bytes: 64 << 20 }
+        Self { least_bytes: 2 << 20, bytes_per_append: 32 << 10, most_bytes: 32 << 20 }
     }
 }
 
@@ -221,9 +221,11 @@ impl Writer {
     pub(super) fn rotate(&mut self, aged: bool) -> bool {
         let GenerationSize { least_bytes, bytes_per_append, most_bytes } = self.size;
         let limit = (self.widest_round * bytes_per_append).clamp(least_bytes, most_bytes);
-        let (bytes, busy) = {
+        let (bytes, limit, busy) = {
             let layers = self.shared.view.0.read();
-            (layers.active.weight(), layers.frozen.is_some())
+            // Where trees are short-lived, waiting longer leaves a smaller share of them unfinished.
+            let limit = if layers.active.is_mostly_new() { 2 * limit } else { limit };
+            (layers.active.weight(), limit, layers.frozen.is_some())
         };
         if bytes == 0 || (bytes < limit && !aged) || self.shared.health().is_err() {
             return false;
