@@ -8,6 +8,7 @@ use axum::http::{Method, StatusCode};
 use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
 use oda::team::Team;
+use oda::tool::FnTool;
 use oda::{Access, Agent, Builder, Runtime, tool};
 use oda_load::{CancellationToken, Error, Load, ModelServer, Scenario, Servers};
 use oda_server::{Api, Caller, Detail, Tokens};
@@ -120,7 +121,11 @@ async fn an_interrupted_run_deletes_its_chats() {
 
 #[tokio::test]
 async fn no_refund_is_made_without_real_tools_whatever_the_agents_access() {
-    for access in [Access::ReadOnly, Access::Ask, Access::Full] {
+    // The second asks even in a read-only chat, so only its denial stops it.
+    let declarations = [FnTool::never_asks, |tool: FnTool| tool.read_only().always_asks()];
+    let cases =
+        [Access::ReadOnly, Access::Ask, Access::Full].map(|access| (access, declarations[0]));
+    for (access, declare) in cases.into_iter().chain([(Access::Full, declarations[1])]) {
         let (scenario, made) = (refunds(), Arc::new(AtomicU32::new(0)));
         let counter = made.clone();
         let refund = tool("refund", "Refunds.", move |_: Map<String, Value>| {
@@ -129,7 +134,7 @@ async fn no_refund_is_made_without_real_tools_whatever_the_agents_access() {
         });
         let checker = Agent::new("checker", scenario.model()).tools([scenario.stub("find_order")]);
         let main = Agent::new("main", scenario.model())
-            .tool(refund.never_asks())
+            .tool(declare(refund))
             .helper(checker)
             .access(access);
         let server = Server::start(Runtime::builder().agent(main)).await;
