@@ -224,3 +224,12 @@ async fn overload_is_refused_at_the_door() {
     assert_eq!(oda.open_chat().await.unwrap_err().kind(), ErrorKind::Overloaded);
     assert_eq!(oda.stats().await.refusals[&ErrorKind::Overloaded], 1);
 }
+
+#[tokio::test]
+async fn a_crowd_that_fills_several_batches_of_commits_is_all_answered() {
+    let oda = Place::new().start(Runtime::builder().agent(agent()).threads(1)).await;
+    let talk = async |_| answer(&oda.open_chat().await.unwrap(), "hello").await;
+    let answers = futures_util::future::join_all((0..3_000).map(talk)).await;
+    assert!(answers.iter().all(|answer| answer == "heard hello"));
+    assert_eq!(oda.stats().await.steps, 3_000);
+}
