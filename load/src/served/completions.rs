@@ -24,13 +24,23 @@ const ENVELOPE: &str =
     r#""id":"chatcmpl-load","object":"chat.completion.chunk","created":1,"model":"scripted""#;
 
 /// This format has no mark for how a call ended, so Oda's own words for it are the only sign.
-const OUTCOMES: [(&str, Heard); 5] = [
+const OUTCOMES: [(&str, Heard); 4] = [
     ("The runtime stopped while this call was running", Heard::Unknown),
     ("The user denied this call", Heard::NotRun),
     ("The application did not allow this call", Heard::NotRun),
-    ("was not run, because this chat's access mode is read_only", Heard::NotRun),
     ("The review was closed without a decision", Heard::NotRun),
 ];
+
+/// This one follows the tool's name.
+const READ_ONLY: &str = "was not run, because this chat's access mode is read_only.";
+
+fn heard(result: &str) -> Heard {
+    match OUTCOMES.iter().find(|(words, _)| result.starts_with(words)) {
+        Some((_, heard)) => *heard,
+        None if result.split_once(' ').is_some_and(|(_, rest)| rest == READ_ONLY) => Heard::NotRun,
+        None => Heard::Done,
+    }
+}
 
 #[derive(Deserialize)]
 struct Request {
@@ -71,10 +81,7 @@ impl Message {
             ("user", _) => Some(Seen::User(text)),
             ("assistant", Some([call, ..])) => Some(Seen::Called(&call.id)),
             ("assistant", _) => Some(Seen::Said),
-            ("tool", _) => {
-                let sign = OUTCOMES.iter().find(|(words, _)| text.contains(words));
-                Some(Seen::Result(sign.map_or(Heard::Done, |(_, heard)| *heard), text))
-            }
+            ("tool", _) => Some(Seen::Result(heard(text), text)),
             _ => None,
         }
     }
