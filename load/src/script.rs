@@ -111,6 +111,10 @@ impl Step {
 }
 
 impl Part {
+    pub(crate) fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.steps.iter().flat_map(|step| &step.calls)
+    }
+
     /// The step numbered `at`. Past the end, the agent gives its last answer again.
     fn step(&self, at: u64) -> &Step {
         let mut end = 0;
@@ -136,7 +140,7 @@ impl Part {
 impl Script {
     pub(crate) fn calls_of(&self, agent: &str) -> impl Iterator<Item = &Call> {
         let parts = self.parts.iter().filter(move |part| &*part.agent == agent);
-        parts.flat_map(|part| &part.steps).flat_map(|step| &step.calls)
+        parts.flat_map(Part::calls)
     }
 
     /// The reply to a conversation of `length` messages, given newest first, or how it strayed.

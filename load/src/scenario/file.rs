@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
 
-use super::{MAIN, Reviewers, Scenario, Span, is_plan_command};
+use super::{MAIN, Reviewers, Scenario, Span, plans};
 use crate::person::words;
 use crate::script::{Call, DELEGATE, EXIT_PLAN_MODE, Part, Script, Step, is_built_in};
 use crate::stub::Canned;
@@ -65,7 +65,7 @@ fn at<T>(place: &Spanned<T>, problem: impl Display) -> Mistake {
     Mistake(Some(place.span()), problem.to_string())
 }
 
-fn invalid(error: TeamError) -> Error {
+pub(super) fn invalid(error: TeamError) -> Error {
     Error::Invalid(error.to_string())
 }
 
@@ -105,11 +105,9 @@ impl ScenarioFile {
         };
         let script = self.script(first)?;
         let answer = self.answer(&script, tasks.len())?;
-        let calls = || script.parts.iter().flat_map(|part| script.calls_of(&part.agent));
+        let calls = || script.parts.iter().flat_map(Part::calls);
         let presents = |call: &&Call| &*call.tool == EXIT_PLAN_MODE && call.expect.is_empty();
-        if let Some(call) =
-            calls().find(presents).filter(|_| !messages.iter().any(|m| is_plan_command(m)))
-        {
+        if let Some(call) = calls().find(presents).filter(|_| !plans(&messages)) {
             return Err(Mistake(
                 call.place.clone(),
                 "a plan needs a message that starts with /plan".into(),

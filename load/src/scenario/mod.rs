@@ -25,8 +25,9 @@ pub(crate) use team::INSTRUCTIONS;
 
 const MAIN: &str = "main";
 
-fn is_plan_command(message: &str) -> bool {
-    oda::command_name(message).as_deref() == Some("plan")
+/// Whether any of `messages` is the command `/plan`.
+fn plans(messages: &[Text]) -> bool {
+    messages.iter().any(|message| oda::command_name(message).as_deref() == Some("plan"))
 }
 
 /// What each simulated person writes and decides, and what the agents do in answer.
@@ -153,16 +154,16 @@ impl Scenario {
     }
 
     pub(crate) fn plans(&self) -> bool {
-        self.messages.iter().any(|message| is_plan_command(message))
+        plans(&self.messages)
     }
 
-    pub(crate) fn mistake(&self, place: &Option<Range<usize>>, problem: impl Display) -> Error {
-        Error::Invalid(self.file.error(place.clone(), problem).to_string())
+    pub(crate) fn mistake(&self, place: Option<Range<usize>>, problem: impl Display) -> Error {
+        file::invalid(self.file.error(place, problem))
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
         if let Some((name, place)) = &self.unused_stub {
-            return Err(self.mistake(&Some(place.clone()), format!("no step calls `{name}`")));
+            return Err(self.mistake(Some(place.clone()), format!("no step calls `{name}`")));
         }
         let invalid = |problem| Error::Invalid(format!("For the scripted model, {problem}."));
         self.behaviour.check().map_err(invalid)

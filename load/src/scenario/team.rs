@@ -41,10 +41,11 @@ impl Scenario {
             let Some(agent) = team.agents.iter_mut().find(|agent| agent.name() == name) else {
                 let part = self.script.parts.iter().find(|part| &*part.agent == name);
                 let place = part.and_then(|part| part.place.clone());
-                return Err(self.mistake(&place, format!("the team has no agent `{name}`")));
+                return Err(self.mistake(place, format!("the team has no agent `{name}`")));
             };
             for call in self.script.calls_of(name) {
-                self.equip(agent, call).map_err(|problem| self.mistake(&call.place, problem))?;
+                self.equip(agent, call)
+                    .map_err(|problem| self.mistake(call.place.clone(), problem))?;
             }
         }
         Ok(team)
