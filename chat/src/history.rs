@@ -235,6 +235,10 @@ pub struct ToolResult {
     /// The whole output, when `text` holds only its head and tail.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub whole: Option<crate::Digest>,
+    /// The tool's own record of what this result shows. See [`Receipts`](crate::Receipts).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[doc(hidden)]
+    pub receipt: Option<Text>,
 }
 
 impl ToolResult {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use oda_chat::Usage;
+
 /// A failed attempt at a reply. Its text is shown to the person, so it holds no secret.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -13,6 +15,8 @@ pub struct ModelError {
     pub message: String,
     /// The least time that the server asked to be left alone for.
     pub retry_after: Option<Duration>,
+    /// What the server said that the attempt used before it failed.
+    pub usage: Usage,
 }
 
 /// What can be done about a [`ModelError`].
@@ -32,7 +36,7 @@ pub enum ModelErrorKind {
 impl ModelError {
     /// An error with no hint of when to retry.
     pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), retry_after: None }
+        Self { kind, message: message.into(), retry_after: None, usage: Usage::default() }
     }
 
     /// Adds the server's hint.

@@ -72,6 +72,10 @@ pub trait Progress: Send {
     /// So many of the input tokens were written to the provider's cache, at a price of their own.
     fn wrote_cache(&mut self, _tokens: u64) {}
 
+    /// Something that the person should know, such as that a picture was left out. The model is
+    /// not shown it.
+    fn notice(&mut self, _text: &str) {}
+
     /// The attempt failed and all that it streamed is void. The next starts after `delay`.
     fn retrying(&mut self, _error: &ModelError, _delay: Duration) {}
 }

@@ -156,7 +156,7 @@ fn classify(status: Option<u16>, body: &str, hint: Option<Duration>) -> ModelErr
         _ => ModelErrorKind::Fatal,
     };
     let message = if said.is_empty() { codes } else { said };
-    ModelError { kind, message, retry_after: hint }
+    ModelError { retry_after: hint, ..ModelError::new(kind, message) }
 }
 
 /// The server's own explanation.

@@ -4,7 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use oda_chat::{Access, CallId, CallRef};
+use oda_chat::{Access, CallId, CallRef, Receipts};
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::ChatInfo;
@@ -19,6 +20,12 @@ pub struct ToolContext {
     pub call: CallRef,
     /// The caller's access mode.
     pub access: Access,
+    /// What the agent had seen when it made the call. Empty for a tool that only reads.
+    #[doc(hidden)]
+    pub receipts: Receipts,
+    /// Where the runtime looks for the call's output so far, if it stops the call.
+    #[doc(hidden)]
+    pub partial: PartialOutput,
     pub(crate) cancellation: CancellationToken,
     #[cfg_attr(not(feature = "workspace"), expect(dead_code, reason = "for the workspace tools"))]
     pub(crate) protected: Protected,
@@ -49,7 +56,33 @@ pub fn tool_context(
     protected: Protected,
 ) -> ToolContext {
     let call = CallRef { chat: chat.id, call };
-    ToolContext { chat, call, access, cancellation: CancellationToken::new(), protected }
+    let (receipts, partial, cancellation) = Default::default();
+    ToolContext { chat, call, access, receipts, partial, cancellation, protected }
+}
+
+type ReadOutput = Box<dyn FnOnce() -> String + Send>;
+
+/// What a running call or model request has produced so far. Clones share it.
+#[derive(Clone, Default)]
+pub struct PartialOutput(Arc<Mutex<Option<ReadOutput>>>);
+
+impl PartialOutput {
+    /// Says how to get the output. `read` runs on an actor's thread, so it must not wait.
+    pub fn offer(&self, read: impl FnOnce() -> String + Send + 'static) {
+        *self.0.lock() = Some(Box::new(read));
+    }
+
+    /// The output, unless there is none.
+    pub fn take(&self) -> Option<String> {
+        let read = self.0.lock().take()?;
+        Some(read()).filter(|output| !output.is_empty())
+    }
+}
+
+impl std::fmt::Debug for PartialOutput {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("PartialOutput").finish_non_exhaustive()
+    }
 }
 
 /// What cancels the call.

@@ -15,6 +15,9 @@ pub struct ToolOutput {
     pub files: Vec<File>,
     /// Whether the host will give the result later.
     pub deferred: bool,
+    /// A record of what `text` shows, which later calls find in their context's receipts.
+    #[doc(hidden)]
+    pub receipt: Option<Text>,
 }
 
 impl ToolOutput {

@@ -248,7 +248,10 @@ impl Rules<'_> {
     ) {
         let (text, whole) = self.clip_result(at, call, text);
         let attachments = self.store_files(files);
-        self.record_result(at, ToolResult { call, outcome, text, attachments, whole });
+        self.record_result(
+            at,
+            ToolResult { call, outcome, text, attachments, whole, receipt: None },
+        );
     }
 
     /// Gives a call its result as it stands.

@@ -44,7 +44,7 @@ impl State {
             for index in trimmable(&history[..entries.min(history.len())]).collect::<Vec<_>>() {
                 if let Entry::Result(result) = &mut history[index] {
                     let (text, attachments) = (TRIMMED.into(), Vec::new());
-                    *result = Arc::new(ToolResult { text, attachments, ..**result });
+                    *result = Arc::new(ToolResult { text, attachments, receipt: None, ..**result });
                 }
             }
         });
