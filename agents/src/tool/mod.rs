@@ -2,6 +2,8 @@
 
 pub(crate) mod context;
 mod declared;
+pub(crate) mod fit;
+mod json;
 mod output;
 mod typed;
 

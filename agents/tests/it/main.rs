@@ -7,5 +7,6 @@ mod model;
 mod provider;
 #[cfg(feature = "team-file")]
 mod team;
+mod tool;
 #[cfg(feature = "workspace")]
 mod workspace;

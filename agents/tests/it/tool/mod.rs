@@ -1,0 +1,3 @@
+//! How tools take their arguments.
+
+mod fitting;
