@@ -6,7 +6,7 @@ use super::database::failure;
 use crate::StoreError;
 
 /// Each takes the schema to the next version. One that has been released never changes.
-const MIGRATIONS: [&str; 1] = [include_str!("schema_1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("schema_1.sql"), include_str!("schema_2.sql")];
 
 const _: () = {
     let mut at = 0;

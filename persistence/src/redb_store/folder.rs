@@ -14,7 +14,7 @@ use super::fault::fault;
 use super::shared::initialize;
 use crate::StoreError;
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 const FORMAT_PREFIX: &str = "oda store format ";
 
 const FORMAT_FILE: &str = "format";
@@ -48,7 +48,7 @@ impl Folder {
     pub(super) fn open(dir: &Path) -> Result<Self, StoreError> {
         let exists = |name| dir.join(name).exists();
         if exists(FORMAT_FILE) || exists(TREES_FILE) {
-            check_format(dir).or_else(|error| match error {
+            check_format(dir).map(drop).or_else(|error| match error {
                 // Creation was cut short before the format was written.
                 StoreError::Damaged(_) if !exists(TREES_FILE) && !exists(JOURNAL_FILE) => Ok(()),
                 error => Err(error),
@@ -62,6 +62,9 @@ impl Folder {
                 return Err(missing(&dir.join(TREES_FILE)));
             }
             folder.replace_trees(NEW_FILE, |database| initialize(database))?;
+        } else if check_format(dir)? < FORMAT {
+            // Format 2 only adds to what records may hold, which format 1's readers must not meet.
+            folder.write_format()?;
         }
         Ok(folder)
     }
@@ -125,13 +128,21 @@ impl Folder {
         fill(&mut database)?;
         database.close().map_err(fault)?;
         sync_folder(&self.dir).map_err(at(&self.dir))?;
-        let mut format = private_file(&self.dir.join(FORMAT_FILE))?;
-        writeln!(format, "{FORMAT_PREFIX}{FORMAT}")
-            .and_then(|()| format.sync_all())
-            .and_then(|()| sync_folder(&self.dir))
-            .and_then(|()| fs::rename(&draft, self.dir.join(TREES_FILE)))
+        self.write_format()?;
+        fs::rename(&draft, self.dir.join(TREES_FILE))
             .and_then(|()| sync_folder(&self.dir))
             .and_then(|()| sync_folder(&self.dir.join("..")).or(Ok(())))
+            .map_err(at(&self.dir))
+    }
+
+    /// Overwrites the line in place with one write, so a crash leaves the old number or the new.
+    fn write_format(&self) -> Result<(), StoreError> {
+        let line = format!("{FORMAT_PREFIX}{FORMAT}\n");
+        let mut file = private_file(&self.dir.join(FORMAT_FILE))?;
+        file.write_all(line.as_bytes())
+            .and_then(|()| file.set_len(line.len() as u64))
+            .and_then(|()| file.sync_all())
+            .and_then(|()| sync_folder(&self.dir))
             .map_err(at(&self.dir))
     }
 
@@ -184,8 +195,8 @@ impl Disk for Folder {
     }
 }
 
-/// Refuses a folder that holds no store that this version reads.
-pub(super) fn check_format(dir: &Path) -> Result<(), StoreError> {
+/// Gives the folder's format, or refuses a folder that holds no store that this version reads.
+pub(super) fn check_format(dir: &Path) -> Result<u32, StoreError> {
     let path = dir.join(FORMAT_FILE);
     let mut text = Vec::new();
     match File::open(&path).and_then(|file| file.take(256).read_to_end(&mut text)) {
@@ -200,7 +211,7 @@ pub(super) fn check_format(dir: &Path) -> Result<(), StoreError> {
     let text = String::from_utf8_lossy(&text);
     let line = text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default();
     match line.strip_prefix(FORMAT_PREFIX).and_then(|number| number.trim().parse().ok()) {
-        Some(FORMAT) => Ok(()),
+        Some(found @ 1..=FORMAT) => Ok(found),
         Some(found) if found > FORMAT => Err(StoreError::NewerFormat { found, supported: FORMAT }),
         _ => Err(StoreError::Damaged(format!("{} names no format", path.display()))),
     }

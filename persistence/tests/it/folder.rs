@@ -79,8 +79,8 @@ fn a_second_writer_is_refused_until_the_first_is_gone() {
 #[tokio::test]
 async fn a_newer_format_is_refused_untouched() {
     let dir = small_store().await;
-    fs::write(dir.path().join("format"), "oda store format 2\n").unwrap();
-    let newer = StoreError::NewerFormat { found: 2, supported: 1 };
+    fs::write(dir.path().join("format"), "oda store format 3\n").unwrap();
+    let newer = StoreError::NewerFormat { found: 3, supported: 2 };
     assert_eq!(refused_untouched(&dir), newer);
     assert_eq!(RedbStore::open_read_only(&dir).unwrap_err(), newer);
 }

@@ -7,5 +7,7 @@ mod folder;
 mod model;
 mod old_journals;
 #[cfg(feature = "postgres")]
+mod old_postgres;
+#[cfg(feature = "postgres")]
 mod postgres;
 mod support;

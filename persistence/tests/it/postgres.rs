@@ -196,7 +196,7 @@ async fn a_wrong_password_database_or_schema_is_one_line_without_the_password() 
     connect(&server).await.close().await;
     server.sql("INSERT INTO oda_schema VALUES (7)");
     let newer = PostgresStore::connect(&server.url()).await.unwrap_err();
-    assert_eq!(newer, StoreError::NewerFormat { found: 7, supported: 1 });
+    assert_eq!(newer, StoreError::NewerFormat { found: 7, supported: 2 });
     server.stop();
     let down = refusal(&server.url()).await;
     assert!(down.contains("cannot connect to PostgreSQL at 127.0.0.1:"), "{down}");
