@@ -7,5 +7,5 @@ pub use crate::model::request::{Setup, model_request};
 pub use crate::model::shared::Ask;
 #[cfg(feature = "providers")]
 pub use crate::provider::format::{FORMATS, read_recording};
-pub use crate::tool::context::{PartialOutput, Protected, cancellation, tool_context};
+pub use crate::tool::context::{Protected, cancellation, tool_context};
 pub use crate::tool::fit::fit_arguments;

@@ -15,6 +15,7 @@ pub(crate) const MANAGE_HELPERS: &str = "manage_helpers";
 pub const READ_OUTPUT: &str = "read_output";
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Plan {
     pub(crate) plan: Text,
 }
@@ -26,6 +27,7 @@ pub(crate) struct Question {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Delegation {
     pub(crate) task: Text,
     pub(crate) agent: Option<Text>,
@@ -34,6 +36,7 @@ pub(crate) struct Delegation {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Management {
     pub(crate) action: HelperAction,
     pub(crate) helper: Option<String>,

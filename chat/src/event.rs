@@ -56,6 +56,9 @@ pub enum Event {
     Configured {
         /// The hash under which they are stored.
         setup: Digest,
+        /// About how many tokens they take in each request.
+        #[serde(default)]
+        tokens: u64,
     },
     /// A slash command and its one line of reply. Neither goes to the model.
     #[non_exhaustive]
@@ -98,11 +101,14 @@ pub enum Event {
         /// All of them.
         tools: Arc<[ToolSpec]>,
     },
-    /// A line that the person and the model both see.
+    /// A line for the person. The model sees it too, unless it has a `cause`.
     #[non_exhaustive]
     Notice {
         /// The line.
         text: Text,
+        /// What went wrong, if it is a warning.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cause: Option<NoticeCause>,
     },
     /// A message. It joins the conversation now, unless it is `waiting`.
     Message(Message),
@@ -132,6 +138,12 @@ pub enum Event {
         error: Text,
         /// How long until the next try.
         delay_ms: u64,
+    },
+    /// A model request used tokens and gave no reply.
+    #[non_exhaustive]
+    UsageCounted {
+        /// The tokens and their cost.
+        usage: Usage,
     },
     /// The model replied.
     Reply(Arc<Reply>),
@@ -251,12 +263,22 @@ pub enum Event {
 }
 
 impl Event {
+    /// The tokens that it adds to the totals of the chat's owner.
+    #[doc(hidden)]
+    pub fn usage(&self) -> Option<Usage> {
+        match self {
+            Self::Reply(reply) => Some(reply.usage),
+            Self::Compacted { usage, .. } | Self::UsageCounted { usage } => Some(*usage),
+            _ => None,
+        }
+    }
+
     /// The hashes of the content that it keeps outside the log.
     #[doc(hidden)]
     pub fn digests(&self) -> Vec<Digest> {
         let files = |files: &[Attachment]| files.iter().map(|file| file.digest).collect::<Vec<_>>();
         match self {
-            Self::Configured { setup } => vec![*setup],
+            Self::Configured { setup, .. } => vec![*setup],
             Self::Message(message) => {
                 [files(&message.attachments), Vec::from_iter(message.whole)].concat()
             }
@@ -266,6 +288,22 @@ impl Event {
             _ => Vec::new(),
         }
     }
+}
+
+/// Why the person is warned.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum NoticeCause {
+    /// A restart dropped a `/plan` or `/plan off` that was waiting.
+    SwitchDropped,
+    /// The instructions and tools take most of the model's window.
+    WindowFilled,
+    /// The model's server counted far fewer tokens than it was sent.
+    InputCut,
+    /// The model's client reported something, such as a picture that it left out.
+    Model,
 }
 
 /// What a chat or helper was opened with.
@@ -356,7 +394,7 @@ pub struct Message {
     /// Set while the chat is busy: the message waits to join, or to be returned.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting: Option<Delivery>,
-    /// Whether it came with `/plan`, and so runs in plan mode or not at all.
+    /// Whether it came with `/plan` or while that was waiting, and so runs in plan mode or not at all.
     #[serde(skip_serializing_if = "is_default")]
     pub planned: bool,
 }
@@ -429,6 +467,9 @@ pub struct Spent {
     /// Tokens and their cost.
     #[serde(skip_serializing_if = "is_default")]
     pub usage: Usage,
+    /// An estimate of the tokens that the model's server did not count.
+    #[serde(skip_serializing_if = "is_default")]
+    pub estimated_tokens: u64,
 }
 
 impl AddAssign for Spent {
@@ -436,5 +477,6 @@ impl AddAssign for Spent {
         self.steps += more.steps;
         self.helpers += more.helpers;
         self.usage += more.usage;
+        self.estimated_tokens = self.estimated_tokens.saturating_add(more.estimated_tokens);
     }
 }

@@ -82,19 +82,23 @@ impl Entry {
     /// A guess at the tokens that it takes in a request.
     #[doc(hidden)]
     pub fn estimated_tokens(&self) -> u64 {
+        const PICTURE_TOKENS: u64 = 1_500;
+        let pictures = self.attachments().iter().filter(|file| !file.is_text()).count();
+        self.text_tokens() + pictures as u64 * PICTURE_TOKENS
+    }
+
+    /// The same without its pictures and documents, which each provider counts in its own way.
+    pub(crate) fn text_tokens(&self) -> u64 {
         const BYTES_PER_TOKEN: u64 = 4;
         const FRAMING_TOKENS: u64 = 4;
-        const PICTURE_TOKENS: u64 = 1_500;
         let calls = match self {
             Self::Reply(reply) => reply.calls.as_slice(),
             _ => &[],
         };
         let calls: usize = calls.iter().map(|call| call.name.len() + call.arguments.len()).sum();
-        let files = self.attachments().iter().map(|file| match file.is_text() {
-            true => file.bytes / BYTES_PER_TOKEN,
-            false => PICTURE_TOKENS,
-        });
-        FRAMING_TOKENS + (self.text().len() + calls) as u64 / BYTES_PER_TOKEN + files.sum::<u64>()
+        let files = self.attachments().iter().filter(|file| file.is_text());
+        let bytes = (self.text().len() + calls) as u64 + files.map(|file| file.bytes).sum::<u64>();
+        FRAMING_TOKENS + bytes / BYTES_PER_TOKEN
     }
 }
 
@@ -159,6 +163,13 @@ impl Reply {
         self
     }
 
+    /// Whether it has nothing to read and nothing to run.
+    pub(crate) fn is_empty(&self) -> bool {
+        let is_blank =
+            |c: char| c.is_whitespace() || matches!(c, '\u{200b}'..='\u{200d}' | '\u{feff}');
+        self.calls.is_empty() && self.text.chars().all(is_blank)
+    }
+
     /// Says what it cost.
     pub fn with_usage(self, usage: Usage) -> Self {
         Self { usage, ..self }
@@ -183,6 +194,8 @@ pub enum Stop {
     Length,
     /// It, or a filter, declined.
     Refusal,
+    /// The turn was stopped while it wrote. The reply has the text so far, and no calls.
+    Stopped,
     /// A reason that Oda does not know, in the provider's words.
     Other(Text),
 }
@@ -197,7 +210,7 @@ pub struct ToolCall {
     pub id: CallId,
     /// The tool.
     pub name: Text,
-    /// The arguments as the model wrote them.
+    /// The arguments as the model wrote them, with values such as `"2"` put in the schema's type.
     pub arguments: Text,
     /// Set by the runtime when `arguments` is not a JSON object. Such a call is never run.
     #[serde(skip_serializing_if = "is_default")]

@@ -136,6 +136,8 @@ pub enum Input {
         attempt: Attempt,
         /// The hash of the instructions and tools that it was given.
         setup: Digest,
+        /// About how many tokens they take.
+        setup_tokens: u64,
         /// The reply.
         reply: Reply,
         /// For an agent with a schema: the JSON in the reply, or what is wrong with it.
@@ -143,12 +145,16 @@ pub enum Input {
     },
     /// The model summarised the start of the conversation.
     Summarised(Attempt, Text, Usage),
-    /// A try failed with this error, and the next comes after the delay.
-    Retrying(Attempt, Text, Duration),
+    /// A try failed, and the next comes after the delay.
+    Retrying(Attempt, ModelFailure, Duration),
+    /// The model's client has a line for the person.
+    ModelNotice(Attempt, Text),
     /// The conversation did not fit in the model's window.
-    Overflowed(Attempt, Text),
+    Overflowed(Attempt, ModelFailure),
     /// The request failed for good.
-    ModelFailed(Attempt, Text),
+    ModelFailed(Attempt, ModelFailure),
+    /// A call, or the check before it, ran past `tool_call_seconds` and was dropped.
+    TimedOut(CallId),
     /// The host and the tool have looked a call over.
     Vetted(CallId, Box<Vetting>),
     /// A tool returned.
@@ -163,12 +169,27 @@ pub enum Input {
     Tick,
 }
 
+/// A try at a model request that gave no reply.
+#[derive(Debug)]
+pub struct ModelFailure {
+    /// What went wrong.
+    pub error: Text,
+    /// What it used all the same.
+    pub usage: Usage,
+}
+
+impl From<&str> for ModelFailure {
+    fn from(error: &str) -> Self {
+        Self { error: error.into(), usage: Usage::default() }
+    }
+}
+
 /// How a tool returned.
 #[derive(Debug)]
 pub enum CallEnd {
-    /// With a result.
-    Done(Text, Vec<File>),
-    /// With an error, a panic or a time-out.
+    /// With a result, and its [receipt](crate::Receipts) if it has one.
+    Done(Text, Vec<File>, Option<Text>),
+    /// With an error or a panic.
     Failed(Text),
     /// The host will finish the call later.
     Deferred,

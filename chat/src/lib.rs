@@ -15,6 +15,7 @@ mod ids;
 mod input;
 mod limits;
 mod output;
+mod partial;
 mod receipts;
 mod request;
 mod roster;
@@ -27,16 +28,18 @@ mod view;
 pub use access::{Access, Asks, Grant, ToolKind, ToolSpec, ToolTraits};
 pub use attachment::{Attachment, File};
 pub use builtin::{READ_OUTPUT, builtin_tools, check_tool_name};
-pub use command::{COMMANDS, CommandInfo, command_name};
+pub use command::{COMMANDS, CommandInfo, command_name, command_name_among};
 pub use error::{Refusal, RefusalKind};
 pub use event::{
-    Delivery, Event, HelperStatus, Message, Mode, Opening, Outcome, Record, Spent, TurnEnd,
+    Delivery, Event, HelperStatus, Message, Mode, NoticeCause, Opening, Outcome, Record, Spent,
+    TurnEnd,
 };
 pub use history::{Author, CallOutcome, Entry, History, Reply, Stop, ToolCall, ToolResult, Usage};
 pub use ids::{CallId, CallRef, ChatId, Digest, InvalidId, RequestId};
-pub use input::{Action, CallEnd, Draft, IdempotencyKey, Input, Verdict, Vetting};
+pub use input::{Action, CallEnd, Draft, IdempotencyKey, Input, ModelFailure, Verdict, Vetting};
 pub use limits::Limits;
 pub use output::{Attempt, Effect, Job, Notification, Output, Work};
+pub use partial::PartialOutput;
 pub use receipts::Receipts;
 pub use request::{Choice, Decision, Request, RequestKind};
 pub use roster::{Env, ModelFacts, Profile, Roster};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Access, CallId, ChatId, Digest, Record, Reply, Request, TurnEnd};
+use crate::{Access, CallId, ChatId, Digest, PartialOutput, Record, Reply, Request, TurnEnd};
 
 /// Events and blobs to commit together, and effects to carry out.
 #[derive(Debug, Default)]
@@ -62,13 +62,13 @@ pub enum Job {
 #[derive(Debug, Clone)]
 pub enum Work {
     /// Ask the model for the next reply to the chat's history.
-    Reply(Attempt),
+    Reply(Attempt, PartialOutput),
     /// Ask the model for a summary of this many entries of the history.
     Summarise(Attempt, usize),
     /// Show the reply's call at this index to the host and the tool.
     Vet(Arc<Reply>, usize, Access),
     /// Run the reply's call at this index.
-    Tool(Arc<Reply>, usize, Access),
+    Tool(Arc<Reply>, usize, Access, PartialOutput),
     /// Fold this helper's log.
     Load(CallId, ChatId),
     /// Tell the host. The number is the `seq` of the event behind it.

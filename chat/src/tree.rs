@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::error::{check_depth, check_size};
 use crate::rules::Rules;
-use crate::state::{Activity, Stage};
+use crate::state::{Activity, Purpose, Stage};
 use crate::{
     Access, Action, Attempt, CallRef, ChatId, ChatView, Env, Event, IdempotencyKey, Input, Job,
     Opening, Output, Pause, Refusal, RefusalKind, RequestKind, Roster, State, Text, Work,
@@ -95,11 +95,12 @@ impl Tree {
         let state = &self.chats[at];
         let call = match job {
             Job::Model(attempt) => {
-                let (_, summarising) =
-                    state.live.asking.filter(|(wanted, _)| *wanted == attempt)?;
-                return Some(
-                    summarising.map_or(Work::Reply(attempt), |n| Work::Summarise(attempt, n)),
-                );
+                let (_, purpose) =
+                    state.live.asking.as_ref().filter(|(wanted, _)| *wanted == attempt)?;
+                return Some(match purpose {
+                    Purpose::Reply(partial) => Work::Reply(attempt, partial.clone()),
+                    Purpose::Summary { entries } => Work::Summarise(attempt, *entries),
+                });
             }
             Job::Notify => {
                 return state.outbox.front().map(|(seq, due)| Work::Notify(*seq, due.clone()));
@@ -110,8 +111,8 @@ impl Tree {
         let (index, access) = (step.index(call)?, self.access(at, roster));
         match (job, &step.calls[index].activity) {
             (Job::Vet(_), Activity::Vetting) => Some(Work::Vet(step.reply.clone(), index, access)),
-            (Job::Tool(_), Activity::Running) => {
-                Some(Work::Tool(step.reply.clone(), index, access))
+            (Job::Tool(_), Activity::Running(partial)) => {
+                Some(Work::Tool(step.reply.clone(), index, access, partial.clone()))
             }
             (Job::Load(_), Activity::Loading(helper)) => Some(Work::Load(call, *helper)),
             _ => None,
@@ -121,7 +122,7 @@ impl Tree {
     /// Whether a model or a tool is at work, or would be but for a shutdown.
     pub fn is_working(&self) -> bool {
         let busy = |activity: &Activity| {
-            matches!(activity, Activity::Vetting | Activity::Running | Activity::Loading(_))
+            matches!(activity, Activity::Vetting | Activity::Running(_) | Activity::Loading(_))
         };
         self.held_back
             || self.chats.iter().any(|state| {
@@ -133,13 +134,13 @@ impl Tree {
     /// Whether a tool has been started and has not returned.
     pub fn runs_a_tool(&self) -> bool {
         let steps = self.chats.iter().filter_map(|state| state.step.as_ref());
-        steps.flat_map(|step| &step.calls).any(|call| call.activity == Activity::Running)
+        steps.flat_map(|step| &step.calls).any(|call| matches!(call.activity, Activity::Running(_)))
     }
 
     /// Whether it can be dropped from memory and lose nothing.
     pub fn is_resting(&self) -> bool {
         let root = self.root();
-        !self.is_working() && root.outbox.is_empty() && root.live.pending_mode.is_none()
+        !self.is_working() && root.outbox.is_empty() && root.pending_mode().is_none()
     }
 
     /// From when a restart should load it unasked, in Unix milliseconds.

@@ -60,6 +60,7 @@ fn builder(folder: &TempDir) -> Builder {
     let mut limits = Limits::default();
     (limits.turn_steps, limits.tree_steps, limits.helper_depth, limits.running_helpers) =
         (1 << 20, 1 << 20, 30, 30);
+    limits.turn_tokens = u64::MAX;
     Runtime::builder().agents([agent, windowless]).limits(limits).data(folder)
 }
 

@@ -72,14 +72,14 @@ pub use oda_agents::{Agent, ChatInfo};
 pub use oda_chat::{
     Access, Asks, Attachment, Author, COMMANDS, CallId, CallOutcome, CallRef, ChatId, ChatSummary,
     ChatView, Choice, CommandInfo, Decision, Delivery, Digest, Draft, Entry, Event, File, Grant,
-    Helper, HelperStatus, History, InvalidId, Limits, Message, Mode, Opening, Outcome, Pause,
-    Record, Reply, Request, RequestId, RequestKind, Spent, Standing, Status, Stop, Text, ToolCall,
-    ToolKind, ToolResult, ToolSpec, ToolTraits, TurnEnd, Usage, Verdict,
+    Helper, HelperStatus, History, InvalidId, Limits, Message, Mode, NoticeCause, Opening, Outcome,
+    Pause, Record, Reply, Request, RequestId, RequestKind, Spent, Standing, Status, Stop, Text,
+    ToolCall, ToolKind, ToolResult, ToolSpec, ToolTraits, TurnEnd, Usage, Verdict,
 };
 pub use stats::Stats;
 
 #[doc(hidden)]
-pub use oda_chat::command_name;
+pub use oda_chat::{command_name, command_name_among};
 
 /// Implements [`Model`] and [`Tool`].
 pub use async_trait::async_trait;

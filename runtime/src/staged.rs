@@ -43,9 +43,10 @@ fn write(append: &mut Append, chat: ChatId, record: &Record) {
         append.logs.len() - 1
     });
     append.logs[log].records.push_with(|bytes| encode_record(bytes, record));
+    if let Some(usage) = record.event.usage() {
+        append.spent += totals(usage);
+    }
     match &record.event {
-        Event::Reply(reply) => append.spent += totals(reply.usage),
-        Event::Compacted { usage, .. } => append.spent += totals(*usage),
         Event::RequestOpened { request, .. } if !chat.is_helper() => {
             let (key, decider) = (request_key(request.id), request.decider.clone());
             append.requests.push(RequestChange::Open { key, decider, body: encode(request) });

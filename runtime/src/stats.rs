@@ -53,13 +53,9 @@ impl Stats {
     }
 
     pub(crate) fn count_event(stats: &Mutex<Self>, event: &Event) {
-        let (steps, usage) = match event {
-            Event::Reply(reply) => (1, reply.usage),
-            Event::Compacted { usage, .. } => (0, *usage),
-            _ => return,
-        };
+        let Some(usage) = event.usage() else { return };
         let mut stats = stats.lock();
-        stats.steps += steps;
+        stats.steps += u64::from(matches!(event, Event::Reply(_)));
         stats.usage += usage;
     }
 }

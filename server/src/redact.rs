@@ -4,7 +4,9 @@
 
 use std::sync::Arc;
 
-use oda::{Author, ChatSummary, ChatView, Event, Record, Request, RequestKind, Text, Usage};
+use oda::{
+    Author, ChatSummary, ChatView, Event, NoticeCause, Record, Request, RequestKind, Text, Usage,
+};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -67,8 +69,18 @@ impl Caller {
                 }
                 self.redact_usage(&mut reply.usage);
             }
-            Event::CallStarted { .. } | Event::CallDeferred { .. } | Event::CallFinished(_) => {
+            Event::CallStarted { .. } | Event::CallDeferred { .. } => {
                 return self.sees(Detail::Tools);
+            }
+            Event::CallFinished(result) => {
+                if result.receipt.is_some() {
+                    Arc::make_mut(result).receipt = None;
+                }
+                return self.sees(Detail::Tools);
+            }
+            Event::UsageCounted { .. } => return self.sees(Detail::Usage),
+            Event::Notice { cause: Some(cause), .. } if *cause != NoticeCause::SwitchDropped => {
+                return self.sees(Detail::Errors);
             }
             Event::GrantsChanged { .. } => return self.sees(Detail::Tools),
             Event::RequestOpened { request, .. } => self.redact_request(request),
@@ -79,7 +91,9 @@ impl Caller {
             }
             Event::HelperStarted { .. } => return self.sees(Detail::Helpers),
             Event::HelperEnded { spent, .. } => {
-                self.redact_usage(&mut spent.usage);
+                if hides(Detail::Usage) {
+                    (spent.usage, spent.estimated_tokens) = Default::default();
+                }
                 return self.sees(Detail::Helpers);
             }
             Event::Compacted { summary, restated, usage, .. } => {

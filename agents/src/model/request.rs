@@ -44,6 +44,11 @@ impl Setup {
         self.digest
     }
 
+    /// A guess at the tokens that it takes in each request.
+    pub fn estimated_tokens(&self) -> u64 {
+        self.bytes / BYTES_PER_TOKEN
+    }
+
     /// The form in which it is stored.
     pub fn to_json(&self) -> String {
         serde_json::json!({ "instructions": self.instructions, "tools": self.tools }).to_string()
@@ -119,6 +124,6 @@ impl ModelRequest {
                 _ => tokens += entry.estimated_tokens(),
             }
         }
-        tokens + self.setup.bytes / BYTES_PER_TOKEN
+        tokens + self.setup.estimated_tokens()
     }
 }

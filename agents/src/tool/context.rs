@@ -4,8 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use oda_chat::{Access, CallId, CallRef, Receipts};
-use parking_lot::Mutex;
+use oda_chat::{Access, CallId, CallRef, PartialOutput, Receipts};
 use tokio_util::sync::CancellationToken;
 
 use crate::ChatInfo;
@@ -58,31 +57,6 @@ pub fn tool_context(
     let call = CallRef { chat: chat.id, call };
     let (receipts, partial, cancellation) = Default::default();
     ToolContext { chat, call, access, receipts, partial, cancellation, protected }
-}
-
-type ReadOutput = Box<dyn FnOnce() -> String + Send>;
-
-/// What a running call or model request has produced so far. Clones share it.
-#[derive(Clone, Default)]
-pub struct PartialOutput(Arc<Mutex<Option<ReadOutput>>>);
-
-impl PartialOutput {
-    /// Says how to get the output. `read` runs on an actor's thread, so it must not wait.
-    pub fn offer(&self, read: impl FnOnce() -> String + Send + 'static) {
-        *self.0.lock() = Some(Box::new(read));
-    }
-
-    /// The output, unless there is none.
-    pub fn take(&self) -> Option<String> {
-        let read = self.0.lock().take()?;
-        Some(read()).filter(|output| !output.is_empty())
-    }
-}
-
-impl std::fmt::Debug for PartialOutput {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("PartialOutput").finish_non_exhaustive()
-    }
 }
 
 /// What cancels the call.

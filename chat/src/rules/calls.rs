@@ -2,16 +2,19 @@
 
 use std::sync::Arc;
 
+use super::replies::explain_malformed;
 use super::{ROOT, Rules};
-use crate::builtin::{ASK_USER, DELEGATE, EXIT_PLAN_MODE, MANAGE_HELPERS};
+use crate::builtin::{
+    self, ASK_USER, DELEGATE, EXIT_PLAN_MODE, HelperAction, MANAGE_HELPERS, Management,
+};
 use crate::state::{Activity, Call, Stage};
 use crate::{
-    CallEnd, CallId, CallOutcome, ChatId, Effect, Event, File, Job, Profile, Refusal, RefusalKind,
-    Text, ToolCall, ToolKind, ToolResult, ToolTraits,
+    CallEnd, CallId, CallOutcome, ChatId, Effect, Event, File, Job, Mode, PartialOutput, Profile,
+    Refusal, RefusalKind, Text, ToolCall, ToolKind, ToolResult, ToolTraits,
 };
 
-pub(super) const MALFORMED: &str = "The arguments were cut off or are not a JSON object, so the call was not \
-    run. Call again with complete arguments.";
+const UNAPPROVED: &str = "This call was not run, because it came after a plan that was not approved. \
+    Make it again once the user has approved a plan or asks for it.";
 const INTERRUPTED: &str = "The runtime stopped while this call was running, so its outcome is \
     unknown. Check whether it took effect before you repeat it.";
 
@@ -31,6 +34,16 @@ pub(super) enum Target {
 impl Target {
     pub(super) fn changes_things(self) -> bool {
         matches!(self, Self::Tool(traits) if traits.kind != ToolKind::Read)
+    }
+}
+
+/// Adds to the result of a call that was stopped what the tool had produced by then.
+fn with_output_so_far(text: &str, activity: &Activity) -> String {
+    match activity {
+        Activity::Running(partial) if let Some(output) = partial.take() => {
+            format!("{text} Its output so far:\n{output}")
+        }
+        _ => text.to_owned(),
     }
 }
 
@@ -58,14 +71,22 @@ impl Rules<'_> {
         let Some(reply) = self.state(at).step.as_ref().map(|step| step.reply.clone()) else {
             return;
         };
-        for call in &reply.calls {
-            self.admit(at, call);
+        let mut follows_a_plan = false;
+        let mut held_from = reply.calls.len();
+        for (index, call) in reply.calls.iter().enumerate() {
+            let target = self.target(at, call);
+            if follows_a_plan && self.waits_for_review(at, call, target) {
+                held_from = held_from.min(index);
+            } else {
+                self.admit(at, call, target);
+            }
+            follows_a_plan |= target == Target::Plan && self.state(at).mode == Mode::Plan;
         }
         self.open_approvals(at, &reply.calls);
 
         // Reads run side by side. A change waits for all before it, and all after it wait for it.
         let (mut any_open, mut change_open) = (false, false);
-        for call in &reply.calls {
+        for call in &reply.calls[..held_from] {
             let target = self.target(at, call);
             let changes = target.changes_things();
             let must_wait = if changes { any_open } else { change_open };
@@ -79,12 +100,38 @@ impl Rules<'_> {
         }
     }
 
+    /// For a call that follows a plan in its reply: if it could change something, holds it while
+    /// the review is open, and denies it unless the plan is approved.
+    fn waits_for_review(&mut self, at: usize, call: &ToolCall, target: Target) -> bool {
+        let could_change = match target {
+            Target::Tool(_) => target.changes_things(),
+            Target::Delegate | Target::Declared => true,
+            Target::Manage => builtin::arguments::<Management>(call)
+                .is_ok_and(|asked| asked.action == HelperAction::Message),
+            Target::Plan | Target::Question | Target::Unknown => false,
+        };
+        let state = self.state(at);
+        let unstarted = state
+            .call(call.id)
+            .is_some_and(|call| matches!(call.stage, Stage::New | Stage::Approved));
+        if !could_change || !unstarted || state.mode_after_approval() == Mode::Default {
+            return false;
+        }
+        let is_open = state.requests.iter().any(|request| request.is_review());
+        if !is_open {
+            self.finish_call(at, call.id, CallOutcome::Denied, UNAPPROVED);
+        }
+        is_open
+    }
+
     /// Deals with whatever in a call does not depend on the calls before it.
-    fn admit(&mut self, at: usize, call: &ToolCall) {
+    fn admit(&mut self, at: usize, call: &ToolCall, target: Target) {
         let Some(Call { stage, activity, .. }) = self.state(at).call(call.id) else { return };
-        match (stage, activity, self.target(at, call)) {
+        match (stage, activity, target) {
             (Stage::New, _, Target::Plan) => self.present_plan(at, call),
-            (Stage::New, ..) if call.malformed => self.fail_call(at, call.id, MALFORMED),
+            (Stage::New, ..) if call.malformed => {
+                self.fail_call(at, call.id, explain_malformed(call))
+            }
             (Stage::New | Stage::Approved, _, Target::Unknown) => {
                 let error = self.unknown_tool(at, &call.name);
                 self.fail_call(at, call.id, error);
@@ -129,7 +176,7 @@ impl Rules<'_> {
             | (Stage::Approved | Stage::Started, Activity::None, Target::Tool(traits)) => {
                 if !self.refuse_if_read_only(at, call, traits) && self.may_start() {
                     self.emit(at, Event::CallStarted { call: call.id });
-                    self.begin(at, call.id, Activity::Running, Job::Tool);
+                    self.begin(at, call.id, Activity::Running(PartialOutput::default()), Job::Tool);
                 }
                 Ok(())
             }
@@ -158,15 +205,32 @@ impl Rules<'_> {
     }
 
     pub(super) fn call_ended(&mut self, at: usize, call: CallId, end: CallEnd) {
-        if self.state(at).call(call).is_none_or(|call| call.activity != Activity::Running) {
+        if self
+            .state(at)
+            .call(call)
+            .is_none_or(|call| !matches!(call.activity, Activity::Running(_)))
+        {
             return;
         }
         match end {
-            CallEnd::Done(text, files) => {
-                self.finish_with(at, call, CallOutcome::Done, text, files)
+            CallEnd::Done(text, files, receipt) => {
+                self.finish_with(at, call, CallOutcome::Done, text, files, receipt)
             }
             CallEnd::Failed(error) => self.fail_call(at, call, error),
             CallEnd::Deferred => self.emit(at, Event::CallDeferred { call }),
+        }
+    }
+
+    pub(super) fn timed_out(&mut self, at: usize, call: CallId) {
+        let seconds = self.limits().tool_call_seconds;
+        let late = format!("was stopped after {seconds} seconds (tool_call_seconds)");
+        match self.state(at).call(call).map(|call| &call.activity) {
+            Some(running @ Activity::Running(_)) => {
+                let text = format!("The call {late}. It may have had part of its effect.");
+                self.fail_call(at, call, with_output_so_far(&text, running));
+            }
+            Some(Activity::Vetting) => self.deny_for_host(at, call, &format!("its check {late}.")),
+            _ => {}
         }
     }
 
@@ -177,8 +241,9 @@ impl Rules<'_> {
         id: CallId,
         result: Result<(Text, Vec<File>), Text>,
     ) -> Result<(), Refusal> {
-        let waits =
-            |call: &Call| call.stage == Stage::Deferred || call.activity == Activity::Running;
+        let waits = |call: &Call| {
+            call.stage == Stage::Deferred || matches!(call.activity, Activity::Running(_))
+        };
         let Some(at) =
             self.tree.find(chat).filter(|&at| self.state(at).call(id).is_some_and(waits))
         else {
@@ -192,7 +257,7 @@ impl Rules<'_> {
         match result {
             Ok((text, files)) => {
                 self.check_files(&files)?;
-                self.finish_with(at, id, CallOutcome::Done, text, files);
+                self.finish_with(at, id, CallOutcome::Done, text, files, None);
             }
             Err(error) => self.fail_call(at, id, error),
         }
@@ -205,7 +270,7 @@ impl Rules<'_> {
         for (Call { stage, activity, .. }, call) in step.calls.iter().zip(&step.reply.calls) {
             match activity {
                 Activity::Vetting => self.effect(at, Effect::Abort(Job::Vet(call.id))),
-                Activity::Running => self.effect(at, Effect::Abort(Job::Tool(call.id))),
+                Activity::Running(_) => self.effect(at, Effect::Abort(Job::Tool(call.id))),
                 Activity::Loading(_) => self.effect(at, Effect::Abort(Job::Load(call.id))),
                 Activity::None | Activity::Vetted(_) | Activity::Cleared(_) => {}
             }
@@ -220,7 +285,12 @@ impl Rules<'_> {
                     "The turn was stopped before the user answered, so nothing was approved."
                 }
             };
-            self.finish_call(at, call.id, CallOutcome::Cancelled, text);
+            self.finish_call(
+                at,
+                call.id,
+                CallOutcome::Cancelled,
+                with_output_so_far(text, activity),
+            );
         }
     }
 
@@ -235,7 +305,7 @@ impl Rules<'_> {
         outcome: CallOutcome,
         text: impl Into<Text>,
     ) {
-        self.finish_with(at, call, outcome, text.into(), Vec::new());
+        self.finish_with(at, call, outcome, text.into(), Vec::new(), None);
     }
 
     fn finish_with(
@@ -245,13 +315,12 @@ impl Rules<'_> {
         outcome: CallOutcome,
         text: Text,
         files: Vec<File>,
+        receipt: Option<Text>,
     ) {
-        let (text, whole) = self.clip_result(at, call, text);
+        let (shown, whole) = self.clip_result(at, call, text.clone());
+        let (receipt, text) = (receipt.filter(|_| shown == text), shown);
         let attachments = self.store_files(files);
-        self.record_result(
-            at,
-            ToolResult { call, outcome, text, attachments, whole, receipt: None },
-        );
+        self.record_result(at, ToolResult { call, outcome, text, attachments, whole, receipt });
     }
 
     /// Gives a call its result as it stands.

@@ -1,8 +1,8 @@
 //! When a conversation is trimmed or summarised, and how much of it.
 
 use super::Rules;
-use crate::state::trimmed_tokens;
-use crate::{Author, Entry, Event, Mode, State, Text, Usage};
+use crate::state::{Purpose, trimmed_tokens};
+use crate::{Author, Entry, Event, Mode, ModelFailure, NoticeCause, State, Text, Usage};
 
 /// How often one step may compact before it gives up.
 const MOST_COMPACTIONS: u32 = 3;
@@ -45,11 +45,36 @@ fn first_unread(history: &[Entry]) -> usize {
     unread.unwrap_or(history.len())
 }
 
-/// Whether the first `entries` hold more than a summary, guidance and the message that stays whole.
-fn can_shrink(state: &State, entries: usize) -> bool {
+/// A guess at the tokens that summarising the first `entries` removes. An earlier summary, guidance
+/// and the newest message do not count, as they or their like are there again afterwards.
+fn removable_tokens(state: &State, entries: usize) -> u64 {
     let newest = state.newest_message();
-    state.history[..entries].iter().enumerate().any(|(index, entry)| {
+    let removed = state.history[..entries].iter().enumerate().filter(|&(index, entry)| {
         Some(index) != newest && !matches!(entry, Entry::User { from: Author::Runtime, .. })
+    });
+    removed.map(|(_, entry)| entry.estimated_tokens()).sum()
+}
+
+/// Whether summarising the first `entries` frees a tenth of the window. With less, the next step
+/// would only need another summary.
+fn frees_enough(state: &State, entries: usize, window: u64) -> bool {
+    /// Text that is dense in tokens, such as JSON or Chinese, can take this many times our guess.
+    const MOST_SCALE: f64 = 2.0;
+    let (used, setup) = (state.context_tokens as f64, state.setup_tokens as f64);
+    let history = tokens(&state.history) as f64;
+    let fixed = setup * (used / (setup + history)).min(MOST_SCALE);
+    (used - fixed) * removable_tokens(state, entries) as f64 / history >= window as f64 / 10.0
+}
+
+/// Says so if the instructions and tools, which no compaction shrinks, take most of the window.
+fn setup_fills(state: &State, window: Option<u64>) -> Option<String> {
+    let (tokens, window) = (state.setup_tokens, window?);
+    (tokens > window / 2).then(|| {
+        format!(
+            "The agent's instructions and tools take about {tokens} of the {window} tokens in the \
+             model's window, and compacting cannot shrink them. Give the agent fewer tools or \
+             shorter instructions, or use a larger model."
+        )
     })
 }
 
@@ -90,16 +115,26 @@ impl Rules<'_> {
         let fallbacks = [first_unread(&state.history), usize::MAX];
         let fallbacks = fallbacks.into_iter().filter(|_| forced);
         let mut cuts = std::iter::once(read).chain(fallbacks.map(|n| old_entries(state, 0).min(n)));
-        let old = cuts.find(|&cut| can_shrink(state, cut)).unwrap_or(0);
+        let old = cuts.find(|&cut| removable_tokens(state, cut) > 0).unwrap_or(0);
         let trimmable = trimmed_tokens(&state.history[..read]);
-        let worth_it = if forced { old > 0 } else { tokens(&state.history[..old]) > all / 4 };
+        let worth_it = if forced {
+            old > 0
+        } else {
+            window.is_some_and(|window| frees_enough(state, old, window))
+        };
+        let (owes_reply, cause) = (state.owes_reply, setup_fills(state, window));
+        if let Some(cause) = &cause {
+            self.warn(at, NoticeCause::WindowFilled, cause);
+        }
         if !worth_it || (tries >= MOST_COMPACTIONS && !asked) {
+            let advice =
+                cause.as_deref().unwrap_or("Send a shorter message or use a larger model.");
             return match overflow {
                 Some(error) => Err(format!(
                     "The conversation does not fit in the model's window, and compacting it cannot \
-                     help. Send a shorter message or use a larger model. The model said: {error}"
+                     help. {advice} The model said: {error}"
                 )),
-                None if asked && !state.owes_reply => Err("There is nothing to compact.".into()),
+                None if asked && !owes_reply => Err("There is nothing to compact.".into()),
                 None => Ok(None),
             };
         }
@@ -113,12 +148,17 @@ impl Rules<'_> {
 
     pub(super) fn summarised(&mut self, at: usize, entries: usize, summary: Text, usage: Usage) {
         if summary.trim().is_empty() {
-            return self.model_failed(at, "The model's summary was empty.", true);
+            let failure = ModelFailure { usage, .."The model's summary was empty.".into() };
+            return self.model_failed(at, &Purpose::Summary { entries }, failure);
         }
         let state = self.state(at);
         let planning = state.mode == Mode::Plan;
         let plan = state.approved_plan.as_ref().map(|plan| {
-            let which = if planning { "an earlier task" } else { "this work" };
+            let which = match (state.plan_finished, planning) {
+                (true, _) => "a turn that has since ended, for reference only",
+                (false, true) => "an earlier task",
+                (false, false) => "this work",
+            };
             format!("The plan that the user approved for {which}, in full:\n\n{plan}").into()
         });
         let restated = plan.into_iter().chain(planning.then(|| self.guidance(at))).collect();

@@ -18,14 +18,14 @@ impl Rules<'_> {
         let text = draft.text.clone();
         let Some((name, argument)) = command::split(&text).filter(|_| !draft.verbatim) else {
             self.check_draft(&draft)?;
-            self.deliver_draft(draft, false);
+            self.deliver_draft(draft, self.state(ROOT).pending_mode() == Some(Mode::Plan));
             return Ok(None);
         };
         if name == "plan" {
             *switches = true;
             return self.plan_command(argument, draft).map(Some);
         }
-        if !COMMANDS.iter().any(|command| command.name == name) {
+        if !command::is_known(&name) {
             let known: Vec<_> =
                 COMMANDS.iter().map(|command| format!("/{}", command.name)).collect();
             let message =
@@ -184,11 +184,11 @@ impl Rules<'_> {
         }
     }
 
-    /// A task sent with `/plan` never runs unplanned, whatever took the mode away: `/plan off`,
-    /// an approval or a restart.
+    /// A task sent with `/plan`, or while that waited, never runs unplanned, whatever took the mode
+    /// away: `/plan off`, an approval or a restart.
     pub(super) fn return_unplanned(&mut self, at: usize) {
         let state = self.state(at);
-        if state.live.pending_mode.unwrap_or(state.mode_after_approval()) != Mode::Plan {
+        if state.pending_mode().unwrap_or(state.mode_after_approval()) != Mode::Plan {
             self.return_messages(at, |message| message.planned);
         }
     }

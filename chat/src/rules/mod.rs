@@ -11,14 +11,15 @@ mod inbox;
 mod management;
 mod permission;
 mod plan_mode;
+mod replies;
 mod requests;
 mod settings;
 mod step;
 
-use crate::state::remember;
+use crate::state::{Purpose, remember};
 use crate::{
-    Action, ChatId, Effect, Env, Event, IdempotencyKey, Input, Job, Limits, Output, Profile,
-    Record, Refusal, RefusalKind, State, Text, Tree,
+    Action, ChatId, Effect, Env, Event, IdempotencyKey, Input, Job, Limits, NoticeCause, Output,
+    Profile, Record, Refusal, RefusalKind, State, Text, Tree,
 };
 
 /// The root's place in a tree. Every rule takes the place of the chat that it works on, as `at`.
@@ -42,6 +43,7 @@ impl<'a> Rules<'a> {
         action: Action,
         key: Option<IdempotencyKey>,
     ) -> Result<Option<Text>, Refusal> {
+        self.drop_lost_switch(ROOT);
         self.expire_approvals();
         self.advance();
         if let Some(reply) = self.repeated(key)? {
@@ -83,27 +85,37 @@ impl<'a> Rules<'a> {
         let Some(at) = self.tree.find(chat) else { return };
         self.stir(at);
         match input {
-            Input::Replied { attempt, setup, reply, answer } => {
+            Input::Replied { attempt, setup, setup_tokens, reply, answer } => {
                 if self.take_attempt(at, attempt).is_some() {
-                    self.replied(at, setup, reply, answer);
+                    self.configure(at, setup, setup_tokens);
+                    self.replied(at, reply, answer);
                 }
             }
             Input::Summarised(attempt, summary, usage) => {
-                if let Some(Some(entries)) = self.take_attempt(at, attempt) {
+                if let Some(Purpose::Summary { entries }) = self.take_attempt(at, attempt) {
                     self.summarised(at, entries, summary, usage);
                 }
             }
-            Input::Retrying(attempt, error, delay) => self.retrying(at, attempt, error, delay),
-            Input::Overflowed(attempt, error) => match self.take_attempt(at, attempt) {
-                Some(None) => self.state_mut(at).live.overflow = Some(error),
-                Some(Some(_)) => self.model_failed(at, &error, true),
-                None => {}
-            },
-            Input::ModelFailed(attempt, error) => {
-                if let Some(summarising) = self.take_attempt(at, attempt) {
-                    self.model_failed(at, &error, summarising.is_some());
+            Input::Retrying(attempt, failure, delay) => self.retrying(at, attempt, failure, delay),
+            Input::ModelNotice(attempt, text) => {
+                if self.is_wanted(at, attempt) {
+                    self.warn(at, NoticeCause::Model, &text);
                 }
             }
+            Input::Overflowed(attempt, failure) => match self.take_attempt(at, attempt) {
+                Some(Purpose::Reply(_)) => {
+                    self.count_usage(at, failure.usage);
+                    self.state_mut(at).live.overflow = Some(failure.error);
+                }
+                Some(summary) => self.model_failed(at, &summary, failure),
+                None => {}
+            },
+            Input::ModelFailed(attempt, failure) => {
+                if let Some(purpose) = self.take_attempt(at, attempt) {
+                    self.model_failed(at, &purpose, failure);
+                }
+            }
+            Input::TimedOut(call) => self.timed_out(at, call),
             Input::Vetted(call, vetting) => self.vetted(at, call, vetting),
             Input::CallEnded(call, end) => self.call_ended(at, call, end),
             Input::Loaded(call, helper) => self.helper_loaded(at, call, helper),
@@ -128,7 +140,7 @@ impl<'a> Rules<'a> {
         }
         self.tree.drop_retired();
 
-        if self.state(ROOT).live.pending_mode.is_none() {
+        if self.state(ROOT).pending_mode().is_none() {
             for (key, reply) in std::mem::take(&mut self.state_mut(ROOT).live.pending_keys) {
                 self.record_key(key, reply);
             }
@@ -142,6 +154,7 @@ impl<'a> Rules<'a> {
 
     /// Makes one move, and says whether another may follow.
     fn go_on(&mut self, at: usize) -> bool {
+        self.drop_lost_switch(at);
         self.return_unplanned(at);
         let state = self.state(at);
         if state.live.asking.is_some() {
@@ -178,6 +191,18 @@ impl<'a> Rules<'a> {
         let record = Record { seq: state.seq + 1, at_ms: self.env.now_ms, event };
         state.apply(&record);
         self.out.records.push((state.id, record));
+    }
+
+    /// Tells the person, and not the model. What a helper meets is told in the chat's log too.
+    fn warn(&mut self, at: usize, cause: NoticeCause, text: &str) {
+        if self.state(at).warned.contains(&cause) {
+            return;
+        }
+        self.emit(at, Event::Notice { text: text.into(), cause: Some(cause) });
+        if at != ROOT {
+            let text = format!("The helper {}: {text}", self.state(at).opening.agent);
+            self.warn(ROOT, cause, &text);
+        }
     }
 
     fn effect(&mut self, at: usize, effect: Effect) {

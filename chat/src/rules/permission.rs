@@ -102,6 +102,11 @@ impl Rules<'_> {
         }
     }
 
+    pub(super) fn deny_for_host(&mut self, at: usize, call: CallId, reason: &str) {
+        let text = format!("The application did not allow this call: {reason}");
+        self.finish_call(at, call, CallOutcome::Denied, text);
+    }
+
     fn rule_on(
         &mut self,
         at: usize,
@@ -112,8 +117,7 @@ impl Rules<'_> {
     ) {
         let Vetting { access, verdict, diff, warning, error } = found;
         if let Verdict::Deny(reason) = &verdict {
-            let text = format!("The application did not allow this call: {reason}");
-            return self.finish_call(at, call.id, CallOutcome::Denied, text);
+            return self.deny_for_host(at, call.id, reason);
         }
         let unseen = error.is_some().then(|| UNSEEN.into());
         match error {

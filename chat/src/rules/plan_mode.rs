@@ -2,12 +2,13 @@
 
 use pulldown_cmark::{Event as Markdown, Parser, Tag, TagEnd};
 
-use super::calls::MALFORMED;
+use super::replies::explain_malformed;
 use super::{ROOT, Rules};
 use crate::builtin::{self, Plan};
 use crate::error::check_size;
 use crate::{
-    CallOutcome, Draft, Event, Mode, Refusal, RefusalKind, RequestKind, Text, ToolCall, command,
+    CallOutcome, Draft, Event, Mode, NoticeCause, Refusal, RefusalKind, RequestKind, Text,
+    ToolCall, command,
 };
 
 const GUIDANCE: &str = "Plan mode is on. Investigate the task first: read, search and delegate, \
@@ -63,7 +64,7 @@ impl Rules<'_> {
             Some(_) => "Entering plan mode (applies from the next step). Use /plan off to leave.",
             None => "Plan mode on. Use /plan off to leave.",
         };
-        let reply = self.log_command("/plan", reply);
+        let reply = self.log_command(command::ENTER_PLAN_MODE, reply);
         self.switch(Mode::Plan);
         if has_task {
             self.deliver_draft(task, true);
@@ -73,13 +74,13 @@ impl Rules<'_> {
 
     fn leave_plan_mode(&mut self) -> Text {
         let state = self.state(ROOT);
-        let reply = match (state.mode, &state.turn, state.live.pending_mode) {
+        let reply = match (state.mode, &state.turn, state.pending_mode()) {
             (Mode::Plan, None, _) => "Plan mode off.",
             (Mode::Plan, Some(_), _) => "Leaving plan mode (applies from the next step).",
             (Mode::Default, _, Some(_)) => "Plan mode entry cancelled.",
             (Mode::Default, _, None) => "Plan mode is already inactive.",
         };
-        let reply = self.log_command("/plan off", reply);
+        let reply = self.log_command(command::LEAVE_PLAN_MODE, reply);
         self.switch(Mode::Default);
         self.withdraw_review();
         reply
@@ -89,11 +90,28 @@ impl Rules<'_> {
     fn switch(&mut self, mode: Mode) {
         let state = self.state_mut(ROOT);
         if state.turn.is_some() {
-            state.live.pending_mode =
-                Some(mode).filter(|&mode| mode != state.mode_after_approval());
+            state.live.took_switch = true;
         } else {
             self.set_mode(ROOT, mode);
         }
+    }
+
+    /// Tells the person of a switch that was still waiting when the last process ended.
+    pub(super) fn drop_lost_switch(&mut self, at: usize) {
+        let state = self.state(at);
+        let lost =
+            state.turn.as_ref().and_then(|turn| turn.switch).filter(|_| !state.live.took_switch);
+        let text = match lost {
+            Some(Mode::Plan) => {
+                "A restart came before /plan took effect, so plan mode is off. Send /plan again to enter it."
+            }
+            Some(Mode::Default) => {
+                "A restart came before /plan off took effect, so plan mode is still on. Send /plan off again to leave it."
+            }
+            None => return,
+        };
+        self.warn(at, NoticeCause::SwitchDropped, text);
+        self.return_unplanned(at);
     }
 
     /// Ends a step: first an approval takes effect, then the pending switch.
@@ -101,13 +119,13 @@ impl Rules<'_> {
         if self.state(at).turn.as_ref().is_some_and(|turn| turn.approved) {
             self.emit(at, Event::ModeChanged { mode: Mode::Default, guidance: None });
         }
-        if let Some(mode) = self.state_mut(at).live.pending_mode.take() {
+        if let Some(mode) = self.state(at).pending_mode() {
             self.set_mode(at, mode);
             let notice = match mode {
                 Mode::Plan => "This session was switched to plan mode.",
                 Mode::Default => "This session was switched back to the default mode.",
             };
-            self.emit(at, Event::Notice { text: notice.into() });
+            self.emit(at, Event::Notice { text: notice.into(), cause: None });
         }
     }
 
@@ -143,7 +161,7 @@ impl Rules<'_> {
         let (title, question) =
             ("Plan review".into(), "Approve this plan and leave plan mode?".into());
         // A review that a waiting `/plan off` withdraws at once is nothing to tell the host of.
-        let leaving = self.state(at).live.pending_mode == Some(Mode::Default);
+        let leaving = self.state(at).pending_mode() == Some(Mode::Default);
         let request = self.request(at, call.id, RequestKind::Review { title, question, plan });
         self.open_request(at, request, !leaving);
         if leaving {
@@ -168,7 +186,7 @@ impl Rules<'_> {
             return Err("A plan was already presented in this step; a second is not.".into());
         }
         if call.malformed {
-            return Err(MALFORMED.into());
+            return Err(explain_malformed(call));
         }
         let Plan { plan } = builtin::arguments(call)?;
         check_size("The plan", plan.len(), "plan_bytes", self.limits().plan_bytes)

@@ -151,11 +151,7 @@ impl Rules<'_> {
         let Some(at) = self.close_request(request, Some(decision.clone()), by) else { return };
         let (call, words) = (request.id.0.call, decision.text.as_deref());
         let (outcome, text) = match (request.form(), decision.choice) {
-            (Form::Review, Some(Choice::Approve)) => {
-                // The newest change wins, and this is newer than any switch that waits.
-                self.state_mut(at).live.pending_mode = None;
-                (CallOutcome::Done, APPROVED.to_owned())
-            }
+            (Form::Review, Some(Choice::Approve)) => (CallOutcome::Done, APPROVED.to_owned()),
             (Form::Review, Some(Choice::KeepPlanning)) => (CallOutcome::Done, keep_planning(words)),
             (Form::Review, _) => (CallOutcome::Cancelled, REVIEW_CLOSED.to_owned()),
             (Form::Approval, Some(Choice::Approve)) => return,

@@ -1,21 +1,15 @@
-//! The step loop: asking the model, taking its reply, and ending the turn.
+//! The step loop: asking the model, and ending the turn.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use serde::de::IgnoredAny;
-
 use super::{ROOT, Rules};
+use crate::state::Purpose;
 use crate::{
-    Attempt, Author, CallId, ChatId, Digest, Effect, Event, Job, Message, ModelFacts, Outcome,
-    Refusal, Reply, Spent, Stop, Text,
+    Attempt, Author, ChatId, Effect, Event, Job, ModelFacts, ModelFailure, Outcome, PartialOutput,
+    Refusal, Reply, Spent, Stop, Text, Usage,
 };
 
-const GO_ON: &str = "Send a message to go on.";
-
-fn is_object(json: &str) -> bool {
-    json.trim_start().starts_with('{') && serde_json::from_str::<IgnoredAny>(json).is_ok()
-}
+pub(super) const GO_ON: &str = "Send a message to go on.";
 
 impl<'a> Rules<'a> {
     /// With no request in flight and no call open: ends the turn, or starts its next step.
@@ -47,7 +41,11 @@ impl<'a> Rules<'a> {
             Ok(summarising) => {
                 self.tree.last_attempt.0 += 1;
                 let attempt = self.tree.last_attempt;
-                self.state_mut(at).live.asking = Some((attempt, summarising));
+                let purpose = match summarising {
+                    Some(entries) => Purpose::Summary { entries },
+                    None => Purpose::Reply(PartialOutput::default()),
+                };
+                self.state_mut(at).live.asking = Some((attempt, purpose));
                 self.effect(at, Effect::Start(Job::Model(attempt)));
             }
         }
@@ -70,7 +68,8 @@ impl<'a> Rules<'a> {
 
     fn over_tree_budget(&self) -> Option<String> {
         let (spent, limits) = (self.tree_spent(), self.limits());
-        let (limit, unit, name) = if spent.usage.tokens() >= limits.turn_tokens {
+        let tokens = spent.usage.tokens().saturating_add(spent.estimated_tokens);
+        let (limit, unit, name) = if tokens >= limits.turn_tokens {
             (limits.turn_tokens, "tokens", "turn_tokens")
         } else if spent.steps >= limits.tree_steps {
             (limits.tree_steps, "steps", "tree_steps")
@@ -82,94 +81,51 @@ impl<'a> Rules<'a> {
         ))
     }
 
-    /// Ends the request in flight if it is this one, and gives how many entries it summarised.
-    pub(super) fn take_attempt(&mut self, at: usize, attempt: Attempt) -> Option<Option<usize>> {
-        let asking = self.state_mut(at).live.asking.take_if(|(wanted, _)| *wanted == attempt);
-        asking.map(|(_, summarising)| summarising)
+    pub(super) fn is_wanted(&self, at: usize, attempt: Attempt) -> bool {
+        self.state(at).live.asking.as_ref().is_some_and(|(wanted, _)| *wanted == attempt)
     }
 
-    pub(super) fn retrying(&mut self, at: usize, attempt: Attempt, error: Text, delay: Duration) {
-        if self.state(at).live.asking.is_some_and(|(wanted, _)| wanted == attempt) {
-            let delay_ms = u64::try_from(delay.as_millis()).unwrap_or(u64::MAX);
-            self.emit(at, Event::Retrying { error, delay_ms });
+    /// Ends the request in flight if it is this one, and gives what it asked for.
+    pub(super) fn take_attempt(&mut self, at: usize, attempt: Attempt) -> Option<Purpose> {
+        let asking = self.state_mut(at).live.asking.take_if(|(wanted, _)| *wanted == attempt);
+        asking.map(|(_, purpose)| purpose)
+    }
+
+    /// Records what a request used that gave no reply.
+    pub(super) fn count_usage(&mut self, at: usize, usage: Usage) {
+        if usage != Usage::default() {
+            self.emit(at, Event::UsageCounted { usage });
         }
     }
 
-    pub(super) fn model_failed(&mut self, at: usize, error: &str, summarising: bool) {
-        let doing = if summarising { "The conversation could not be compacted: " } else { "" };
-        self.end_turn(at, Outcome::Failed, Some(format!("{doing}{error}").into()));
-    }
-
-    pub(super) fn replied(
+    pub(super) fn retrying(
         &mut self,
         at: usize,
-        setup: Digest,
-        mut reply: Reply,
-        answer: Option<Result<Text, Text>>,
+        attempt: Attempt,
+        failure: ModelFailure,
+        delay: Duration,
     ) {
-        let state = self.state_mut(at);
-        state.live.compactions = 0;
-        for (call, id) in reply.calls.iter_mut().zip(state.last_call.0 + 1..) {
-            call.id = CallId(id);
-            call.malformed = call.malformed || !is_object(&call.arguments);
-        }
-        if state.setup != Some(setup) {
-            self.emit(at, Event::Configured { setup });
-        }
-        let reply = Arc::new(reply);
-        self.emit(at, Event::Reply(reply.clone()));
-        if reply.calls.is_empty() {
-            return self.answered(at, &reply, answer);
-        }
-        let limit = self.limits().identical_calls;
-        if self.state(at).turn.as_ref().is_some_and(|turn| turn.repeats > limit) {
-            let reason = format!(
-                "The model made the same call {limit} times in a row (identical_calls). {GO_ON}"
-            );
-            self.halt(at, Outcome::Limit, Some(reason.into()));
+        if self.is_wanted(at, attempt) {
+            let delay_ms = u64::try_from(delay.as_millis()).unwrap_or(u64::MAX);
+            self.count_usage(at, failure.usage);
+            self.emit(at, Event::Retrying { error: failure.error, delay_ms });
         }
     }
 
-    /// A reply with no calls ends the turn, unless it must be sent back for its form.
-    fn answered(&mut self, at: usize, reply: &Reply, answer: Option<Result<Text, Text>>) {
-        let wrong_answers = self.state(at).turn.as_ref().map_or(0, |turn| turn.wrong_answers);
-        let is_first = self.state(at).turn.as_ref().is_some_and(|turn| turn.steps == 1);
-        let error = match (&reply.stop, answer.transpose()) {
-            (Stop::Finished, Ok(None))
-                if at == ROOT && is_first && reply.text.trim().is_empty() =>
-            {
-                format!("The model's reply was empty. {GO_ON}")
-            }
-            (Stop::Finished, Ok(answer)) => {
-                return self.close_turn(at, Outcome::Completed, None, answer);
-            }
-            (Stop::Finished, Err(flaw)) if wrong_answers < self.limits().answer_retries => {
-                let text = format!(
-                    "Your answer does not fit its schema: {flaw}. Answer again, with the JSON only."
-                );
-                let message =
-                    Message { from: Author::Runtime, text: text.into(), ..Message::default() };
-                return self.emit(at, Event::Message(message));
-            }
-            (Stop::Finished, Err(flaw)) => {
-                format!("The answer still does not fit its schema (answer_retries): {flaw}")
-            }
-            (Stop::Length, _) => {
-                format!("The reply was cut off at the model's output limit. {GO_ON}")
-            }
-            (Stop::Refusal, _) => "The model declined to answer.".to_owned(),
-            (Stop::Other(reason), _) => {
-                format!("The model stopped for an unknown reason: {reason}.")
-            }
+    pub(super) fn model_failed(&mut self, at: usize, purpose: &Purpose, failure: ModelFailure) {
+        let doing = match purpose {
+            Purpose::Summary { .. } => "The conversation could not be compacted: ",
+            Purpose::Reply(_) => "",
         };
-        self.end_turn(at, Outcome::Failed, Some(error.into()));
+        self.count_usage(at, failure.usage);
+        self.end_turn(at, Outcome::Failed, Some(format!("{doing}{}", failure.error).into()));
     }
 
-    fn end_turn(&mut self, at: usize, outcome: Outcome, error: Option<Text>) {
+    pub(super) fn end_turn(&mut self, at: usize, outcome: Outcome, error: Option<Text>) {
         self.close_turn(at, outcome, error, None);
     }
 
-    fn close_turn(
+    pub(super) fn close_turn(
         &mut self,
         at: usize,
         outcome: Outcome,
@@ -209,8 +165,13 @@ impl<'a> Rules<'a> {
                 self.stop_helper(helper, false);
             }
         }
-        if let Some((attempt, _)) = self.state_mut(at).live.asking.take() {
+        if let Some((attempt, purpose)) = self.state_mut(at).live.asking.take() {
             self.effect(at, Effect::Abort(Job::Model(attempt)));
+            if let Purpose::Reply(partial) = purpose
+                && let Some(text) = partial.take()
+            {
+                self.emit(at, Event::Reply(Reply::say(text).with_stop(Stop::Stopped).into()));
+            }
         }
         self.cancel_calls(at);
         if self.state(at).turn.is_some() {
@@ -221,7 +182,10 @@ impl<'a> Rules<'a> {
             self.end_turn(at, outcome, error);
         }
         if !helpers.is_empty() && at == ROOT {
-            self.emit(at, Event::Notice { text: "The running helpers were stopped.".into() });
+            self.emit(
+                at,
+                Event::Notice { text: "The running helpers were stopped.".into(), cause: None },
+            );
         }
     }
 }

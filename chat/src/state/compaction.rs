@@ -64,9 +64,12 @@ impl State {
 
     /// Edits the history, and scales the count of its tokens by how much the guess at them fell.
     fn reshape(&mut self, edit: impl FnOnce(&mut Vec<Entry>)) {
-        let guess = |history: &[Entry]| history.iter().map(Entry::estimated_tokens).sum::<u64>();
+        let setup = self.setup_tokens;
+        let guess =
+            |history: &[Entry]| setup + history.iter().map(Entry::estimated_tokens).sum::<u64>();
         let before = guess(&self.history).max(1);
         edit(self.history.edit());
         self.context_tokens = self.context_tokens.saturating_mul(guess(&self.history)) / before;
+        self.text_tokens = self.history.iter().map(Entry::text_tokens).sum();
     }
 }

@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::{Activity, Call, Closed, Stage, State, Step, Turn};
+use crate::command::{ENTER_PLAN_MODE, LEAVE_PLAN_MODE};
 use crate::{
     Author, CallId, ChatId, Choice, Decision, Entry, Event, Helper, HelperStatus, IdempotencyKey,
-    Message, Notification, Outcome, Record, Reply, Request, RequestId, RequestKind, Shown, Spent,
-    Text, ToolResult, TurnEnd, Usage, first_words,
+    Message, Mode, NoticeCause, Notification, Outcome, Record, Reply, Request, RequestId,
+    RequestKind, Shown, Spent, Stop, Text, ToolResult, TurnEnd, Usage, first_words,
 };
 
 /// How many idempotency keys and closed requests a chat remembers.
@@ -15,6 +16,8 @@ const REMEMBERED: usize = 1_000;
 
 /// How many helpers a chat keeps track of before it forgets the oldest that has ended.
 const HELPERS_KEPT: usize = 256;
+
+const STOPPED: &str = "[Your reply was stopped at this point, before you had finished it.]";
 
 pub(crate) fn remember<T>(newest: &mut VecDeque<T>, item: T) {
     if newest.len() == REMEMBERED {
@@ -42,6 +45,7 @@ impl State {
             Event::Forked { .. } => self.forked(),
             Event::HistoryCopied { history } => {
                 self.context_tokens = history.iter().map(Entry::estimated_tokens).sum();
+                self.text_tokens = history.iter().map(Entry::text_tokens).sum();
                 self.history = history.clone();
                 let last = history.iter().rev().find_map(|entry| match entry {
                     Entry::Result(result) => Some(result.call),
@@ -49,22 +53,35 @@ impl State {
                 });
                 self.last_call = last.unwrap_or_default();
             }
-            Event::Configured { setup } => self.setup = Some(*setup),
-            Event::Command { .. } | Event::Retrying { .. } => {}
+            Event::Configured { setup, tokens } => {
+                self.context_tokens =
+                    self.context_tokens.saturating_sub(self.setup_tokens).saturating_add(*tokens);
+                (self.setup, self.setup_tokens) = (Some(*setup), *tokens);
+                self.warned.clear();
+            }
+            Event::Command { text, .. } => self.command(text),
+            Event::Retrying { .. } => {}
+            Event::UsageCounted { usage } => {
+                self.spend(Spent { usage: *usage, ..Spent::default() })
+            }
             Event::ModeChanged { mode, guidance } => {
                 self.mode = *mode;
                 if let Some(turn) = &mut self.turn {
                     turn.approved = false;
+                    turn.switch.take_if(|switch| switch == mode);
                 }
                 if let Some(guidance) = guidance {
                     self.push(Entry::user(Author::Runtime, guidance.clone()));
                 }
             }
             Event::AccessChanged { access } => self.access = *access,
-            Event::ModelChanged { model } => self.model = Some(model.clone()),
+            Event::ModelChanged { model } => {
+                self.model = Some(model.clone());
+                self.warned.clear();
+            }
             Event::GrantsChanged { grants } => self.grants.clone_from(grants),
             Event::ToolsDeclared { tools } => self.declared = Some(tools.clone()),
-            Event::Notice { text } => self.push(Entry::user(Author::Runtime, text.clone())),
+            Event::Notice { text, cause } => self.notice(text, *cause),
             Event::Message(message) if message.waiting.is_some() => {
                 self.inbox.push((record.seq, message.clone()));
             }
@@ -110,6 +127,8 @@ impl State {
             }
             Event::TurnEnded { outcome, error, answer, notify } => {
                 let reply = self.turn.take().and_then(|turn| turn.last_reply);
+                let answered = *outcome == Outcome::Completed && reply.is_some();
+                self.plan_finished |= answered && self.running_helpers().next().is_none();
                 let answer = answer.clone().or(reply.map(|reply| reply.text.clone()));
                 let answer = answer.unwrap_or_default();
                 self.turn_ended(
@@ -127,7 +146,36 @@ impl State {
 
     pub(super) fn push(&mut self, entry: Entry) {
         self.context_tokens = self.context_tokens.saturating_add(entry.estimated_tokens());
+        self.text_tokens += entry.text_tokens();
         self.history.edit().push(entry);
+    }
+
+    /// A `/plan` or `/plan off` sent to a busy chat waits for the end of the step.
+    fn command(&mut self, text: &str) {
+        let mode = match text {
+            ENTER_PLAN_MODE => Mode::Plan,
+            LEAVE_PLAN_MODE => Mode::Default,
+            _ => return,
+        };
+        let changes = mode != self.mode_after_approval();
+        if let Some(turn) = &mut self.turn {
+            turn.switch = changes.then_some(mode);
+        }
+    }
+
+    fn notice(&mut self, text: &Text, cause: Option<NoticeCause>) {
+        match cause {
+            None => self.push(Entry::user(Author::Runtime, text.clone())),
+            Some(NoticeCause::SwitchDropped) => {
+                if let Some(turn) = &mut self.turn {
+                    turn.switch = None;
+                }
+            }
+            Some(cause @ (NoticeCause::WindowFilled | NoticeCause::InputCut)) => {
+                self.warned.push(cause)
+            }
+            Some(NoticeCause::Model) => {}
+        }
     }
 
     fn spend(&mut self, spent: Spent) {
@@ -158,7 +206,10 @@ impl State {
             setup: old.setup,
             history: old.history,
             context_tokens: old.context_tokens,
+            setup_tokens: old.setup_tokens,
+            text_tokens: old.text_tokens,
             approved_plan: old.approved_plan,
+            plan_finished: old.plan_finished,
             last_call: old.last_call,
             ..Self::default()
         };
@@ -174,6 +225,7 @@ impl State {
             Author::Person | Author::Caller => {
                 if message.from == Author::Person {
                     self.renew_budget();
+                    self.approved_plan.take_if(|_| self.plan_finished);
                 }
                 if self.title.is_empty() {
                     let file = message.attachments.first().filter(|_| message.text.is_empty());
@@ -191,7 +243,7 @@ impl State {
             }
             Author::Host => enclose("context", " from=\"the application\"", &message.text),
             Author::Runtime => {
-                if let Some(turn) = &mut self.turn {
+                if let Some(turn) = self.turn.as_mut().filter(|turn| turn.unusable_replies == 0) {
                     turn.wrong_answers += 1;
                 }
                 message.text.clone()
@@ -205,12 +257,24 @@ impl State {
     }
 
     fn replied(&mut self, reply: &Arc<Reply>) {
-        self.spend(Spent { steps: 1, helpers: 0, usage: reply.usage });
+        let is_counted = reply.usage.input_tokens > 0 && !self.is_undercounted(reply);
         self.push(Entry::Reply(reply.clone()));
-        if reply.usage.input_tokens > 0 {
+        let mut spent = Spent { steps: 1, usage: reply.usage, ..Spent::default() };
+        if is_counted {
             self.context_tokens = reply.usage.tokens();
+        } else {
+            self.context_tokens = self.context_tokens.max(self.request_text_tokens());
+        }
+        if reply.usage.input_tokens == 0 {
+            spent.estimated_tokens = self.context_tokens;
+        }
+        self.spend(spent);
+        if reply.stop == Stop::Stopped {
+            self.push(Entry::user(Author::Runtime, STOPPED));
         }
         let turn = self.turn.get_or_insert_default();
+        let is_unusable = reply.is_empty() || reply.calls.iter().any(|call| call.malformed);
+        turn.unusable_replies = if is_unusable { turn.unusable_replies + 1 } else { 0 };
         let same_calls = turn.last_reply.replace(reply.clone()).is_some_and(|last| {
             let mut pairs = last.calls.iter().zip(&reply.calls);
             last.calls.len() == reply.calls.len()
@@ -269,8 +333,9 @@ impl State {
         let choice = decision.and_then(|decision| decision.choice);
         match (&request.kind, choice, &mut self.turn) {
             (RequestKind::Review { plan, .. }, Some(Choice::Approve), Some(turn)) => {
-                turn.approved = true;
-                self.approved_plan = Some(plan.clone());
+                // The newest change wins, and this is newer than any switch that waits.
+                (turn.approved, turn.switch) = (true, None);
+                (self.approved_plan, self.plan_finished) = (Some(plan.clone()), false);
             }
             (RequestKind::Review { .. }, None | Some(Choice::Close), Some(turn)) => {
                 turn.review_closed = true;

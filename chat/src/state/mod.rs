@@ -14,9 +14,9 @@ pub(crate) use fold::remember;
 use crate::request::Form;
 use crate::{
     Access, Attempt, Author, CallId, ChatId, ChatSummary, ChatView, Decision, Digest, Entry, Grant,
-    Helper, HelperStatus, History, IdempotencyKey, Message, Mode, Notification, Opening, Reply,
-    Request, RequestId, Shown, Spent, Standing, Status, Text, ToolResult, ToolSpec, TurnEnd, Usage,
-    Vetting,
+    Helper, HelperStatus, History, IdempotencyKey, Message, Mode, NoticeCause, Notification,
+    Opening, PartialOutput, Receipts, Reply, Request, RequestId, Shown, Spent, Standing, Status,
+    Text, ToolCall, ToolResult, ToolSpec, TurnEnd, Usage, Vetting,
 };
 
 /// The fold of one log. Serialised, it is a snapshot, and leaves out what a restart forgets.
@@ -37,7 +37,20 @@ pub struct State {
     pub(crate) history: History,
     /// The size of the next request: the model's last count, and a guess for what came after.
     pub(crate) context_tokens: u64,
+    /// A guess at the tokens of the instructions and tools behind the last reply.
+    #[serde(default)]
+    pub(crate) setup_tokens: u64,
+    /// A guess at the tokens of the history's text.
+    #[serde(default)]
+    pub(crate) text_tokens: u64,
+    /// The warnings that were given for the present model and setup.
+    #[serde(default)]
+    pub(crate) warned: Vec<NoticeCause>,
+    /// Kept until the person's first message after the work is finished.
     pub(crate) approved_plan: Option<Text>,
+    /// Whether a turn has been completed since the approval, with no helper left running.
+    #[serde(default)]
+    pub(crate) plan_finished: bool,
     pub(crate) compaction_due: bool,
 
     /// Waiting messages, each with the `seq` of its event.
@@ -67,12 +80,12 @@ pub struct State {
 /// What no event records, and so what a restart forgets.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Live {
-    /// Never the mode that the chat would have anyway.
-    pub(crate) pending_mode: Option<Mode>,
+    /// Whether this process took the command behind [`Turn::switch`]. If not, a restart dropped it.
+    pub(crate) took_switch: bool,
     /// The newest keys of the commands behind `pending_mode`, with their replies.
     pub(crate) pending_keys: VecDeque<(IdempotencyKey, Option<Text>)>,
-    /// The model request in flight, and how many entries it summarises if it does.
-    pub(crate) asking: Option<(Attempt, Option<usize>)>,
+    /// The model request in flight.
+    pub(crate) asking: Option<(Attempt, Purpose)>,
     /// The provider's words, if the last request did not fit.
     pub(crate) overflow: Option<Text>,
     /// Compactions since the last reply.
@@ -82,6 +95,15 @@ pub(crate) struct Live {
     pub(crate) retired: bool,
 }
 
+/// What a model request asks for.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Purpose {
+    /// The next reply, whose text so far is kept if the turn is stopped.
+    Reply(PartialOutput),
+    /// A summary of the first `entries` of the history.
+    Summary { entries: usize },
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Turn {
     pub(crate) steps: u64,
@@ -89,6 +111,12 @@ pub(crate) struct Turn {
     /// Steps in a row that made the calls of `last_reply`.
     pub(crate) repeats: u64,
     pub(crate) wrong_answers: u64,
+    /// Replies in a row that were empty, or had a call whose arguments could not be read.
+    #[serde(default)]
+    pub(crate) unusable_replies: u64,
+    /// The mode to switch to when the step ends. `None` if that would change nothing.
+    #[serde(default)]
+    pub(crate) switch: Option<Mode>,
     /// A plan was approved, which takes effect when the step ends.
     pub(crate) approved: bool,
     /// A review closed undecided, so the turn ends with the step.
@@ -134,7 +162,7 @@ pub(crate) enum Activity {
     Vetted(Box<Vetting>),
     /// It may run without asking under this access mode, once its turn comes.
     Cleared(Access),
-    Running,
+    Running(PartialOutput),
     Loading(ChatId),
 }
 
@@ -229,7 +257,7 @@ impl State {
             Some(_) => Status::Running,
             None => Status::Idle,
         };
-        Standing { status, mode: self.mode, pending_mode: self.live.pending_mode }
+        Standing { status, mode: self.mode, pending_mode: self.pending_mode() }
     }
 
     /// What a list shows of it, but for its requests, which the store indexes apart.
@@ -263,6 +291,35 @@ impl State {
             usage: self.usage,
             last_turn: self.last_turn.clone(),
         }
+    }
+
+    /// The switch that waits for the end of the step, unless a restart has dropped it.
+    pub(crate) fn pending_mode(&self) -> Option<Mode> {
+        self.turn.as_ref()?.switch.filter(|_| self.live.took_switch)
+    }
+
+    /// A guess at the tokens of the text in the next request.
+    pub(crate) fn request_text_tokens(&self) -> u64 {
+        self.setup_tokens + self.text_tokens
+    }
+
+    /// Whether the server counted too few tokens for `reply` to have read all that is in the history.
+    pub(crate) fn is_undercounted(&self, reply: &Reply) -> bool {
+        /// Below this a guess is too rough to judge by, and no server's window is so small.
+        const LEAST_TOKENS: u64 = 2_048;
+        let sent = self.request_text_tokens();
+        sent > LEAST_TOKENS && reply.usage.input_tokens < sent / 2
+    }
+
+    /// What the model had seen when it made `call`, and what its step has changed since.
+    pub fn receipts(&self, call: CallId, is_change: impl Fn(&ToolCall) -> bool) -> Receipts {
+        let calls = self.step.iter().flat_map(|step| step.reply.calls.iter().zip(&step.calls));
+        let changes = calls.filter(|(made, _)| made.id < call && is_change(made));
+        let step = changes.filter_map(|(_, change)| match &change.stage {
+            Stage::Finished(result) => result.receipt.clone(),
+            _ => None,
+        });
+        Receipts { history: self.history.clone(), step: step.collect() }
     }
 
     /// The mode that the next step has if no switch is pending.

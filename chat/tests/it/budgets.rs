@@ -16,7 +16,8 @@ fn assert_limit_and_the_person_can_go_on(chat: &mut Chat, name: &str) {
     assert_has(chat.assert_ended(Outcome::Limit), name);
     chat.restart();
     chat.send("go on");
-    chat.step("read");
+    chat.reply(costing(1, call("read")));
+    chat.finish(chat.running()[0], "read");
     chat.say("done");
     chat.assert_ended(Outcome::Completed);
 }

@@ -100,7 +100,8 @@ fn guidance_the_approved_plan_and_the_newest_message_survive_whole_every_time() 
     let mut chat = Chat::reviewing();
     let guidance = chat.texts()[0].to_owned();
     chat.decide(Decision::approve());
-    chat.say("carried out");
+    chat.step("half of it");
+    chat.cancel();
     chat.send(Draft::new("/plan the next").attach(file()));
     for _ in 0..3 {
         chat.step(&long());
@@ -253,4 +254,105 @@ fn an_unread_result_is_never_trimmed_and_is_summarised_only_when_nothing_else_ca
     assert_eq!(chat.last_text(), unread);
     overflow(&mut chat);
     assert_eq!((chat.summarising(), chat.events("trimmed").len()), (Some(chat.texts().len()), 0));
+}
+
+#[test]
+fn a_plan_is_restated_as_current_only_until_its_work_has_ended() {
+    let compact = |chat: &mut Chat| {
+        chat.send("/compact");
+        summarise(chat, "Little.");
+        chat.texts().into_iter().find(|text| text.contains(PLAN)).map(str::to_owned)
+    };
+    let mut chat = Chat::reviewing();
+    chat.decide(Decision::approve());
+    chat.step("half of it");
+    chat.cancel();
+    assert_has(compact(&mut chat).unwrap(), "approved for this work");
+    chat.send("go on");
+    chat.say("carried out");
+    assert_has(compact(&mut chat).unwrap(), "has since ended");
+    chat.send("something else");
+    chat.say("an answer");
+    let mut fork = chat.fork(chat.view().seq);
+    assert_eq!([compact(&mut chat), compact(&mut fork)], [None, None]);
+}
+
+#[test]
+fn a_plan_stays_current_while_background_helpers_carry_it_out() {
+    let mut chat = Chat::reviewing();
+    chat.decide(Decision::approve());
+    chat.reply(in_background("do it"));
+    chat.say("started");
+    chat.send("how is it going?");
+    chat.say("well");
+    chat.send("/compact");
+    summarise(&mut chat, "Little.");
+    assert_has(chat.last_text(), "approved for this work");
+}
+
+/// Talks for 20 turns to a server that counts `scale` times our guess, and gives the summaries made.
+fn summaries_in_twenty_turns(chat: &mut Chat, scale: f64) -> usize {
+    for _ in 0..20 {
+        if chat.summarising().is_some() {
+            summarise(chat, "They talked.");
+        }
+        let history: u64 = chat.history_of(chat.id).iter().map(Entry::estimated_tokens).sum();
+        let counted = ((chat.setup_tokens + history) as f64 * scale) as u64;
+        chat.reply(Reply::say("word ".repeat(80)).with_usage(Usage::new(counted, 100)));
+        chat.send("more");
+    }
+    chat.events("compacted").len()
+}
+
+#[test]
+fn where_instructions_and_tools_fill_the_window_summaries_are_rare_and_the_cause_is_named_once() {
+    for (setup_tokens, scale) in [(8_300, 1.0), (6_000, 1.4)] {
+        let mut chat = Chat::busy();
+        (chat.main_agent().model.window, chat.setup_tokens) = (Some(10_000), setup_tokens);
+        assert!((1..=2).contains(&summaries_in_twenty_turns(&mut chat, scale)));
+        assert_eq!(chat.notices().len(), 1);
+        assert_has(&chat.notices()[0], "instructions and tools take about");
+    }
+}
+
+#[test]
+fn a_server_that_cuts_its_input_in_silence_is_noticed_once_and_does_not_hold_compaction_back() {
+    let mut chat = Chat::busy();
+    chat.main_agent().model.window = Some(32_000);
+    let mut turns = 0;
+    while chat.summarising().is_none() {
+        let sent: u64 = chat.history_of(chat.id).iter().map(Entry::estimated_tokens).sum();
+        chat.reply(Reply::say(long()).with_usage(Usage::new(sent.min(4_096), 250)));
+        chat.send(long());
+        turns += 1;
+        assert!(turns < 60, "it never compacts");
+    }
+    assert_eq!(chat.notices().len(), 1);
+    assert_has(&chat.notices()[0], "counted only 4096");
+}
+
+#[test]
+fn a_receipt_lasts_only_while_the_model_can_read_its_whole_result() {
+    let read = |chat: &mut Chat, text: String, receipt: &str| {
+        chat.reply(Reply::call("read", serde_json::json!({ "for": receipt })));
+        let end = CallEnd::Done(text.into(), Vec::new(), Some(receipt.into()));
+        chat.end_call(chat.id, chat.running()[0], end);
+    };
+    let receipts = |chat: &Chat| {
+        chat.tree
+            .root()
+            .receipts(CallId(99), |_| true)
+            .iter()
+            .map(str::to_owned)
+            .collect::<Vec<_>>()
+    };
+    let mut chat = Chat::busy();
+    read(&mut chat, long(), "old");
+    read(&mut chat, long().repeat(100), "clipped");
+    read(&mut chat, long(), "new");
+    chat.restart();
+    assert_eq!(receipts(&chat), ["new", "old"]);
+    assert_eq!(receipts(&chat.fork(chat.view().seq)), ["new", "old"]);
+    overflow(&mut chat);
+    assert_eq!((chat.events("trimmed").len(), receipts(&chat)), (1, vec!["new".to_owned()]));
 }

@@ -176,7 +176,7 @@ fn a_crash_at_every_commit_of_a_two_level_delegation_starts_and_reports_each_hel
         |chat| chat.reply_as(chat.helpers[0], delegate("lower")),
         |chat| chat.reply_as(chat.helpers[1], call("put")),
         |chat| chat.decide(Decision::approve()),
-        |chat| chat.end_call(chat.helpers[1], 1, CallEnd::Done("put".into(), Vec::new())),
+        |chat| chat.end_call(chat.helpers[1], 1, CallEnd::Done("put".into(), Vec::new(), None)),
         |chat| chat.reply_as(chat.helpers[1], Reply::say("from below")),
         |chat| chat.reply_as(chat.helpers[0], Reply::say("from above")),
         |chat| chat.say("done"),

@@ -329,3 +329,29 @@ fn plan_mode_is_not_an_access_mode() {
         assert_eq!(default, plan);
     }
 }
+
+#[test]
+fn a_command_with_punctuation_stuck_to_it_is_refused_but_a_path_is_a_message() {
+    let typos = [
+        "/plan: write it",
+        "/PLAN, go",
+        "/plan:write",
+        "/plan.",
+        "/plan... go",
+        "/plan：写",
+        "/plan\"x\"",
+        "/plan\u{200b} go",
+        "/plan- go",
+        "/access=full",
+        "/compact!",
+    ];
+    for typo in typos {
+        assert_has(Chat::new().refuse_send(typo).message, "The commands are /plan,");
+    }
+    for path in ["/plan.md is old", "/plan/notes", "/model-cache is full", "/access_log", "/plan2"]
+    {
+        let mut chat = Chat::new();
+        chat.send(path);
+        assert_eq!((chat.last_text(), chat.modes().0), (path, Mode::Default));
+    }
+}

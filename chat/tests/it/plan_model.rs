@@ -118,6 +118,9 @@ impl Model {
     /// Makes the move, and gives the reply to a command.
     fn make(&mut self, next: Move, text: &str) -> &'static str {
         let mut reply = "";
+        if let (Move::Restart, Some(on)) = (next, self.pending()) {
+            self.notices.push(if on { ENTRY_DROPPED } else { EXIT_DROPPED });
+        }
         match (next, &mut self.step) {
             (Move::Enter, _) => reply = self.switch(true),
             (Move::Leave, _) => {
@@ -125,6 +128,7 @@ impl Model {
                 self.close_review();
             }
             (Move::Send(delivery, planned), _) => {
+                let follows_an_entry = self.pending() == Some(true);
                 if planned {
                     reply = self.switch(true);
                 }
@@ -134,7 +138,7 @@ impl Model {
                     Delivery::Interrupt => self.cancel(),
                     _ => unreachable!("no other is sent"),
                 }
-                let queued = delivery == Delivery::Queue;
+                let (queued, planned) = (delivery == Delivery::Queue, planned || follows_an_entry);
                 self.inbox.push(Waiting { text: text.to_owned(), queued, planned });
             }
             (Move::Cancel, _) => self.cancel(),

@@ -36,15 +36,47 @@ fn an_acknowledged_approval_survives_though_its_step_had_not_ended() {
 }
 
 #[test]
-fn a_waiting_change_is_not_kept_and_the_chat_keeps_its_settled_mode() {
-    for (mut chat, command, mode) in
-        [(Chat::busy(), "/plan", Mode::Default), (Chat::planning(), "/plan off", Mode::Plan)]
-    {
+fn a_waiting_change_is_not_kept_and_only_the_person_is_told_so_once() {
+    for (mut chat, command, mode, notice) in [
+        (Chat::busy(), "/plan", Mode::Default, ENTRY_DROPPED),
+        (Chat::planning(), "/plan off", Mode::Plan, EXIT_DROPPED),
+    ] {
+        chat.reply(call("put"));
         chat.send(command);
         chat.restart();
-        chat.step("read");
+        assert_eq!(chat.notices(), [notice]);
+        chat.restart();
+        chat.finish(1, "put");
         chat.say("done");
-        assert_eq!((chat.modes(), chat.notices().len()), ((mode, None), 0));
+        assert_eq!((chat.modes(), chat.notices().len()), ((mode, None), 1));
+        assert!(!chat.texts().contains(&notice));
+    }
+}
+
+#[test]
+fn a_switch_that_was_cancelled_or_would_change_nothing_leaves_no_notice() {
+    for (mut chat, commands) in
+        [(Chat::busy(), &["/plan", "/plan off"][..]), (Chat::planning(), &["/plan"])]
+    {
+        commands.iter().for_each(|command| drop(chat.send(*command)));
+        chat.restart();
+        assert_eq!(chat.notices(), NOTHING);
+    }
+}
+
+#[test]
+fn a_task_sent_after_a_waiting_entry_is_returned_when_the_entry_is_lost() {
+    let losses: [fn(&mut Chat); 2] = [Chat::restart, |chat| drop(chat.send("/plan off"))];
+    for lose in losses {
+        let mut chat = Chat::busy();
+        chat.send(queued("sent before"));
+        chat.send("/plan");
+        chat.send("steering");
+        chat.send(queued("queued"));
+        lose(&mut chat);
+        assert_eq!(chat.returned(), ["steering", "queued"]);
+        chat.say("done");
+        assert_eq!(chat.texts(), ["the task", "done", "sent before"]);
     }
 }
 
@@ -92,10 +124,10 @@ fn a_task_sent_with_a_waiting_entry_is_returned_once_and_never_sent_to_the_model
     assert_eq!(chat.tree.resume_at_ms(), Some(0));
     chat.restart();
     chat.restart();
-    assert_eq!(chat.returned(), ["drop the table"]);
+    assert_eq!(chat.returned(), ["drop the table", "and be quick"]);
     assert_eq!(chat.events("message_returned")[0]["attachments"][0]["name"], "notes.txt");
     chat.decide(Decision::deny(""));
-    assert_eq!(chat.last_text(), "and be quick");
+    assert_has(chat.last_text(), "denied");
     assert!(!chat.texts().contains(&"drop the table"));
 }
 

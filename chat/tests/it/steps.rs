@@ -65,7 +65,8 @@ fn an_unknown_tool_bad_arguments_and_a_failure_are_results_that_the_model_can_ac
     assert_has(chat.result(1, Failed), "no tool named \"fly\"");
     assert_has(chat.result(1, Failed), "write");
     assert_eq!(chat.result(2, Failed), "no such file");
-    (3..=4).for_each(|call| assert_has(chat.result(call, Failed), "not a JSON object"));
+    assert_has(chat.result(3, Failed), "cut off");
+    assert_has(chat.result(4, Failed), "not a JSON object");
     assert_eq!((chat.runs.len(), chat.model_requests), (1, 2));
 }
 
@@ -75,7 +76,10 @@ fn cancel_gives_every_call_one_result_and_drops_late_ones() {
     chat.reply(calls(&["read", "read", "write", "refund"]));
     chat.finish(1, "read");
     chat.cancel();
-    chat.input(chat.id, Input::CallEnded(CallId(2), CallEnd::Done("late".into(), Vec::new())));
+    chat.input(
+        chat.id,
+        Input::CallEnded(CallId(2), CallEnd::Done("late".into(), Vec::new(), None)),
+    );
     chat.assert_ended(Outcome::Cancelled);
     chat.result(1, Done);
     assert_has(chat.result(2, Cancelled), "may have had part of its effect");
@@ -91,7 +95,7 @@ fn a_reply_to_an_old_attempt_is_dropped() {
     let attempt = chat.asking(chat.id).unwrap();
     chat.send(Draft::new("instead").delivery(Delivery::Interrupt));
     let (setup, reply) = (Digest::default(), call("write"));
-    chat.input(chat.id, Input::Replied { attempt, setup, reply, answer: None });
+    chat.input(chat.id, Input::Replied { attempt, setup, setup_tokens: 0, reply, answer: None });
     chat.input(chat.id, Input::ModelFailed(attempt, "late".into()));
     assert_eq!((chat.texts(), chat.status()), (vec!["the task", "instead"], Status::Running));
 }
@@ -178,7 +182,13 @@ fn a_long_result_is_stored_whole_and_the_model_gets_its_head_and_tail() {
 fn answer(chat: &mut Chat, id: ChatId, answer: Result<&str, &str>) {
     let (setup, reply) = (Digest::default(), Reply::say("Here it is."));
     let answer = Some(answer.map(Text::from).map_err(Text::from));
-    chat.end_request(id, |attempt| Input::Replied { attempt, setup, reply, answer });
+    chat.end_request(id, |attempt| Input::Replied {
+        attempt,
+        setup,
+        setup_tokens: 0,
+        reply,
+        answer,
+    });
 }
 
 #[test]
@@ -232,17 +242,4 @@ fn the_host_hears_of_requests_and_ended_turns_in_order_and_at_least_once() {
     assert!(matches!(owed(&chat), Some(Notification::TurnEnded(_))));
     chat.end_job(chat.id, Job::Notify, Input::Notified);
     assert!(owed(&chat).is_none() && chat.tree.is_resting());
-}
-
-#[test]
-fn an_empty_reply_fails_the_turn_unless_a_call_came_before_it() {
-    let mut chat = Chat::busy();
-    chat.say(" \n");
-    assert_has(chat.assert_ended(Outcome::Failed), "reply was empty");
-    chat.send("again");
-    chat.reply(delegate("dig"));
-    chat.reply_as(chat.helpers[0], Reply::say(""));
-    assert_has(chat.result(1, CallOutcome::Done), "no report");
-    chat.say("");
-    chat.assert_ended(Outcome::Completed);
 }

@@ -71,7 +71,8 @@ impl Session {
         if line.trim().is_empty() {
             return Ok(Then::GoOn);
         }
-        if let Some(name) = oda::command_name(line) {
+        let is_known = |name: &str| all().any(|(known, ..)| known == name);
+        if let Some(name) = oda::command_name_among(line, is_known) {
             let argument =
                 line.trim().split_once(char::is_whitespace).map_or("", |(_, rest)| rest.trim());
             if !COMMANDS.iter().any(|command| command.name == name) {

@@ -7,7 +7,7 @@ mod stream;
 mod transcript;
 mod tree;
 
-use oda::{Attachment, Author, ChatView, Event, Mode, Outcome, Status, Usage};
+use oda::{Attachment, Author, ChatView, Event, Mode, Outcome, Status, Stop, Usage};
 
 pub(crate) use paint::{Paint, Tone};
 pub(crate) use transcript::{Audience, Transcript};
@@ -83,6 +83,9 @@ pub(crate) fn heading(view: &ChatView) -> String {
 pub(crate) fn remark(event: &Event) -> Option<(Tone, String)> {
     Some(match event {
         Event::Notice { text, .. } => (Tone::Notice, text.to_string()),
+        Event::Reply(reply) if reply.stop == Stop::Stopped => {
+            (Tone::Faint, "The reply was stopped here.".into())
+        }
         Event::Forked { from, .. } => (Tone::Faint, format!("Forked from chat {from}.")),
         Event::Compacted { .. } => {
             (Tone::Faint, "The conversation was summarised to make room.".into())

@@ -136,11 +136,12 @@ impl Scenario {
         SharedModel::new(Performer::new(self))
     }
 
-    /// `limits`, with room for as many steps as one of its turns takes.
+    /// `limits`, with room for as many steps and tokens as one of its turns takes.
     pub fn limits(&self, mut limits: Limits) -> Limits {
         if let Some(steps) = self.turn_steps {
             limits.turn_steps = limits.turn_steps.max(steps);
             limits.tree_steps = limits.tree_steps.max(steps);
+            limits.turn_tokens = u64::MAX;
         }
         limits
     }

@@ -152,7 +152,7 @@ impl Handler<Done> for ChatActor {
     type Result = ();
 
     fn handle(&mut self, Done { job, input, setup }: Done, _: &mut Context<Self>) {
-        let goes_on = matches!(input, Input::Retrying(..));
+        let goes_on = matches!(input, Input::Retrying(..) | Input::ModelNotice(..));
         if self.address.is_none() || !(goes_on || self.drop_jobs(|started| started == job)) {
             return;
         }

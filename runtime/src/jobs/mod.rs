@@ -13,7 +13,7 @@ use async_task::{Runnable, Task};
 use futures_util::FutureExt;
 use oda_agents::ChatInfo;
 use oda_agents::internal::Setup;
-use oda_chat::{CallEnd, Input, Job, State, ToolSpec, Verdict, Vetting, Work};
+use oda_chat::{Input, Job, State, ToolSpec, Work};
 use oda_persistence::NodeId;
 use tracing::{Instrument, Span};
 
@@ -61,18 +61,10 @@ pub(crate) fn guarded<T>(future: impl Future<Output = T>) -> impl Future<Output 
     AssertUnwindSafe(future).catch_unwind().map(|outcome| outcome.map_err(drop))
 }
 
-/// What the rules are told of a job that took longer than `seconds`.
-pub(crate) fn timed_out(job: Job, seconds: u64) -> Option<Input> {
-    let late = format!("was stopped after {seconds} seconds (tool_call_seconds)");
+/// What the rules are told of a job that ran past `tool_call_seconds`.
+pub(crate) fn timed_out(job: Job) -> Option<Input> {
     match job {
-        Job::Tool(call) => {
-            let error = format!("The call {late}. It may have had part of its effect.");
-            Some(Input::CallEnded(call, CallEnd::Failed(error.into())))
-        }
-        Job::Vet(call) => {
-            let verdict = Verdict::Deny(format!("its check {late}.").into());
-            Some(Input::Vetted(call, Box::new(Vetting { verdict, ..Vetting::default() })))
-        }
+        Job::Tool(call) | Job::Vet(call) => Some(Input::TimedOut(call)),
         Job::Model(_) | Job::Load(_) | Job::Notify => None,
     }
 }
@@ -95,26 +87,31 @@ impl Worker {
         let (scope, pool) = (self.scope.clone(), &self.scope.shared.pool);
         let done = move |input| Done { job, input, setup: None };
         match work {
-            Work::Reply(attempt) | Work::Summarise(attempt, _) => {
-                let summarising =
-                    if let Work::Summarise(_, entries) = work { Some(entries) } else { None };
+            Work::Reply(attempt, _) | Work::Summarise(attempt, _) => {
                 let own_setup = Self::own_setup(&mut self.own_setup, &scope, state);
-                let asking = model::Asking::new(scope, attempt, state, summarising, own_setup);
+                let asking = model::Asking::new(scope, attempt, state, work, own_setup);
                 pool.io_task(asking.run(tell).instrument(step.clone()))
             }
-            Work::Vet(reply, index, access) => pool.task(async move {
-                let call = &reply.calls[index];
-                tell(done(Input::Vetted(call.id, Box::new(tool::vet(&scope, call, access).await))));
-            }),
-            Work::Tool(reply, index, access) => {
+            Work::Vet(reply, index, access) => {
+                let context = tool::context(&scope, state, &reply.calls[index], access);
+                pool.task(async move {
+                    let call = &reply.calls[index];
+                    let vetting = tool::vet(&scope, call, context).await;
+                    tell(done(Input::Vetted(call.id, Box::new(vetting))));
+                })
+            }
+            Work::Tool(reply, index, access, partial) => {
                 let span = tool::span(step, &reply.calls[index]);
                 let shown = state.shown(reply.calls[index].id);
+                let mut context = tool::context(&scope, state, &reply.calls[index], access);
+                // The hook could not see the output of a stopped call, and may be there to redact it.
+                if scope.shared.hooks.after_tool.is_none() {
+                    context.partial = partial;
+                }
                 let run = async move {
                     let call = &reply.calls[index];
-                    tell(done(Input::CallEnded(
-                        call.id,
-                        tool::run(&scope, call, access, shown.as_deref()).await,
-                    )));
+                    let end = tool::run(&scope, call, context, shown.as_deref()).await;
+                    tell(done(Input::CallEnded(call.id, end)));
                 };
                 pool.task(run.instrument(span))
             }

@@ -26,7 +26,9 @@ async fn start(folder: &Path) -> Runtime {
         match request.history.last().unwrap().text() {
             _ if request.is_summary() => Ok(Reply::say("A summary.")),
             "flake" if !flaked.swap(true, SeqCst) => {
-                Err(ModelError::new(ModelErrorKind::Transient, "busy").retry_after(Duration::ZERO))
+                let mut busy = ModelError::new(ModelErrorKind::Transient, "busy");
+                busy.usage = usage;
+                Err(busy.retry_after(Duration::ZERO))
             }
             "overflow" if !overflowed.swap(true, SeqCst) => {
                 Err(ModelError::new(ModelErrorKind::Overflow, "too long"))
@@ -169,6 +171,8 @@ async fn every_committed_store_opens_and_its_waiting_chats_go_on() {
         copy(&store, folder.path());
         assert!(read_events(folder.path()).await.len() >= FIRST_KINDS);
         continue_chats(folder.path()).await;
+        let format = std::fs::read_to_string(folder.path().join("format")).unwrap();
+        assert_eq!(format, "oda store format 2\n", "earlier versions must refuse it now");
     }
 }
 

@@ -146,3 +146,34 @@ async fn a_stream_ends_with_its_chat_or_its_runtime() {
     }
     assert_eq!(ends, [ErrorKind::NotFound, ErrorKind::ShuttingDown]);
 }
+
+#[tokio::test]
+async fn text_that_was_streamed_before_a_cancel_stays_in_the_log() {
+    struct Stalls;
+    #[oda::async_trait]
+    impl oda::Model for Stalls {
+        fn name(&self) -> &str {
+            "stalls"
+        }
+        async fn reply(
+            &self,
+            _: &oda::model::ModelRequest,
+            progress: &mut dyn oda::model::Progress,
+        ) -> Result<oda::Reply, oda::model::ModelError> {
+            progress.text("void");
+            progress.retrying(
+                &oda::model::ModelError::new(oda::model::ModelErrorKind::Transient, "cut"),
+                Default::default(),
+            );
+            progress.text("So far");
+            std::future::pending().await
+        }
+    }
+    let chat = start(oda::Agent::new("main", Stalls)).await.open_chat().await.unwrap();
+    let mut updates = chat.subscribe(0).await.unwrap();
+    chat.send("hello").await.unwrap();
+    while updates.next().await.unwrap() != Update::Text("So far".into()) {}
+    chat.cancel().await.unwrap();
+    let reply = &events_of(&chat, "reply").await[0];
+    assert_eq!([&reply["text"], &reply["stop"]], ["So far", "stopped"]);
+}

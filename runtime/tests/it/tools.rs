@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, mpsc};
 
 use oda::{
-    Agent, CallOutcome, Draft, ErrorKind, File, Outcome, Runtime, Tool, ToolContext, Verdict, tool,
-    tool_with_context,
+    Access, Agent, CallOutcome, Draft, ErrorKind, File, NewChat, Outcome, Runtime, Tool,
+    ToolContext, Verdict, tool, tool_with_context,
 };
 use serde_json::json;
 
@@ -213,4 +213,65 @@ async fn a_model_can_read_an_attachment_in_the_very_first_request() {
     let chat = oda.open_chat().await.unwrap();
     chat.send(Draft::new("").attach(File::new("a.txt", "text/plain", "inside"))).await.unwrap();
     assert_eq!(&*ended(&chat).await.answer, "inside");
+}
+
+#[tokio::test]
+async fn a_check_that_times_out_denies_its_call_in_every_access_mode() {
+    let look = tool("look", "", async |_: Nothing| "ran").read_only();
+    let builder = Runtime::builder()
+        .agent(agent().access(Access::Full).tool(look))
+        .limits(limits(|limits| limits.tool_call_seconds = 1))
+        .before_tool(|_| std::future::pending());
+    let oda = Place::new().start(builder).await;
+    let mut chats = Vec::new();
+    for access in [Access::ReadOnly, Access::Ask, Access::Workspace, Access::Full] {
+        chats.push(oda.open(NewChat::new().access(access)).await.unwrap());
+        chats.last().unwrap().send("look {}").await.unwrap();
+    }
+    for chat in chats {
+        assert!(ended(&chat).await.answer.contains("its check was stopped after 1 seconds"));
+        assert_eq!(results(&chat).await[0].outcome, CallOutcome::Denied);
+    }
+}
+
+#[tokio::test]
+async fn a_hook_sees_arguments_in_the_types_that_the_tool_gets() {
+    #[derive(serde::Deserialize, schemars::JsonSchema)]
+    struct Refund {
+        cents: u64,
+    }
+    let refund = tool("refund", "", async |refund: Refund| refund.cents.to_string()).never_asks();
+    let builder = Runtime::builder().agent(agent().tool(refund)).before_tool(async |call| {
+        let arguments: serde_json::Value = serde_json::from_str(&call.arguments).unwrap();
+        if arguments["cents"].as_u64() > Some(100) {
+            Verdict::Deny("too much".into())
+        } else {
+            Verdict::ByAccess
+        }
+    });
+    let chat = Place::new().start(builder).await.open_chat().await.unwrap();
+    assert_eq!(answer(&chat, r#"refund {"cents": 2.0}"#).await, "2");
+    assert!(answer(&chat, r#"refund {"cents": "500"}"#).await.contains("too much"));
+    let waits = answer(&chat, r#"delegate {"task": "look", "background": "false"}"#).await;
+    assert_eq!(waits, "heard look");
+}
+
+#[tokio::test]
+async fn a_stopped_calls_output_is_kept_unless_a_hook_would_have_had_to_see_it() {
+    for has_hook in [false, true] {
+        let (offered, has_offered) = tokio::sync::watch::channel(false);
+        let slow = tool_with_context("slow", "", move |_: Nothing, context: ToolContext| {
+            context.partial.offer(|| "SO-FAR".into());
+            offered.send_replace(true);
+            std::future::pending::<()>()
+        });
+        let mut builder = Runtime::builder().agent(agent().tool(slow.read_only()));
+        if has_hook {
+            builder = builder.after_tool(async |_, result| result);
+        }
+        let chat = chat_with(&Place::new().start(builder).await, "slow {}").await;
+        eventually(async || *has_offered.borrow()).await;
+        chat.cancel().await.unwrap();
+        assert_eq!(results(&chat).await[0].text.contains("SO-FAR"), !has_hook);
+    }
 }

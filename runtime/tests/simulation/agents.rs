@@ -33,7 +33,7 @@ pub(crate) fn team(random: &mut Rng) -> Roster {
     limits.waiting_messages = random.usize(2..10);
     limits.turn_steps = random.u64(3..30);
     limits.tree_steps = random.u64(8..80);
-    limits.turn_tokens = random.u64(200..2_000);
+    limits.turn_tokens = random.u64(200..20_000);
     limits.helper_depth = random.usize(1..4);
     limits.running_helpers = random.usize(2..8);
     limits.turn_helpers = random.u64(3..20);
@@ -90,12 +90,18 @@ fn add_call(reply: Reply, state: &State, random: &mut Rng) -> Reply {
 
 /// How a model request ends. Once all is `calm`, the model only answers.
 pub(crate) fn model(work: &Work, state: &State, calm: bool, random: &mut Rng) -> Input {
-    let (Work::Reply(attempt) | Work::Summarise(attempt, _)) = *work else {
+    let (Work::Reply(attempt, _) | Work::Summarise(attempt, _)) = *work else {
         unreachable!("only requests go to the model")
     };
     let usage = Usage::new(0, random.u64(1..40));
     let (reply, answer) = match if calm { 4 } else { random.u8(..30) } {
-        0 => return Input::Retrying(attempt, "busy".into(), Duration::from_secs(1)),
+        0 => {
+            return Input::Retrying(
+                attempt,
+                ModelFailure { usage, .."busy".into() },
+                Duration::from_secs(1),
+            );
+        }
         1 => return Input::ModelFailed(attempt, "down".into()),
         2 => return Input::Overflowed(attempt, "too long".into()),
         _ if matches!(work, Work::Summarise(..)) => {
@@ -103,19 +109,27 @@ pub(crate) fn model(work: &Work, state: &State, calm: bool, random: &mut Rng) ->
         }
         3 => (answer(random), Some(Err("it is not JSON".into()))),
         4..13 => (answer(random), None),
+        13 => (Reply::default(), None),
+        14 => (add_call(answer(random), state, random).with_stop(Stop::Refusal), None),
         _ => {
             let calls = 0..random.usize(1..4);
             (calls.fold(Reply::default(), |reply, _| add_call(reply, state, random)), None)
         }
     };
-    Input::Replied { attempt, setup: Digest::of(SETUP), reply: reply.with_usage(usage), answer }
+    Input::Replied {
+        attempt,
+        setup: Digest::of(SETUP),
+        setup_tokens: 1,
+        reply: reply.with_usage(usage),
+        answer,
+    }
 }
 
 pub(crate) fn tool(call: CallRef, random: &mut Rng) -> CallEnd {
     match random.u8(..10) {
         0 => CallEnd::Failed("it broke".into()),
         1 => CallEnd::Deferred,
-        _ => CallEnd::Done((output_of(call) + &padding(random)).into(), Vec::new()),
+        _ => CallEnd::Done((output_of(call) + &padding(random)).into(), Vec::new(), None),
     }
 }
 

@@ -281,10 +281,10 @@ impl Process {
             return;
         };
         match &work {
-            Work::Tool(reply, index, _) => {
+            Work::Tool(reply, index, ..) => {
                 self.seen.push(Seen::ToolRan(CallRef { chat, call: reply.calls[*index].id }));
             }
-            Work::Reply(_) => {
+            Work::Reply(..) => {
                 let (seq, at_ms) = (state.seq(), state.summary().updated_at_ms);
                 let history = state.history().clone();
                 for file in history.iter().flat_map(Entry::attachments) {
@@ -305,13 +305,13 @@ impl Process {
         let running = self.jobs.swap_remove(index);
         let chat = running.chat;
         let input = match &running.work {
-            Work::Reply(_) | Work::Summarise(..) => {
+            Work::Reply(..) | Work::Summarise(..) => {
                 agents::model(&running.work, &running.state, calm, random)
             }
             Work::Vet(reply, index, access) => {
                 Input::Vetted(reply.calls[*index].id, Box::new(agents::vet(*access, random)))
             }
-            Work::Tool(reply, index, _) => {
+            Work::Tool(reply, index, ..) => {
                 let call = reply.calls[*index].id;
                 Input::CallEnded(call, agents::tool(CallRef { chat, call }, random))
             }

@@ -217,6 +217,7 @@ impl Run {
                 let name = &format!("oda.{}", value["type"].as_str().unwrap_or_default());
                 transcript.out.emit(speaker.subagent.as_deref(), Wire::Custom { name, value });
             }
+            (Event::UsageCounted { usage, .. }, _) => self.usage += *usage,
             (Event::TurnStarted, _) if at == 0 => self.turn_end = None,
             (Event::TurnEnded { outcome, error, answer, .. }, _) => {
                 transcript.withdraw(speaker);

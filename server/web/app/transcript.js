@@ -67,6 +67,9 @@ export class Transcript {
         this.items.push({ ...base, kind: "note", text, warns: true });
         break;
       }
+      case "usage_counted":
+        this.#turn.tokens += tokensOf(event.usage);
+        break;
       case "turn_started":
         this.#turn = { tokens: 0, answer: "" };
         break;

@@ -117,7 +117,7 @@ export interface Reply {
   text: string;
   reasoning?: string;
   calls?: ToolCall[];
-  stop?: "finished" | "length" | "refusal" | { other: string };
+  stop?: "finished" | "length" | "refusal" | "stopped" | { other: string };
   usage?: Usage;
 }
 
@@ -137,6 +137,7 @@ export type Event = { seq: number; at_ms: number } & (
   | { type: "message_returned"; message: number; text: string; attachments?: Attachment[] }
   | { type: "command"; text: string; reply: string }
   | { type: "notice"; text: string }
+  | { type: "usage_counted"; usage: Usage }
   | { type: "retrying"; error: string; delay_ms: number }
   | { type: "call_started" | "call_deferred"; call: number }
   | { type: "request_opened"; request: Request }

@@ -12,6 +12,9 @@ pub(crate) const ENTERING: &str =
 pub(crate) const LEAVING: &str = "Leaving plan mode (applies from the next step).";
 pub(crate) const TO_PLAN: &str = "This session was switched to plan mode.";
 pub(crate) const TO_DEFAULT: &str = "This session was switched back to the default mode.";
+pub(crate) const ENTRY_DROPPED: &str =
+    "A restart came before /plan took effect, so plan mode is off. Send /plan again to enter it.";
+pub(crate) const EXIT_DROPPED: &str = "A restart came before /plan off took effect, so plan mode is still on. Send /plan off again to leave it.";
 pub(crate) const NOTHING: [&str; 0] = [];
 
 /// `main` delegates to `worker`, which delegates to itself. Both have every tool.

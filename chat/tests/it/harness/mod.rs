@@ -25,6 +25,7 @@ pub(crate) struct Chat {
     pub(crate) roster: Roster,
     pub(crate) now_ms: u64,
     pub(crate) draining: bool,
+    pub(crate) setup_tokens: u64,
     pub(crate) crowded: Option<&'static str>,
     /// What looking a call over finds. It and loading a helper end at once.
     pub(crate) vet: fn(&ToolCall) -> Vetting,
@@ -83,6 +84,7 @@ impl Chat {
             roster,
             now_ms: 1_000,
             draining: false,
+            setup_tokens: 0,
             crowded: None,
             vet: |_| Vetting::default(),
             jobs: Vec::new(),
@@ -146,10 +148,10 @@ impl Chat {
             Work::Load(call, helper) => {
                 return Some(Input::Loaded(call, Ok(Box::new(self.logs[&helper].fold.clone()))));
             }
-            Work::Tool(reply, index, _) => {
+            Work::Tool(reply, index, ..) => {
                 self.runs.push(CallRef { chat, call: reply.calls[index].id });
             }
-            Work::Reply(_) => {
+            Work::Reply(..) => {
                 let log = self.logs.get_mut(&chat).unwrap();
                 let request = log.fold.history().clone();
                 assert_calls_have_results(&request);
@@ -288,8 +290,14 @@ impl Chat {
     #[track_caller]
     pub(crate) fn reply_as(&mut self, chat: ChatId, reply: Reply) {
         assert!(chat != self.id || self.summarising().is_none(), "a summary is wanted");
-        let setup = Digest::default();
-        self.end_request(chat, |attempt| Input::Replied { attempt, setup, reply, answer: None });
+        let (setup, setup_tokens) = (Digest::default(), self.setup_tokens);
+        self.end_request(chat, |attempt| Input::Replied {
+            attempt,
+            setup,
+            setup_tokens,
+            reply,
+            answer: None,
+        });
     }
 
     #[track_caller]
@@ -309,7 +317,7 @@ impl Chat {
 
     #[track_caller]
     pub(crate) fn finish(&mut self, call: u64, text: &str) {
-        self.end_call(self.id, call, CallEnd::Done(text.into(), Vec::new()));
+        self.end_call(self.id, call, CallEnd::Done(text.into(), Vec::new(), None));
     }
 
     /// A whole step, which reads `text`.
@@ -317,6 +325,17 @@ impl Chat {
     pub(crate) fn step(&mut self, text: &str) {
         self.reply(Reply::call("read", json!({ "after": self.view().seq })));
         self.finish(self.running()[0], text);
+    }
+
+    /// Has the newest job produce `text`, without ending.
+    pub(crate) fn produce(&mut self, text: &'static str) {
+        let &(chat, job) = self.jobs.last().expect("a job runs");
+        match self.tree.work(chat, job, &self.roster) {
+            Some(Work::Reply(_, partial) | Work::Tool(.., partial)) => {
+                partial.offer(|| text.into())
+            }
+            other => panic!("{other:?} has no output"),
+        }
     }
 
     /// The calls whose tools run now, in any chat of the tree.

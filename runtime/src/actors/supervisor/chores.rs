@@ -49,7 +49,7 @@ impl Supervisor {
             calls.iter().filter(|(_, since)| (now - **since).as_secs() >= seconds)
         {
             if let (Some(Slot::Live(live)), Some(input)) =
-                (self.trees.get(&chat.root()), jobs::timed_out(job, seconds))
+                (self.trees.get(&chat.root()), jobs::timed_out(job))
             {
                 live.tell(chat, Done { job, input, setup: None });
             }

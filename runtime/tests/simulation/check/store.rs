@@ -119,7 +119,9 @@ pub(super) fn check_indexes(store: &RedbStore, trees: &BTreeMap<ChatId, Tree>) {
     for event in trees.values().flat_map(|tree| tree.logs.values()).flat_map(Log::events) {
         tokens += match event {
             Event::Reply(reply) => reply.usage.output_tokens,
-            Event::Compacted { usage, .. } => usage.output_tokens,
+            Event::Compacted { usage, .. } | Event::UsageCounted { usage, .. } => {
+                usage.output_tokens
+            }
             _ => 0,
         };
     }

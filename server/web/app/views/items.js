@@ -85,6 +85,7 @@ function reply({ text, reasoning: thoughts, stop = "finished" }) {
     finished: "",
     length: "The reply was cut off at the model's output limit.",
     refusal: "The model declined to answer.",
+    stopped: "The reply was stopped here.",
   };
   const why = typeof stop === "string" ? stops[stop] : `The model stopped: ${stop.other}`;
   return html`<div class="reply">
