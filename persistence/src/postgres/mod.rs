@@ -1,7 +1,7 @@
 //! The store that any number of nodes share. `docs/storage.md` describes its tables and leases.
 
-mod address;
 mod batch;
+mod connect;
 mod database;
 mod mail;
 mod node;
@@ -20,7 +20,6 @@ use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use self::address::Address;
 use self::database::Database;
 use self::node::Node;
 use crate::{
@@ -60,7 +59,7 @@ impl PostgresStore {
     /// after it dies, and how long it can be out of touch without losing them.
     pub async fn connect_with_lease(url: &str, lease: Duration) -> Result<Self, StoreError> {
         let lease = lease.clamp(Duration::from_millis(100), Duration::from_secs(86_400));
-        let node = Arc::new(Node::new(Database::new(Address::parse(url)?), lease));
+        let node = Arc::new(Node::new(Database::new(url)?, lease));
         let (stop, stopped) = (node.mail.closed.clone().drop_guard(), CancellationToken::new());
         let (started, start) = oneshot::channel();
         let ending = stopped.clone().drop_guard();

@@ -10,7 +10,8 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use uuid::Uuid;
 
-use super::database::{Database, Session, failure};
+use super::connect::Session;
+use super::database::{Database, failure};
 use super::mail::{self, Mail};
 use super::rows::{field, one, uuid};
 use crate::{Claim, Epoch, NodeId, StoreError, TreeId};

@@ -9,7 +9,7 @@ use std::process::{Command, Output};
 
 use tempfile::TempDir;
 
-const PASSWORD: &str = "test-password";
+pub(super) const PASSWORD: &str = "test-password";
 
 /// A server of its own on a spare loopback port, stopped and removed when dropped.
 ///
@@ -26,6 +26,29 @@ pub struct TestPostgres {
 impl TestPostgres {
     /// Makes an empty database and starts serving it.
     pub fn start() -> Self {
+        let server = Self::empty();
+        server.write("password", PASSWORD);
+        let options =
+            "-D data -U oda -A scram-sha-256 --pwfile password -E UTF8 --no-locale --no-sync";
+        succeeded(server.command("initdb").args(options.split(' ')).output());
+        server.write("data/postgresql.auto.conf", "unix_socket_directories = ''\n");
+        server.serve()
+    }
+
+    /// Starts a standby that streams from this server.
+    pub fn standby(&self) -> Self {
+        let standby = Self::empty();
+        let options = ["-D", "data", "-R", "--no-sync", "-c", "fast", "-d", &self.url()];
+        succeeded(standby.command("pg_basebackup").args(options).output());
+        standby.serve()
+    }
+
+    /// Makes this standby a primary.
+    pub fn promote(&self) {
+        succeeded(self.command("pg_ctl").args(["promote", "-w", "-D", "data"]).output());
+    }
+
+    fn empty() -> Self {
         let dir = tempfile::tempdir().expect("a temporary folder");
         let id = |arguments: &[&str]| {
             let printed = succeeded(Command::new("id").args(arguments).output());
@@ -33,21 +56,24 @@ impl TestPostgres {
         };
         let account =
             (id(&["-u"]) == 0).then(|| (id(&["-u", "postgres"]), id(&["-g", "postgres"])));
-        let mut server = Self { dir, port: 0, account };
+        let server = Self { dir, port: 0, account };
         server.give(server.dir.path());
-        server.write("password", PASSWORD);
-        let options =
-            "-D data -U oda -A scram-sha-256 --pwfile password -E UTF8 --no-locale --no-sync";
-        succeeded(server.command("initdb").args(options.split(' ')).output());
-        // Another process can take a spare port before the server does.
-        for _ in 0..5 {
-            let spare = TcpListener::bind("127.0.0.1:0").and_then(|it| it.local_addr());
-            server.port = spare.expect("a spare port").port();
-            if server.launch().is_ok_and(|output| output.status.success()) {
-                return server;
+        server
+    }
+
+    fn serve(mut self) -> Self {
+        for port in spare_ports() {
+            self.port = port;
+            if self.launch().is_ok_and(|output| output.status.success()) {
+                return self;
             }
         }
-        panic!("PostgreSQL did not start: {}", server.log());
+        panic!("PostgreSQL did not start: {}", self.log());
+    }
+
+    /// The port that it listens on, at 127.0.0.1.
+    pub fn port(&self) -> u16 {
+        self.port
     }
 
     /// The URL of its database, with the password.
@@ -85,7 +111,7 @@ impl TestPostgres {
     }
 
     fn launch(&self) -> std::io::Result<Output> {
-        let options = format!("-p {} -h 127.0.0.1 -c unix_socket_directories=", self.port);
+        let options = format!("-p {} -h 127.0.0.1", self.port);
         self.command("pg_ctl")
             .args(["start", "-w", "-D", "data", "-l", "log", "-o", &options])
             .output()
@@ -102,7 +128,12 @@ impl TestPostgres {
     fn command(&self, program: &str) -> Command {
         let installed = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
         let newest = installed.map(|version| version.path().join("bin").join(program)).max();
-        let mut command = Command::new(newest.unwrap_or_else(|| program.into()));
+        self.as_owner(newest.unwrap_or_else(|| program.into()))
+    }
+
+    /// A command that runs in the server's folder, as its user.
+    pub(super) fn as_owner(&self, program: PathBuf) -> Command {
+        let mut command = Command::new(program);
         command.current_dir(self.dir.path());
         if let Some((user, group)) = self.account {
             command.uid(user).gid(group).env("HOME", self.dir.path());
@@ -123,6 +154,12 @@ impl Drop for TestPostgres {
     fn drop(&mut self) {
         let _ = self.halt();
     }
+}
+
+/// A few ports to try, since another process can take a spare port before a server does.
+pub(super) fn spare_ports() -> impl Iterator<Item = u16> {
+    let spare = || TcpListener::bind("127.0.0.1:0").and_then(|it| it.local_addr());
+    (0..5).map(move |_| spare().expect("a spare port").port())
 }
 
 fn succeeded(output: std::io::Result<Output>) -> String {

@@ -131,3 +131,31 @@ fn the_turn_of_a_node_that_is_killed_is_finished_by_another_unasked() {
     eventually(|| user.chats()[0]["status"] == "idle");
     assert!(user.run(&["chats", "show", &user.newest()]).ok().contains("Finished"));
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn libpqs_variables_and_files_can_secure_a_connection_but_not_move_it() {
+    let (database, user) = (TestPostgres::start(), User::demo());
+    let errors = |url: &str, variable: &str, value: &str| {
+        let mut command = user.command(&["chats", "list", "--store", url]);
+        let output = command.env(variable, value).output().unwrap();
+        (!output.status.success()).then(|| String::from_utf8(output.stderr).unwrap())
+    };
+    let url = database.url();
+    for (variable, value, why) in [
+        ("PGSSLMODE", "require", "does not support TLS"),
+        ("PGREQUIRESSL", "1", "does not support TLS"),
+        ("PGCHANNELBINDING", "require", "channel binding"),
+        ("PGGSSENCMODE", "require", "PGGSSENCMODE"),
+        ("PGSSLCRL", "revoked.crl", "PGSSLCRL"),
+    ] {
+        assert!(errors(&url, variable, value).unwrap().contains(why), "{variable}");
+    }
+    assert_eq!(errors(&format!("{url}?sslmode=disable"), "PGSSLMODE", "require"), None);
+    assert_eq!(errors(&url, "PGOPTIONS", "-c search_path=elsewhere"), None);
+    assert_eq!(errors(&url.replace(":test-password", ""), "PGPASSWORD", "test-password"), None);
+
+    user.write(".postgresql/root.crt", "not a certificate");
+    assert!(errors(&url, "PGSSLMODE", "require").unwrap().contains("sslrootcert"));
+    assert_eq!(errors(&url, "PGSSLMODE", "prefer"), None);
+}

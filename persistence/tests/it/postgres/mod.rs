@@ -1,5 +1,10 @@
 //! What only a shared store does: leases, messages, restarts and connecting.
 
+mod certificates;
+mod hosts;
+mod options;
+mod poolers;
+
 use std::process::Command;
 use std::time::Duration;
 
@@ -30,6 +35,28 @@ fn message(from: NodeId, bytes: impl Into<Vec<u8>>) -> PeerEvent {
 
 async fn refusal(url: &str) -> String {
     PostgresStore::connect(url).await.unwrap_err().to_string()
+}
+
+/// Whether `psql` connects, with none of this user's files or variables.
+fn psql_takes(url: &str) -> bool {
+    let mut psql = Command::new("psql");
+    psql.env_clear().env("HOME", "/nonexistent").env("PATH", std::env::var_os("PATH").unwrap());
+    psql.args(["-Xw", "-c", "SELECT 1", url]).output().unwrap().status.success()
+}
+
+async fn both_take(url: &str) {
+    assert!(psql_takes(url), "psql refuses {url}");
+    PostgresStore::connect(url)
+        .await
+        .unwrap_or_else(|error| panic!("{url}: {error}"))
+        .close()
+        .await;
+}
+
+async fn both_refuse(url: &str, why: &str) {
+    assert!(!psql_takes(url), "psql takes {url}");
+    let refusal = PostgresStore::connect(url).await.expect_err(url).to_string();
+    assert!(refusal.contains(why) && !refusal.contains("test-password"), "{url}: {refusal}");
 }
 
 #[tokio::test]
