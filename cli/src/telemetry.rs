@@ -1,12 +1,15 @@
 //! The log of `oda serve`, and the export of its spans.
 
 use std::io;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use opentelemetry::trace::TracerProvider;
+use opentelemetry::{Array, Value};
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::trace::SdkTracerProvider;
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
 use tracing::Level;
 use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::prelude::*;
@@ -78,7 +81,36 @@ fn exporter() -> Result<Option<SdkTracerProvider>> {
         resource = resource.with_service_name("oda");
     }
     let provider = SdkTracerProvider::builder().with_resource(resource.build());
-    Ok(Some(provider.with_batch_exporter(exporter).build()))
+    Ok(Some(provider.with_batch_exporter(WithArrays(exporter)).build()))
+}
+
+/// Exports the finish reason as the array that the conventions ask for, which `tracing` cannot record.
+#[derive(Debug)]
+struct WithArrays<E>(E);
+
+impl<E: SpanExporter> SpanExporter for WithArrays<E> {
+    async fn export(&self, mut batch: Vec<SpanData>) -> OTelSdkResult {
+        for attribute in batch.iter_mut().flat_map(|span| &mut span.attributes) {
+            if attribute.key.as_str() == "gen_ai.response.finish_reasons"
+                && let Value::String(reason) = &attribute.value
+            {
+                attribute.value = Value::Array(Array::String(vec![reason.clone()]));
+            }
+        }
+        self.0.export(batch).await
+    }
+
+    fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {
+        self.0.shutdown_with_timeout(timeout)
+    }
+
+    fn force_flush(&self) -> OTelSdkResult {
+        self.0.force_flush()
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.0.set_resource(resource);
+    }
 }
 
 impl Telemetry {

@@ -31,6 +31,8 @@ pub enum ModelErrorKind {
     Overflow,
     /// Trying again will not help.
     Fatal,
+    /// The provider's safety system stopped the request. It goes to no fallback either.
+    Blocked,
 }
 
 impl ModelError {

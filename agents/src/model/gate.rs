@@ -206,6 +206,11 @@ impl Pass<'_> {
         self.gate.refusals.note(self.number)
     }
 
+    /// The guess at the request's tokens that was charged.
+    pub(super) fn charged_tokens(&self) -> u64 {
+        self.charged_tokens
+    }
+
     /// Replaces the guess that was charged with the tokens that were really used.
     pub(super) fn settle(self, used_tokens: u64) {
         if self.gate.limits.tokens_per_minute == 0 {

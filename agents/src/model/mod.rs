@@ -1,5 +1,6 @@
 //! Models: the trait, and the handle through which chats share one.
 
+mod attempt;
 mod demo;
 mod error;
 mod gate;
@@ -10,14 +11,13 @@ pub(crate) mod request;
 mod retry;
 mod scripted;
 pub(crate) mod shared;
-mod silence;
 mod summary;
 mod telemetry;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
-use oda_chat::Reply;
+use oda_chat::{Reply, Usage};
 
 pub use demo::DemoModel;
 pub use error::{ModelError, ModelErrorKind};
@@ -44,6 +44,10 @@ pub trait Model: Send + Sync + 'static {
         "oda"
     }
 
+    /// Records its server and its settings on the span of a call.
+    #[doc(hidden)]
+    fn describe(&self, _span: &tracing::Span) {}
+
     /// The files that it can read. By default, only text.
     fn media(&self) -> Media {
         Media::TEXT
@@ -68,6 +72,15 @@ pub trait Progress: Send {
 
     /// Something else of substance arrived, such as part of a call, so the model is not silent.
     fn alive(&mut self) {}
+
+    /// A keep-alive arrived while the model reasons. These put off a timeout, but not for ever.
+    fn still_reasoning(&mut self) {}
+
+    /// What the attempt has used so far. It is counted if the attempt then fails or times out.
+    fn used(&mut self, _usage: Usage) {}
+
+    /// The server's id for the reply and its name for the model, for traces. Either may be empty.
+    fn identified(&mut self, _id: &str, _model: &str) {}
 
     /// So many of the input tokens were written to the provider's cache, at a price of their own.
     fn wrote_cache(&mut self, _tokens: u64) {}

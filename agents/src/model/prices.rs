@@ -25,7 +25,7 @@ impl Prices {
     }
 
     /// Sets the price of tokens written to the provider's cache, where it counts them apart. The
-    /// default is Anthropic's: a quarter more than plain input.
+    /// default is a quarter more than plain input.
     pub fn cache_write(mut self, price: f64) -> Self {
         self.cache_write = price;
         self

@@ -58,7 +58,9 @@ impl Retry {
         };
         let hint = error.retry_after.unwrap_or_default();
         match error.kind {
-            ModelErrorKind::Overflow | ModelErrorKind::Fatal => Err(error.clone()),
+            ModelErrorKind::Overflow | ModelErrorKind::Fatal | ModelErrorKind::Blocked => {
+                Err(error.clone())
+            }
             _ if hint > self.max_delay => give_up(format!("Try again in {}.", in_words(hint))),
             _ if self.attempts <= 1 => Err(error.clone()),
             _ if attempt >= self.attempts => give_up(format!("Gave up after {attempt} attempts.")),

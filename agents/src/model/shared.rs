@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oda_chat::{File, Reply, Text, Usage};
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
 use super::gate::{Gate, Limits};
 use super::{
     BYTES_PER_TOKEN, Model, ModelError, ModelErrorKind, ModelRequest, Prices, Progress, Retry,
-    silence, summary, telemetry,
+    attempt, summary, telemetry,
 };
 
 /// A cloneable handle on a [`Model`], which adds retries, limits, prices and a fallback.
@@ -77,7 +77,8 @@ impl SharedModel {
         self.with(|shared| shared.prices = Some(prices))
     }
 
-    /// Asks `model` for any reply that this one has failed to give, unless the chat is too long.
+    /// Asks `model` for any reply that this one has failed to give, unless the chat is too long
+    /// or a safety system blocked it.
     pub fn fallback(self, model: impl Into<SharedModel>) -> Self {
         self.with(|shared| shared.fallback = Some(model.into()))
     }
@@ -118,6 +119,7 @@ impl SharedModel {
         &self,
         request: &ModelRequest,
         silence: Duration,
+        span: &Span,
         progress: &mut dyn Progress,
     ) -> Result<Reply, ModelError> {
         let Shared { model, retry, prices, gate, .. } = &*self.0;
@@ -125,15 +127,16 @@ impl SharedModel {
         loop {
             attempt += 1;
             let pass = gate.enter(self.name(), request, progress).await?;
-            let error = match silence::attempt(&**model, request, silence, progress).await {
-                Ok((mut reply, cache_written_tokens)) => {
-                    if reply.usage.tokens() > 0 {
-                        pass.settle(reply.usage.tokens());
-                    }
-                    if let Some(prices) = prices {
-                        reply.usage.cost_micros =
-                            prices.cost_micros(&reply.usage, cache_written_tokens);
-                    }
+            let (result, report) =
+                attempt::attempt(&**model, request, silence, prices.as_ref(), progress).await;
+            let error = match result {
+                Ok(reply) => {
+                    let tokens = match reply.usage.tokens() {
+                        0 => pass.charged_tokens() + estimated_output_tokens(&reply),
+                        counted => counted,
+                    };
+                    pass.settle(tokens.saturating_add(report.retried_tokens));
+                    telemetry::record_reply(span, &reply, &report);
                     return Ok(reply);
                 }
                 Err(error) => error,
@@ -145,13 +148,19 @@ impl SharedModel {
                 Some(pause) => gate.pause(pause),
                 None => {}
             }
-            pass.settle(0);
+            pass.settle(error.usage.tokens().saturating_add(report.retried_tokens));
             let delay = retry.delay(&error, attempt)?;
             tracing::info!(attempt, ?delay, error.type = telemetry::error_type(&error), "retrying");
             progress.retrying(&error, delay);
             Box::pin(tokio::time::sleep(delay)).await;
         }
     }
+}
+
+/// A guess at the tokens written, for a server that counts none.
+fn estimated_output_tokens(reply: &Reply) -> u64 {
+    let calls: usize = reply.calls.iter().map(|call| call.name.len() + call.arguments.len()).sum();
+    (reply.text.len() + reply.reasoning.len() + calls) as u64 / BYTES_PER_TOKEN
 }
 
 /// How the runtime uses a [`SharedModel`].
@@ -172,7 +181,8 @@ pub trait Ask {
     ) -> impl Future<Output = Result<Reply, ModelError>> + Send;
 
     /// Summarises the first `entries` of the request's history, piece by piece if they do not fit
-    /// in one request. `progress` hears only of retries.
+    /// in one request. `progress` hears only of retries. The usage, of the result or the error,
+    /// covers every request but those retries.
     fn summarise(
         &self,
         request: &ModelRequest,
@@ -210,10 +220,12 @@ impl Ask for SharedModel {
         let mut earlier = String::new();
         loop {
             let span = telemetry::span(&*model.0.model, request);
-            let result = model.persist(request, silence, progress).instrument(span.clone()).await;
-            telemetry::record(&span, &result);
+            let result =
+                model.persist(request, silence, &span, progress).instrument(span.clone()).await;
             let Err(mut error) = result else { return result };
-            let next = model.0.fallback.as_ref().filter(|_| error.kind != ModelErrorKind::Overflow);
+            telemetry::record_error(&span, &error);
+            let is_final = matches!(error.kind, ModelErrorKind::Overflow | ModelErrorKind::Blocked);
+            let next = model.0.fallback.as_ref().filter(|_| !is_final);
             let Some(next) = next else {
                 error.message.insert_str(0, &earlier);
                 return Err(error);

@@ -5,11 +5,12 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use oda_chat::{Author, Entry, Stop, Usage};
+use oda_chat::{Author, Entry, Reply, Stop, Usage};
 
 use super::media::plain_text;
 use super::shared::Ask;
 use super::{ModelError, ModelErrorKind, ModelRequest, Progress, Setup, SharedModel};
+use crate::line::{GAP, clip};
 
 pub(super) const INSTRUCTIONS: &str = "You summarise a conversation between a user and an agent, \
     so that the agent can go on from your summary alone. Keep the user's goals, constraints and \
@@ -22,9 +23,14 @@ const MAX_PIECES: usize = 32;
 const MIN_PIECE_BYTES: usize = 400;
 /// The first size to try when the window is not known.
 const DEFAULT_PIECE_BYTES: usize = 400_000;
+/// A piece of this size is not what left a summary too little room.
+const SMALL_PIECE_BYTES: usize = 4_000;
+const MIN_WORDS: usize = 20;
+const MAX_WORDS: usize = 1_500;
+/// How many unfinished summaries of one piece end the compaction.
+const MAX_UNFINISHED: u32 = 4;
 const MAX_TOOL_BYTES: usize = 4_000;
 const MAX_FILE_BYTES: usize = 32_000;
-const GAP: &str = "\n[… part left out …]\n";
 
 pub(super) async fn summarise(
     model: &SharedModel,
@@ -43,32 +49,61 @@ pub(super) async fn summarise(
 
     let (mut summary, mut usage) = (String::new(), Usage::default());
     let (mut rest, mut pieces_left) = (transcript.as_str(), MAX_PIECES);
-    loop {
+    let (mut most_words, mut unfinished) = (MAX_WORDS, 0);
+    let error = loop {
         let (piece, after) = next_piece(rest, piece_bytes, pieces_left);
         let so_far = clip(&summary, piece_bytes / 2);
-        ask.history =
-            vec![Entry::user(Author::Runtime, prompt(&so_far, &piece, piece_bytes))].into();
-        match model.reply(&ask, silence, &mut RetriesOnly(progress)).await {
-            Ok(reply) => {
-                usage += reply.usage;
-                summary = reply.text.trim().to_owned();
-                if reply.stop == Stop::Refusal {
-                    return Err(failure(model, "declined to summarise the chat."));
-                } else if summary.is_empty() {
-                    return Err(failure(model, "gave an empty summary."));
-                } else if after.is_empty() {
-                    return Ok((summary, usage));
-                }
-                (rest, pieces_left) = (after, pieces_left - 1);
-            }
+        let words = (piece_bytes / 20).min(most_words).max(MIN_WORDS);
+        ask.history = vec![Entry::user(Author::Runtime, prompt(&so_far, &piece, words))].into();
+        let result = model.reply(&ask, silence, &mut RetriesOnly(progress)).await;
+        usage += result.as_ref().map_or_else(|error| error.usage, |reply| reply.usage);
+        let reply = match result {
+            Ok(reply) => reply,
             Err(error) if error.kind == ModelErrorKind::Overflow => {
                 piece_bytes = piece_bytes.min(piece.len().max(so_far.len() * 2)) / 2;
                 if piece_bytes < MIN_PIECE_BYTES {
-                    return Err(failure(model, &format!("has no room for a summary. {error}")));
+                    break failure(model, &format!("has no room for a summary. {error}"));
+                }
+                continue;
+            }
+            Err(error) => break error,
+        };
+        if reply.stop == Stop::Refusal {
+            break failure(model, "declined to summarise the chat.");
+        }
+        if let Some(cause) = why_unfinished(&reply) {
+            unfinished += 1;
+            if unfinished == MAX_UNFINISHED {
+                let what = format!("did not finish a summary in {unfinished} attempts: {cause}");
+                break failure(model, &what);
+            }
+            // The output limit may have cut it, or the window, if the piece left too little of that.
+            if reply.stop == Stop::Length {
+                most_words = words / 2;
+                let smaller = (piece.len() / 2).max(so_far.len() * 2).max(SMALL_PIECE_BYTES);
+                if unfinished > 1 && smaller < piece.len() {
+                    piece_bytes = piece_bytes.min(smaller);
                 }
             }
-            Err(error) => return Err(error),
+            continue;
         }
+        summary = reply.text.trim().to_owned();
+        if summary.is_empty() {
+            break failure(model, "gave an empty summary.");
+        } else if after.is_empty() {
+            return Ok((summary, usage));
+        }
+        (rest, pieces_left, unfinished) = (after, pieces_left - 1, 0);
+    };
+    Err(ModelError { usage, ..error })
+}
+
+fn why_unfinished(reply: &Reply) -> Option<String> {
+    match &reply.stop {
+        Stop::Finished if reply.calls.is_empty() => None,
+        Stop::Finished => Some("it called a tool instead.".to_owned()),
+        Stop::Other(reason) => Some(format!("it stopped with {reason}.")),
+        _ => Some("it reached its output limit. Raise its max_output_tokens.".to_owned()),
     }
 }
 
@@ -89,8 +124,7 @@ fn next_piece(rest: &str, bytes: usize, pieces_left: usize) -> (Cow<'_, str>, &s
     (if skipped > 0 { format!("{GAP}{piece}").into() } else { piece.into() }, after)
 }
 
-fn prompt(so_far: &str, piece: &str, piece_bytes: usize) -> String {
-    let words = (piece_bytes / 20).clamp(20, 1_500);
+fn prompt(so_far: &str, piece: &str, words: usize) -> String {
     let transcript = format!("<transcript>\n{piece}\n</transcript>");
     match so_far {
         "" => format!("{transcript}\n\nSummarise this in at most {words} words."),
@@ -131,16 +165,6 @@ async fn transcript(request: &ModelRequest, entries: usize) -> String {
         out.push('\n');
     }
     out
-}
-
-/// The head and tail of `text`, if it is longer than `bytes`.
-fn clip(text: &str, bytes: usize) -> Cow<'_, str> {
-    if text.len() <= bytes {
-        return text.into();
-    }
-    let head = &text[..text.floor_char_boundary(bytes / 2)];
-    let tail = &text[text.ceil_char_boundary(text.len() - bytes / 2)..];
-    format!("{head}{GAP}{tail}").into()
 }
 
 struct RetriesOnly<'a>(&'a mut dyn Progress);

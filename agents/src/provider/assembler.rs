@@ -8,7 +8,8 @@ use serde_json::value::RawValue;
 use super::calls::{self, Call, Fragment, Place};
 use super::json::{Deltas, Loose};
 use super::replay::{Piece, Replay};
-use super::stream::{Fault, Phase};
+use super::stop::Ending;
+use super::stream::Phase;
 use crate::line::one_line;
 use crate::model::{ModelError, ModelErrorKind, Progress};
 
@@ -24,10 +25,15 @@ pub(super) struct Assembler<'a> {
     text: String,
     reasoning: String,
     calls: Vec<Call>,
-    stop: Option<Stop>,
+    ending: Option<Ending>,
     ended: bool,
     bytes: usize,
-    pub(super) usage: Usage,
+    usage: Usage,
+    is_identified: bool,
+    /// The latest arguments came as an object. The server parsed them, and may have closed them.
+    arguments_were_parsed: bool,
+    /// A block of reasoning is open.
+    pub(super) is_reasoning: bool,
     pub(super) replay: Replay,
     /// The model has declined, whatever reason for stopping comes later.
     pub(super) refused: bool,
@@ -42,10 +48,13 @@ impl<'a> Assembler<'a> {
             text: String::new(),
             reasoning: String::new(),
             calls: Vec::new(),
-            stop: None,
+            ending: None,
             ended: false,
             bytes: 0,
             usage: Usage::default(),
+            is_identified: false,
+            arguments_were_parsed: false,
+            is_reasoning: false,
             replay: Replay::default(),
             refused: false,
         }
@@ -82,6 +91,7 @@ impl<'a> Assembler<'a> {
             *bytes += text.len();
         }
         self.bytes += text.len();
+        self.is_reasoning = false;
         self.text.push_str(text);
         self.progress.text(text);
     }
@@ -103,6 +113,7 @@ impl<'a> Assembler<'a> {
     fn think(&mut self, text: &str) {
         if !text.is_empty() {
             self.bytes += text.len();
+            self.is_reasoning = true;
             self.reasoning.push_str(text);
             self.progress.reasoning(text);
         }
@@ -122,12 +133,42 @@ impl<'a> Assembler<'a> {
         }
     }
 
-    pub(super) fn wrote_cache(&mut self, tokens: u64) {
-        self.progress.wrote_cache(tokens);
+    /// Notes that bytes arrived, which may be no more than a keep-alive.
+    pub(super) fn keep_alive(&mut self) {
+        if self.is_reasoning {
+            self.progress.still_reasoning();
+        }
+    }
+
+    pub(super) fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    /// Takes the server's latest counts in place of its earlier ones.
+    pub(super) fn set_usage(&mut self, usage: Usage, cache_written_tokens: u64) {
+        if usage.tokens() > 0 {
+            self.usage = usage;
+            self.progress.used(usage);
+            self.progress.wrote_cache(cache_written_tokens);
+        }
+    }
+
+    /// Notes the server's id for the reply and its name for the model, the first time that they come.
+    pub(super) fn identify(&mut self, id: Loose, model: Loose) {
+        const MAX_CHARACTERS: usize = 200;
+        if !(self.is_identified || id.tag().is_empty() && model.tag().is_empty()) {
+            self.is_identified = true;
+            let [id, model] = [id, model]
+                .map(|text| one_line(&text.string().unwrap_or_default(), MAX_CHARACTERS));
+            self.progress.identified(&id, &model);
+        }
     }
 
     /// Arguments as text, whether they came as a string or as the object itself.
     pub(super) fn arguments<'d>(&mut self, arguments: Loose<'d>) -> Cow<'d, str> {
+        if arguments.raw().is_some() {
+            self.arguments_were_parsed = arguments.escaped().is_none();
+        }
         match arguments.escaped() {
             Some(_) => self.deltas.decode(arguments),
             None => arguments.raw().map_or("", RawValue::get).into(),
@@ -159,6 +200,7 @@ impl<'a> Assembler<'a> {
     pub(super) fn open_call(&mut self, item: Option<String>) -> usize {
         self.count(PIECE_BYTES + item.as_ref().map_or(0, String::len));
         self.replay.layout.push(Piece::Call { id: item });
+        self.is_reasoning = false;
         self.calls.push(Call::default());
         self.calls.len() - 1
     }
@@ -176,28 +218,16 @@ impl<'a> Assembler<'a> {
         }
     }
 
-    /// Notes why the model stopped, in any provider's words.
-    pub(super) fn stop(&mut self, reason: &str) -> Result<(), Fault> {
-        const MAX_REASON_CHARACTERS: usize = 60;
-        let stop = match &*reason.to_ascii_lowercase() {
-            "" | "null" => return Ok(()),
-            "stop" | "tool_calls" | "function_call" | "end_turn" | "tool_use" | "stop_sequence"
-            | "eos" | "eos_token" | "completed" => Stop::Finished,
-            "length"
-            | "max_tokens"
-            | "max_output_tokens"
-            | "model_length"
-            | "model_context_window_exceeded" => Stop::Length,
-            "content_filter" | "refusal" | "safety" | "sensitive" => Stop::Refusal,
-            "error" | "network_error" | "insufficient_system_resource" => {
-                return Err(Fault::reported(&format!("the reply ended with {reason}")));
-            }
-            _ => Stop::Other(one_line(reason, MAX_REASON_CHARACTERS).into()),
-        };
-        if matches!(self.stop, None | Some(Stop::Finished)) {
-            self.stop = Some(stop);
+    /// Notes that the server calls a call incomplete.
+    pub(super) fn cut_call(&mut self, at: usize) {
+        self.calls[at].is_cut = true;
+    }
+
+    /// Notes why the model stopped. A failure waits for the end, as its usage may be yet to come.
+    pub(super) fn stop(&mut self, ending: Option<Ending>) {
+        if ending.as_ref().map(Ending::gravity) > self.ending.as_ref().map(Ending::gravity) {
+            (self.ending, self.is_reasoning) = (ending, false);
         }
-        Ok(())
     }
 
     /// Notes the stream's last event.
@@ -211,7 +241,7 @@ impl<'a> Assembler<'a> {
     }
 
     pub(super) fn phase(&self) -> Phase {
-        match self.stop {
+        match self.ending {
             _ if self.ended => Phase::Ended,
             Some(_) => Phase::Stopped { bytes: self.bytes },
             None => Phase::Writing,
@@ -229,9 +259,13 @@ impl<'a> Assembler<'a> {
         Err(ModelError::new(ModelErrorKind::Fatal, message))
     }
 
-    pub(super) fn finish(self, origin: &Text, prefix: Option<Digest>) -> Result<Reply, ModelError> {
+    pub(super) fn finish(
+        mut self,
+        origin: &Text,
+        prefix: Option<Digest>,
+    ) -> Result<Reply, ModelError> {
         let failed = |message| Err(ModelError::new(ModelErrorKind::Transient, message));
-        let stop = match self.stop {
+        let stop = match self.ending {
             None if !self.ended => {
                 return failed("closed the stream before the reply was complete");
             }
@@ -239,8 +273,17 @@ impl<'a> Assembler<'a> {
                 return failed("ended the stream with no reply");
             }
             _ if self.refused => Stop::Refusal,
-            stop => stop.unwrap_or_default(),
+            None => Stop::Finished,
+            Some(Ending::Stop(stop)) => stop,
+            Some(Ending::Failure(error)) => return Err(error),
         };
+        // A server that parses arguments hands over a cut call as a smaller object, or an empty one.
+        if stop == Stop::Length
+            && matches!(self.replay.layout.last(), Some(Piece::Call { .. }))
+            && let Some(last) = self.calls.last_mut()
+        {
+            last.is_cut |= self.arguments_were_parsed || last.has_empty_object();
+        }
         // Calls can be written side by side, so any of them may be the one that was cut short.
         let calls = self.calls.into_iter().filter_map(|call| call.finish(stop == Stop::Finished));
         let calls: Vec<_> = calls.collect();

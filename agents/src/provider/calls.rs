@@ -2,6 +2,8 @@
 
 use oda_chat::{ToolCall, ToolSpec};
 
+use super::turns::is_object;
+
 /// Part of a call. Whatever is empty is absent.
 #[derive(Default)]
 pub(super) struct Fragment<'a> {
@@ -24,6 +26,8 @@ pub(super) struct Call {
     nesting: Nesting,
     /// Its name came again after its arguments had closed, which may have begun another call.
     named_again: bool,
+    /// Its arguments may be incomplete even if they are a JSON object.
+    pub(super) is_cut: bool,
 }
 
 /// Which call a fragment belongs to.
@@ -59,6 +63,21 @@ pub(super) fn place(calls: &mut [Call], fragment: &Fragment, tools: &[ToolSpec])
             () => Place::At(at),
         };
     }
+    // The tool list tells the rest of a name from the name of another call.
+    let is_tool = |name: &str| tools.iter().any(|tool| *tool.name == *name);
+    let is_labelled_alike = labelled.is_some() && !other_id;
+    if !other_index && !call.name.is_empty() && call.name != name {
+        let joined = joined_name(&call.name, name);
+        let may_be_longer = is_labelled_alike
+            && !call.is_closed()
+            && (call.id == id && !id.is_empty() || !is_tool(name));
+        if tools.iter().any(|tool| tool.name.starts_with(&joined))
+            && (may_be_longer || !is_tool(&call.name))
+            && !(opens && call.is_closed())
+        {
+            return Place::At(at);
+        }
+    }
     if other_id || other_index {
         return Place::New;
     }
@@ -68,8 +87,9 @@ pub(super) fn place(calls: &mut [Call], fragment: &Fragment, tools: &[ToolSpec])
         return if unfinished && goes_on { Place::At(at) } else { Place::New };
     }
     if call.name != name {
-        let is_tool = tools.iter().any(|tool| *tool.name == call.name);
-        let in_pieces = call.name.is_empty() || (call.arguments.is_empty() && !opens && !is_tool);
+        let arguments_go_on = call.arguments.is_empty() || (!opens && !call.is_closed());
+        let in_pieces =
+            call.name.is_empty() || (arguments_go_on && !is_tool(&call.name) && !is_tool(name));
         return if in_pieces { Place::At(at) } else { Place::New };
     }
     match call.is_closed() {
@@ -81,6 +101,11 @@ pub(super) fn place(calls: &mut [Call], fragment: &Fragment, tools: &[ToolSpec])
             Place::At(at)
         }
     }
+}
+
+/// A server sends either the next piece of a name, or all of it so far.
+fn joined_name(so_far: &str, more: &str) -> String {
+    if more.starts_with(so_far) { more.to_owned() } else { format!("{so_far}{more}") }
 }
 
 impl Call {
@@ -95,9 +120,10 @@ impl Call {
         if self.id.is_empty() {
             self.id.push_str(fragment.id);
         }
-        if self.name != fragment.name {
-            self.name.push_str(fragment.name);
+        if fragment.name.starts_with(&self.name) {
+            self.name.clear();
         }
+        self.name.push_str(fragment.name);
         self.arguments.push_str(fragment.arguments);
         if let Some(replay) = fragment.replay {
             self.replay = Some(replay.to_owned());
@@ -116,6 +142,10 @@ impl Call {
         self.id.len() + self.name.len() + self.arguments.len() + replay
     }
 
+    pub(super) fn has_empty_object(&self) -> bool {
+        self.arguments.chars().filter(|c| !c.is_whitespace()).eq("{}".chars())
+    }
+
     /// Whether the arguments so far end the object that they began.
     fn is_closed(&mut self) -> bool {
         self.nesting.read(&self.arguments);
@@ -130,6 +160,7 @@ impl Call {
         }
         let arguments = if is_blank && ended_normally { "{}" } else { &self.arguments };
         let mut call = ToolCall::new(self.name, arguments);
+        call.malformed = self.is_cut || !(ended_normally || is_object(arguments));
         call.provider_id = (!self.id.is_empty()).then(|| self.id.into());
         call.replay = self.replay.map(Into::into);
         Some(call)

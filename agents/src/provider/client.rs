@@ -2,19 +2,20 @@
 
 use std::time::Duration;
 
-use hyper::StatusCode;
 use hyper::header::CONTENT_TYPE;
-use oda_chat::{Digest, Reply, Text};
+use hyper::{StatusCode, Uri};
+use oda_chat::{Digest, Reply, Text, Usage};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::connect::Route;
 use super::endpoint::Endpoint;
 use super::files::Files;
-use super::heads::Heads;
+use super::heads::{Head, Heads};
+use super::search::Search;
 use super::stream::{Phase, ReplyStream};
 use super::transport::{Response, Transport};
 use super::turns::Turn;
-use super::{Format, ProviderError, Settings, anthropic, chat, failure, responses, turns};
+use super::{Format, ProviderError, Settings, anthropic, blame, chat, failure, responses, turns};
 use crate::model::{ModelError, ModelErrorKind, ModelRequest, Progress};
 
 /// How long a server may take to send its usage once it has said why the model stopped.
@@ -25,8 +26,12 @@ const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_ERROR_BYTES: usize = 64 << 10;
 const NO_KEY: &str = " No key was sent. Name the variable that holds one with --api-key-env, or \
     with api_key_env in a team file.";
+const USE_RESPONSES: &str = " Use the Responses API for this model: set api = \"openai-responses\" in \
+    a team file, or give --model openai-responses:NAME.";
+const SEARCHING: &str = "The model server refused some of this chat's files. Finding out which.";
 
 pub(super) struct Client {
+    pub(super) uri: Uri,
     transport: Transport,
     /// The subject of its errors.
     server: String,
@@ -48,8 +53,9 @@ impl Client {
             settings.api_key.is_none() && !settings.is_vendor() && secrets.is_empty();
         let origin = format!("{} {} {}", settings.api, uri.host().unwrap_or(""), settings.name);
         let origin = Digest::of(origin.as_bytes()).to_string()[..8].into();
-        let transport = Transport::new(Route::new(uri, settings.proxy.as_deref())?, headers);
-        Ok(Self { transport, server, secrets, is_anonymous, origin, heads: Heads::default() })
+        let transport =
+            Transport::new(Route::new(uri.clone(), settings.proxy.as_deref())?, headers);
+        Ok(Self { uri, transport, server, secrets, is_anonymous, origin, heads: Heads::default() })
     }
 
     pub(super) async fn reply(
@@ -58,46 +64,109 @@ impl Client {
         request: &ModelRequest,
         progress: &mut dyn Progress,
     ) -> Result<Reply, ModelError> {
-        let mut files = Files::read(request, settings.media()).await?;
-        let present = |error| failure::present(error, &self.server, &self.secrets);
+        let mut files = Files::read(request, settings.media(), &self.origin).await?;
+        let (mut search, mut refusal) = (None::<Search>, String::new());
         // Each further round has learnt of one more thing that the server refuses.
         loop {
             let head = self.heads.get(settings, &request.setup);
-            let (body, prefix) = self.body(settings, &head.json, request, &files);
-            let response = self.transport.post(body.into()).await.map_err(present)?;
+            let (body, prefix) = self.body(settings, &head, request, &files);
+            let is_mostly_one_file = files.largest_bytes() > body.len() as u64 / 2;
+            let response = self.transport.post(body.into()).await.map_err(|e| self.present(e))?;
             let status = response.head.status;
-            if status.is_success() {
-                let stream = ReplyStream::new(settings.api, request.tools(), progress);
-                return self.read(response, stream, prefix).await.map_err(present);
-            }
-            let error = Box::pin(self.rejection(response)).await;
-            let adapted = self.heads.learn(&error, &head)
-                || (failure::blames_media(&error) && files.withhold_media());
-            if !adapted {
-                let mut error = present(error);
-                if status == StatusCode::UNAUTHORIZED && self.is_anonymous {
-                    error.message += NO_KEY;
+            let should_retry = failure::should_retry(&response.head.headers);
+            let is_probe = search.as_ref().is_some_and(Search::is_probe);
+            let result = if status.is_success() {
+                let mut unseen = Unseen(progress);
+                let listener: &mut dyn Progress =
+                    if is_probe { &mut unseen } else { &mut *unseen.0 };
+                let mut stream = ReplyStream::new(settings.api, request.tools(), listener);
+                stream.note_left_out(files.left_out());
+                self.read(response, stream, prefix).await
+            } else {
+                Err(Box::pin(self.rejection(response)).await)
+            };
+            let void = match (result, &mut search) {
+                (Ok(reply), Some(search)) if is_probe => {
+                    search.on_accepted();
+                    let probe = ModelError::new(ModelErrorKind::Transient, SEARCHING);
+                    ModelError { usage: reply.usage, ..probe }
                 }
-                return Err(error);
+                (Ok(reply), _) => {
+                    files.tell(&refusal, progress);
+                    return Ok(reply);
+                }
+                (Err(error), _) if self.heads.learn(&error, &head, settings, &request.history) => {
+                    self.present(error)
+                }
+                (Err(error), search) => {
+                    let goes_on =
+                        match (blame::suspects(&error, status, is_mostly_one_file), search) {
+                            (None, _) => false,
+                            (Some(_), Some(search)) => search.on_refused(),
+                            (Some(suspects), search) => {
+                                let count = files.rank(suspects);
+                                *search = Some(Search::new(count));
+                                refusal = self.present(error.clone()).message;
+                                count > 0
+                            }
+                        };
+                    if !goes_on {
+                        return Err(self.explain(error, settings, status, should_retry));
+                    }
+                    self.present(error)
+                }
+            };
+            if let Some(search) = &search {
+                files.select(&search.selection());
+            }
+            // Only a request that began as a success can have streamed text or used tokens.
+            match status.is_success() {
+                true => progress.retrying(&void, Duration::ZERO),
+                false => progress.alive(),
             }
         }
+    }
+
+    fn present(&self, error: ModelError) -> ModelError {
+        failure::present(error, &self.server, &self.secrets)
+    }
+
+    /// Presents the error that ends an attempt, with the way forward if one is known.
+    fn explain(
+        &self,
+        error: ModelError,
+        settings: &Settings,
+        status: StatusCode,
+        should_retry: Option<bool>,
+    ) -> ModelError {
+        let needs_responses = settings.api == Format::OpenAi && failure::asks_for_responses(&error);
+        let mut error = self.present(failure::advised(error, should_retry));
+        if status == StatusCode::UNAUTHORIZED && self.is_anonymous {
+            error.message += NO_KEY;
+        } else if needs_responses {
+            error.message += USE_RESPONSES;
+        }
+        error
     }
 
     fn body(
         &self,
         settings: &Settings,
-        head: &str,
+        head: &Head,
         request: &ModelRequest,
         files: &Files,
     ) -> (Vec<u8>, Option<Digest>) {
         const FRAMING_BYTES: usize = 160;
         let turns: Vec<Turn> = turns::of(&request.history, files, &self.origin);
         let text: usize = request.history.iter().map(|e| e.text().len() + FRAMING_BYTES).sum();
-        let mut body = Vec::with_capacity(head.len() + text + text / 2);
-        body.extend(head.as_bytes());
+        let mut body = Vec::with_capacity(head.json.len() + text + text / 2);
+        body.extend(head.json.as_bytes());
         let mut prefix = None;
         match settings.api {
-            Format::OpenAi => chat::write(&mut body, &turns, settings, &request.setup),
+            Format::OpenAi => {
+                let field = head.reasoning_field(settings);
+                chat::write(&mut body, &turns, settings, field, &request.setup);
+            }
             Format::OpenAiResponses => responses::write(&mut body, &turns),
             Format::Anthropic => prefix = Some(anthropic::write(&mut body, &turns, &request.setup)),
         }
@@ -116,7 +185,7 @@ impl Client {
         let mut deadline = None;
         let whole = loop {
             let piece = match deadline {
-                None => response.next().await?,
+                None => response.next().await.map_err(|error| stream.charge(error))?,
                 // The reply is complete, so a stream that now stalls or breaks loses nothing.
                 Some(deadline) => match timeout_at(deadline, response.next()).await {
                     Ok(Ok(piece)) => piece,
@@ -161,6 +230,35 @@ impl Client {
             self.transport.keep(response);
         }
         error
+    }
+}
+
+/// Hears a probe, whose words the person is not shown.
+struct Unseen<'a>(&'a mut dyn Progress);
+
+impl Progress for Unseen<'_> {
+    fn text(&mut self, _: &str) {
+        self.0.alive();
+    }
+
+    fn reasoning(&mut self, _: &str) {
+        self.0.alive();
+    }
+
+    fn alive(&mut self) {
+        self.0.alive();
+    }
+
+    fn still_reasoning(&mut self) {
+        self.0.still_reasoning();
+    }
+
+    fn used(&mut self, usage: Usage) {
+        self.0.used(usage);
+    }
+
+    fn wrote_cache(&mut self, tokens: u64) {
+        self.0.wrote_cache(tokens);
     }
 }
 

@@ -11,8 +11,13 @@ use crate::model::{ModelError, ModelErrorKind};
 
 const MAX_MESSAGE_CHARACTERS: usize = 700;
 
-const OVERFLOW_CODES: &[&str] =
-    &["context_length_exceeded", "exceed_context_size_error", "model_max_prompt_tokens_exceeded"];
+const OVERFLOW_CODES: &[&str] = &[
+    "context_length_exceeded",
+    "context_window_exceeded",
+    "contextwindowexceeded",
+    "exceed_context_size_error",
+    "model_max_prompt_tokens_exceeded",
+];
 const OVERFLOW: &[&str] = &[
     "prompt is too long",
     "prompt too long",
@@ -25,20 +30,50 @@ const OVERFLOW: &[&str] = &[
     "maximum model length",
     "exceeds the context",
     "exceeds the available context",
-    "exceed context limit",
-    "context length exceeded",
-    "context window exceeded",
-    "context window exceeds",
-    "context size has been exceeded",
     "context length is only",
-    "longer than the model's context length",
-    "greater than the context length",
+    "configured context size",
+    "range of input length",
+    "maximum allowed input length",
+    "input length exceeds",
+    "prompt token count of",
+    "too many tokens",
+    "too many input tokens",
+    "total message size",
+    "`inputs` tokens + `max_new_tokens`",
+    "`inputs` must have less than",
     "exceeds the maximum number of tokens",
     "exceeded model token limit",
     "input tokens exceed",
     "prompt exceeds max length",
     "reduce the length of the messages",
     "request_too_large",
+];
+/// An overflow in other words names the window, and says that something is past it.
+const WINDOW: &[&str] = &["context length", "context window", "context size", "context limit"];
+const PAST: &[&str] =
+    &["exceed", "too long", "too large", "longer than", "greater than", "overflow"];
+const BLOCKED_CODES: &[&str] = &[
+    "policy_violation",
+    "policyviolation",
+    "content_policy",
+    "content_filter",
+    "cyber_policy",
+    "bio_policy",
+    "moderation_blocked",
+    "data_inspection_failed",
+    "datainspectionfailed",
+    "prohibited_content",
+    "safety_violation",
+];
+const BLOCKED: &[&str] = &[
+    "usage polic",
+    "content management policy",
+    "content filtering policy",
+    "safety system",
+    "safety polic",
+    "safety reasons",
+    "was flagged",
+    "content exists risk",
 ];
 const THROTTLED: &[&str] = &[
     "rate limit",
@@ -48,6 +83,7 @@ const THROTTLED: &[&str] = &[
     "too many requests",
     "too_many_requests",
     "per minute",
+    "per day",
     "resource_exhausted",
     "please wait before",
 ];
@@ -56,6 +92,10 @@ const EXHAUSTED: &[&str] = &[
     "exceeded_current_quota",
     "billing_hard_limit",
     "billing_error",
+    "billing_not_active",
+    "spend_limit_exceeded",
+    "usage_limit_exceeded",
+    "credit_balance_exhausted",
     "insufficient balance",
     "insufficient credits",
     "credit balance",
@@ -68,8 +108,9 @@ const REJECTED: &[&str] = &[
     "authentication",
     "permission",
     "not_found",
-    "content_filter",
-    "content_policy",
+    "unsupported",
+    "image",
+    "data_residency",
 ];
 
 /// An answer that is not a success.
@@ -82,36 +123,48 @@ pub(super) fn of_response(head: &Parts, body: &str) -> ModelError {
         let message = format!("redirects to {to}, and Oda follows no redirect. Check the base URL");
         return ModelError::new(ModelErrorKind::Fatal, message);
     }
-    let mut error = classify(Some(status), body, hint(&head.headers));
+    let (mut error, code) = classify(Some(status), body, hint(&head.headers));
     error.message = match (error.message.as_str(), status) {
         ("", 404) => format!("answered 404{name}. Check the base URL, which includes its /v1"),
         ("", _) => format!("answered {status}{name}"),
-        (said, _) => format!("answered {status}{name}: {said}"),
+        (said, _) => format!("answered {status}{name}{code}: {said}"),
     };
     error
 }
 
 /// An error inside an answer that began as a success.
 pub(super) fn in_stream(body: &str) -> ModelError {
-    let mut error = classify(None, body, None);
+    let (mut error, code) = classify(None, body, None);
     error.message = match error.message.as_str() {
         "" => "reported an error".to_owned(),
-        said => format!("reported an error: {said}"),
+        said => format!("reported an error{code}: {said}"),
     };
     error
 }
 
-/// Whether the server refused a request for an image or a document in it.
-pub(super) fn blames_media(error: &ModelError) -> bool {
-    const MEDIA: &[&str] = &["image", "pdf", "document", "multimodal", "file_data", "input_file"];
-    let message = error.message.to_lowercase().replace("documentation", "");
-    let is_refusal = match error.kind {
-        ModelErrorKind::Fatal => true,
-        // llama.cpp answers 500 to what it does not support.
-        ModelErrorKind::Transient => message.contains("not support"),
-        ModelErrorKind::RateLimited | ModelErrorKind::Overflow => false,
+/// What the server's `x-should-retry` header says, if anything.
+pub(super) fn should_retry(headers: &HeaderMap) -> Option<bool> {
+    headers.get("x-should-retry")?.to_str().ok()?.trim().to_ascii_lowercase().parse().ok()
+}
+
+/// Lets `x-should-retry` overrule the status, as the vendors' own clients do.
+pub(super) fn advised(mut error: ModelError, should_retry: Option<bool>) -> ModelError {
+    error.kind = match (error.kind, should_retry) {
+        (ModelErrorKind::Transient | ModelErrorKind::RateLimited, Some(false)) => {
+            ModelErrorKind::Fatal
+        }
+        (ModelErrorKind::Fatal, Some(true)) => ModelErrorKind::Transient,
+        (kind, _) => kind,
     };
-    is_refusal && mentions(&message, MEDIA)
+    error
+}
+
+/// Whether the server sends a client of chat completions to the Responses API.
+pub(super) fn asks_for_responses(error: &ModelError) -> bool {
+    mentions(
+        &error.message.to_lowercase(),
+        &["v1/responses", "responses api", "responses endpoint"],
+    )
 }
 
 /// Makes a predicate into one bounded line about `subject`, with no secret in it.
@@ -125,14 +178,18 @@ pub(super) fn present(mut error: ModelError, subject: &str, secrets: &[String]) 
     error
 }
 
-fn classify(status: Option<u16>, body: &str, hint: Option<Duration>) -> ModelError {
+/// The error in the server's words, and its code in brackets if it has one besides.
+fn classify(status: Option<u16>, body: &str, hint: Option<Duration>) -> (ModelError, String) {
     let body = body.trim().trim_start_matches("data:");
     let json: Value = serde_json::from_str(body).unwrap_or_else(|_| body.into());
     let outer = json.get(0).unwrap_or(&json);
     let error = outer.get("error").filter(|error| error.is_object()).unwrap_or(outer);
     let said = said(error);
     let labels = ["code", "type", "status"].map(|field| &error[field]);
-    let codes = labels.iter().filter_map(|label| label.as_str()).collect::<Vec<_>>().join(" ");
+    // OpenRouter and Azure keep the telling code further in.
+    let inner = [&error["metadata"]["error_type"], &error["innererror"]["code"]];
+    let names: Vec<_> = labels.iter().chain(&inner).filter_map(|label| label.as_str()).collect();
+    let codes = names.join(" ");
     let text = format!("{codes} {said}").to_lowercase();
     let status = status.or_else(|| {
         let number = |label: &Value| label.as_u64().or_else(|| label.as_str()?.parse().ok());
@@ -145,18 +202,29 @@ fn classify(status: Option<u16>, body: &str, hint: Option<Duration>) -> ModelErr
         && hint.is_none()
         && !text.contains("resource_exhausted");
     let throttled = status == Some(429) || mentions(&text, THROTTLED);
+    // Azure's `content_filter_error` says that its filter is down.
+    let blocked = mentions(&text.replace("content_filter_error", ""), BLOCKED_CODES)
+        || names.iter().any(|name| matches!(&*name.to_lowercase(), "safety" | "refusal"))
+        || (!throttled
+            && matches!(status, None | Some(400 | 403..500))
+            && mentions(&text, BLOCKED));
+    let too_long = mentions(&text, OVERFLOW) || (mentions(&text, WINDOW) && mentions(&text, PAST));
     let kind = match status {
+        _ if blocked => ModelErrorKind::Blocked,
         _ if mentions(&text, OVERFLOW_CODES) => ModelErrorKind::Overflow,
         _ if out_of_quota || mentions(&text, EXHAUSTED) => ModelErrorKind::Fatal,
-        _ if !throttled && mentions(&text, OVERFLOW) => ModelErrorKind::Overflow,
+        _ if !throttled && too_long => ModelErrorKind::Overflow,
         Some(413) if !throttled => ModelErrorKind::Overflow,
         Some(429) | Some(500..) | None if throttled => ModelErrorKind::RateLimited,
-        Some(408 | 500..) => ModelErrorKind::Transient,
+        Some(408 | 409 | 500..) => ModelErrorKind::Transient,
         None if !mentions(&codes.to_lowercase(), REJECTED) => ModelErrorKind::Transient,
         _ => ModelErrorKind::Fatal,
     };
+    let code = inner[0].as_str().or(error["code"].as_str());
+    let code = code.filter(|code| !code.is_empty() && !said.is_empty());
+    let code = code.map(|code| format!(" ({code})")).unwrap_or_default();
     let message = if said.is_empty() { codes } else { said };
-    ModelError { retry_after: hint, ..ModelError::new(kind, message) }
+    (ModelError { retry_after: hint, ..ModelError::new(kind, message) }, code)
 }
 
 /// The server's own explanation.
@@ -172,7 +240,8 @@ fn said(error: &Value) -> String {
     if let Some(upstream) = error["metadata"]["raw"].as_str() {
         said += &format!(" {upstream}");
     }
-    match said.starts_with('<') {
+    // Alibaba's messages start with their status, as in `<400>`.
+    match said.strip_prefix('<').is_some_and(|tag| !tag.starts_with(char::is_numeric)) {
         true => page_title(&said).unwrap_or_default().to_owned(),
         false => said,
     }
@@ -182,7 +251,7 @@ fn page_title(html: &str) -> Option<&str> {
     Some(html.split_once("<title>")?.1.split_once("</title>")?.0)
 }
 
-fn mentions(text: &str, phrases: &[&str]) -> bool {
+pub(super) fn mentions(text: &str, phrases: &[&str]) -> bool {
     phrases.iter().any(|phrase| text.contains(phrase))
 }
 

@@ -1,5 +1,6 @@
 //! A request's attachments: read, checked, and made into parts of messages.
 
+use std::cmp::Reverse;
 use std::io::ErrorKind;
 
 use base64::Engine;
@@ -7,14 +8,27 @@ use base64::engine::general_purpose::STANDARD;
 use oda_chat::{Attachment, Digest, Entry};
 use rustc_hash::FxHashMap;
 
+use super::blame::Suspects;
+use super::replay::{LeftOut, Replay};
 use super::turns::{Encoded, Part};
-use crate::model::{Media, ModelError, ModelErrorKind, ModelRequest, plain_text};
+use crate::model::{Media, ModelError, ModelErrorKind, ModelRequest, Progress, plain_text};
 
 /// No provider takes a request with more.
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
+const REFUSED: &str = "its server refused the file";
+
 /// The content of a request's attachments.
-pub(super) struct Files<'a>(FxHashMap<(Digest, &'a str), Content>);
+#[derive(Default)]
+pub(super) struct Files<'a> {
+    contents: FxHashMap<(Digest, &'a str), Content>,
+    /// The images and PDFs that passed Oda's own checks, newest first until they are ranked.
+    media: Vec<&'a Attachment>,
+    /// Those of `media` that the next request does without.
+    omitted: Vec<&'a Attachment>,
+    /// The files that are withheld with the person not yet told, newest first, and why.
+    untold: Vec<(&'a Attachment, String)>,
+}
 
 enum Content {
     Text(String),
@@ -24,31 +38,88 @@ enum Content {
 }
 
 impl<'a> Files<'a> {
-    pub(super) async fn read(request: &'a ModelRequest, media: Media) -> Result<Self, ModelError> {
-        let (mut files, mut bytes) = (FxHashMap::default(), 0);
-        for entry in request.history.iter() {
-            for file in entry.attachments() {
-                let key = (file.digest, &*file.media_type);
-                if let Err(reason) = media.check_kind(file) {
-                    files.insert(key, Content::Withheld(reason));
-                    continue;
-                }
-                bytes += file.bytes;
-                if bytes > MAX_FILE_BYTES {
-                    let message = format!("The chat's files exceed {} MiB.", MAX_FILE_BYTES >> 20);
-                    return Err(ModelError::new(ModelErrorKind::Overflow, message));
-                }
-                files.insert(key, Content::read(request, file, media).await?);
+    /// Reads the files, but for those that the server of the model marked `origin` has refused.
+    pub(super) async fn read(
+        request: &'a ModelRequest,
+        media: Media,
+        origin: &str,
+    ) -> Result<Self, ModelError> {
+        let (mut files, mut bytes) = (Self::default(), 0);
+        let left_out = left_out_so_far(&request.history, origin);
+        for file in request.history.iter().rev().flat_map(|entry| entry.attachments().iter().rev())
+        {
+            let key = (file.digest, &*file.media_type);
+            let was_refused = left_out.get(&file.digest).copied();
+            let check = match was_refused {
+                Some(true) => Err(REFUSED.to_owned()),
+                _ => media.check_kind(file),
+            };
+            bytes += if check.is_ok() { file.bytes } else { 0 };
+            if bytes > MAX_FILE_BYTES {
+                let message = format!("The chat's files exceed {} MiB.", MAX_FILE_BYTES >> 20);
+                return Err(ModelError::new(ModelErrorKind::Overflow, message));
             }
+            if files.contents.contains_key(&key) {
+                continue;
+            }
+            let content = match check {
+                Ok(()) => Content::read(request, file, media).await?,
+                Err(reason) => Content::Withheld(reason),
+            };
+            match &content {
+                Content::Base64(_) => files.media.push(file),
+                Content::Withheld(why) if was_refused.is_none() => {
+                    files.untold.push((file, why.clone()));
+                }
+                Content::Withheld(_) | Content::Text(_) => {}
+            }
+            files.contents.insert(key, content);
         }
-        Ok(Self(files))
+        Ok(files)
     }
 
-    /// Leaves out the images and PDFs, and says whether there were any.
-    pub(super) fn withhold_media(&mut self) -> bool {
-        let media = self.0.values_mut().filter(|content| matches!(content, Content::Base64(_)));
-        let reason = "its server refused the images or PDFs of this chat";
-        media.map(|content| *content = Content::Withheld(reason.to_owned())).count() > 0
+    /// The size of the largest image or PDF that is sent, in base64.
+    pub(super) fn largest_bytes(&self) -> u64 {
+        let sent = self.media.iter().filter(|file| !self.is_omitted(file));
+        sent.map(|file| file.bytes / 3 * 4).max().unwrap_or(0)
+    }
+
+    /// Orders the images and PDFs with `suspects` first, and returns their number.
+    pub(super) fn rank(&mut self, suspects: Suspects) -> usize {
+        match suspects {
+            Suspects::Newest => {}
+            Suspects::Oldest => self.media.reverse(),
+            Suspects::Largest => self.media.sort_by_key(|file| Reverse(file.bytes)),
+        }
+        self.media.len()
+    }
+
+    /// Says, for each of the ranked files, whether to send it.
+    pub(super) fn select(&mut self, selection: &[bool]) {
+        let omitted = self.media.iter().zip(selection).filter(|(_, is_sent)| !**is_sent);
+        self.omitted = omitted.map(|(file, _)| *file).collect();
+    }
+
+    fn is_omitted(&self, file: &Attachment) -> bool {
+        self.omitted.iter().any(|omitted| omitted.digest == file.digest)
+    }
+
+    /// What the next request is the first to leave out, to be kept with its reply.
+    pub(super) fn left_out(&self) -> Vec<LeftOut> {
+        let refused = self.omitted.iter().map(|file| (file, true));
+        let all = refused.chain(self.untold.iter().map(|(file, _)| (file, false)));
+        all.map(|(file, refused)| LeftOut { file: file.digest, refused }).collect()
+    }
+
+    /// Tells the person of [`Files::left_out`]. `refusal` is what the server said.
+    pub(super) fn tell(&self, refusal: &str, progress: &mut dyn Progress) {
+        for (file, why) in self.untold.iter().rev() {
+            progress.notice(&format!("The model is not shown {:?}: {why}.", file.name));
+        }
+        if !self.omitted.is_empty() {
+            let names: Vec<_> = self.omitted.iter().map(|f| format!("{:?}", f.name)).collect();
+            progress.notice(&format!("The model is not shown {}. {refusal}", names.join(", ")));
+        }
     }
 
     /// The entry's text and files, or `if_empty`.
@@ -59,13 +130,14 @@ impl<'a> Files<'a> {
         }
         for file in entry.attachments() {
             let Attachment { name, media_type, .. } = file;
-            parts.push(match &self.0[&(file.digest, &**media_type)] {
+            let note =
+                |why| Part::Text(format!("[The model is not shown {name:?}: {why}.]").into());
+            parts.push(match &self.contents[&(file.digest, &**media_type)] {
                 Content::Text(text) => {
                     Part::Text(format!("<file name={name:?}>\n{text}\n</file>").into())
                 }
-                Content::Withheld(reason) => {
-                    Part::Text(format!("[The model is not shown {name:?}: {reason}.]").into())
-                }
+                Content::Withheld(reason) => note(reason.as_str()),
+                Content::Base64(_) if self.is_omitted(file) => note(REFUSED),
                 Content::Base64(base64) if file.is_pdf() => {
                     Part::Pdf(Encoded { name, media_type, base64 })
                 }
@@ -77,6 +149,26 @@ impl<'a> Files<'a> {
         }
         parts
     }
+}
+
+/// The files that earlier replies went without, and whether the server refused each. One that a
+/// person has sent again since gets another try.
+fn left_out_so_far(history: &[Entry], origin: &str) -> FxHashMap<Digest, bool> {
+    let mut files = FxHashMap::default();
+    for entry in history.iter().skip_while(|entry| entry.attachments().is_empty()) {
+        match entry {
+            Entry::Reply(reply) => {
+                files.extend(Replay::left_out(reply, origin).iter().map(|f| (f.file, f.refused)));
+            }
+            Entry::User { attachments, .. } => {
+                for file in attachments {
+                    files.remove(&file.digest);
+                }
+            }
+            Entry::Result(_) => {}
+        }
+    }
+    files
 }
 
 impl Content {

@@ -12,6 +12,7 @@
 
 mod anthropic;
 mod assembler;
+mod blame;
 mod calls;
 mod chat;
 mod client;
@@ -24,7 +25,10 @@ mod heads;
 mod json;
 mod replay;
 mod responses;
+mod schema;
+mod search;
 mod sse;
+mod stop;
 mod stream;
 mod transport;
 mod turns;
@@ -35,7 +39,7 @@ use std::sync::OnceLock;
 use async_trait::async_trait;
 use oda_chat::Reply;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 #[cfg(feature = "mcp")]
 pub(crate) use connect::{is_local, tls};
@@ -89,7 +93,7 @@ pub struct ProviderError(String);
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ReasoningField {
-    /// `reasoning_content` and `reasoning_details` go back if they came; `reasoning` does not.
+    /// In the field that it came in, until the server refuses that field.
     #[default]
     Auto,
     /// Always as `reasoning_content`.
@@ -203,6 +207,12 @@ impl Settings {
         self.base_url.trim().trim_end_matches('/') == self.api.default_base_url()
     }
 
+    /// Claude caches nothing unless it is asked to. A gateway such as OpenRouter takes this field
+    /// of the body, and puts the marker on the last block.
+    fn gateway_cache_control(&self) -> Value {
+        self.name.contains("anthropic/").then(|| json!({ "type": "ephemeral" })).into()
+    }
+
     fn media(&self) -> Media {
         Media {
             images: self.images.unwrap_or_else(|| self.is_vendor()),
@@ -232,6 +242,20 @@ impl Model for Provider {
         match self.settings.api {
             Format::OpenAi | Format::OpenAiResponses => "openai",
             Format::Anthropic => "anthropic",
+        }
+    }
+
+    fn describe(&self, span: &tracing::Span) {
+        let Settings { api, max_output_tokens, temperature, .. } = self.settings;
+        let by_default = (api == Format::Anthropic).then_some(anthropic::DEFAULT_MAX_TOKENS);
+        let max_tokens = max_output_tokens.or(by_default).and_then(|n| i64::try_from(n).ok());
+        span.record("gen_ai.request.max_tokens", max_tokens);
+        span.record("gen_ai.request.temperature", temperature);
+        span.record("gen_ai.request.stream", true);
+        if let Ok(Client { uri, .. }) = self.client() {
+            let usual_port = if uri.scheme_str() == Some("https") { 443 } else { 80 };
+            span.record("server.address", uri.host());
+            span.record("server.port", i64::from(uri.port_u16().unwrap_or(usual_port)));
         }
     }
 

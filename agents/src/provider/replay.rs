@@ -21,6 +21,17 @@ pub(super) struct Replay {
     /// The hash of the request that the opaque blocks are bound to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) prefix: Option<Digest>,
+    /// The files that its request was the first to leave out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) left_out: Vec<LeftOut>,
+}
+
+/// A file that the model was not shown, and that the person has been told of.
+#[derive(Serialize, Deserialize)]
+pub(super) struct LeftOut {
+    pub(super) file: Digest,
+    /// Whether the server refused it, so that it stays out. Oda's own checks are made afresh.
+    pub(super) refused: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,7 +66,8 @@ impl Replay {
             true => self.prefix = prefix,
             false => self.layout.clear(),
         }
-        if self.field.is_none() && self.details.is_empty() && self.layout.is_empty() {
+        let has_reasoning = self.field.is_some() || !self.details.is_empty();
+        if !has_reasoning && self.layout.is_empty() && self.left_out.is_empty() {
             return has_calls.then(|| origin.clone());
         }
         Some(format!("{origin}{}", serde_json::to_string(&self).ok()?).into())
@@ -71,6 +83,13 @@ impl Replay {
             replay.layout.clear();
         }
         Some(replay)
+    }
+
+    /// The files that the model marked `origin` left out for `reply`. Most replies need no parsing.
+    pub(super) fn left_out(reply: &Reply, origin: &str) -> Vec<LeftOut> {
+        let has_any = reply.replay.as_deref().is_some_and(|json| json.contains(r#""left_out":"#));
+        let replay = has_any.then(|| Self::load(reply, origin)).flatten();
+        replay.map(|replay| replay.left_out).unwrap_or_default()
     }
 
     /// Whether the layout accounts for exactly the text and calls that `reply` has now.

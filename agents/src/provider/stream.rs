@@ -4,6 +4,7 @@
 use oda_chat::{Digest, Reply, Text, ToolSpec};
 
 use super::assembler::Assembler;
+use super::replay::LeftOut;
 use super::sse::{self, Line, Lines};
 use super::{Format, anthropic, chat, failure, responses};
 use crate::model::{ModelError, ModelErrorKind, Progress};
@@ -93,7 +94,19 @@ impl<'a> ReplyStream<'a> {
     }
 
     pub(super) fn feed(&mut self, bytes: &[u8]) -> Result<(), ModelError> {
-        self.lines.feed(bytes, |line| self.events.line(line).map_err(Fault::into_error))
+        let fed = self.lines.feed(bytes, |line| self.events.line(line).map_err(Fault::into_error));
+        self.events.reply.keep_alive();
+        fed.map_err(|error| self.charge(error))
+    }
+
+    /// Gives `error` what the server has said that the reply used.
+    pub(super) fn charge(&self, error: ModelError) -> ModelError {
+        ModelError { usage: self.events.reply.usage(), ..error }
+    }
+
+    /// Keeps with the reply which files its request was the first to leave out.
+    pub(super) fn note_left_out(&mut self, files: Vec<LeftOut>) {
+        self.events.reply.replay.left_out = files;
     }
 
     pub(super) fn phase(&self) -> Phase {
@@ -109,9 +122,10 @@ impl<'a> ReplyStream<'a> {
         let had_stopped = self.phase() != Phase::Writing;
         match self.events.line(&self.lines.rest()).and_then(|()| self.events.flush()) {
             Err(Fault::Json(_)) if had_stopped => {}
-            last => last.map_err(Fault::into_error)?,
+            last => last.map_err(|fault| self.charge(fault.into_error()))?,
         }
-        self.events.reply.finish(origin, prefix)
+        let usage = self.events.reply.usage();
+        self.events.reply.finish(origin, prefix).map_err(|error| ModelError { usage, ..error })
     }
 }
 

@@ -8,10 +8,12 @@ use std::borrow::Cow;
 use oda_chat::{Entry, Reply, ToolCall};
 use rustc_hash::FxHashSet;
 use serde::de::IgnoredAny;
+use serde_json::json;
 
 use super::files::Files;
 use super::json::WriteJson;
 use super::replay::{Piece, Replay};
+use crate::line::clip;
 
 pub(super) enum Turn<'a> {
     User(Vec<Part<'a>>),
@@ -45,7 +47,7 @@ pub(super) struct Call<'a> {
     pub(super) id: Cow<'a, str>,
     pub(super) name: Cow<'a, str>,
     /// A JSON object.
-    pub(super) arguments: &'a str,
+    pub(super) arguments: Cow<'a, str>,
     pub(super) replay: Option<&'a str>,
 }
 
@@ -95,17 +97,23 @@ impl<'a> Call<'a> {
         Self {
             id: id.unwrap_or_default(),
             name: valid_name(&call.name),
-            arguments: if !call.malformed && is_object(&call.arguments) {
-                &call.arguments
-            } else {
-                "{}"
-            },
+            arguments: valid_arguments(call),
             replay: call.replay.as_deref().filter(|_| is_own),
         }
     }
 }
 
-fn is_object(json: &str) -> bool {
+/// Strict servers refuse a call that is not a JSON object, yet the model must see what it wrote.
+fn valid_arguments(call: &ToolCall) -> Cow<'_, str> {
+    const MAX_SHOWN_BYTES: usize = 2_000;
+    match &*call.arguments {
+        json if !call.malformed && is_object(json) => json.into(),
+        text if matches!(text.trim(), "" | "{}") => "{}".into(),
+        text => json!({ "invalid_json": clip(text, MAX_SHOWN_BYTES) }).to_string().into(),
+    }
+}
+
+pub(super) fn is_object(json: &str) -> bool {
     // Skipping over a string does not notice half of a surrogate pair, which servers refuse.
     json.trim_start().starts_with('{')
         && match json.contains("\\u") {

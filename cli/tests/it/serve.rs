@@ -227,6 +227,9 @@ fn spans_go_to_the_collector_without_the_prompt() {
     for part in request.into_iter().chain(spans) {
         assert!(exported.contains(part), "{part} in {exported}");
     }
+    // In protobuf: the key, and then a value (2) that is an array (5) of one (1) string (1).
+    let reasons = "gen_ai.response.finish_reasons\x12\x0f\x2a\x0d\x0a\x0b\x0a\x09tool_call";
+    assert!(exported.contains(reasons), "{exported:?}");
     assert!(!exported.contains("secret") && !exported.contains("lamp"));
 }
 

@@ -7,6 +7,7 @@ use serde_json::value::to_raw_value;
 use crate::provider::assembler::Assembler;
 use crate::provider::calls::Fragment;
 use crate::provider::json::Loose;
+use crate::provider::stop::Ending;
 use crate::provider::stream::{Decoder, Fault};
 
 /// An event, or the message that one holds.
@@ -14,6 +15,8 @@ use crate::provider::stream::{Decoder, Fault};
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Event<'a> {
     r#type: Loose<'a>,
+    id: Loose<'a>,
+    model: Loose<'a>,
     index: Loose<'a>,
     message: Loose<'a>,
     content: Loose<'a>,
@@ -78,7 +81,7 @@ impl Decoder for Reader {
             "message_delta" => {
                 self.close(reply)?;
                 self.usage(event.usage, reply)?;
-                reply.stop(event.delta.object::<Content>()?.stop_reason.tag())?;
+                reply.stop(Ending::of(event.delta.object::<Content>()?.stop_reason.tag()));
             }
             "message_stop" => {
                 self.close(reply)?;
@@ -96,17 +99,20 @@ impl Decoder for Reader {
 
 impl Reader {
     fn message(&mut self, message: Event, reply: &mut Assembler) -> Result<(), Fault> {
+        reply.identify(message.id, message.model);
         for block in message.content.items()? {
             self.open(None, block, reply)?;
         }
         self.close(reply)?;
         self.usage(message.usage, reply)?;
-        reply.stop(message.stop_reason.tag())
+        reply.stop(Ending::of(message.stop_reason.tag()));
+        Ok(())
     }
 
     fn open(&mut self, index: Option<u64>, raw: Loose, reply: &mut Assembler) -> Result<(), Fault> {
         self.close(reply)?;
         let block: Content = raw.object()?;
+        reply.is_reasoning = matches!(block.r#type.tag(), "thinking" | "redacted_thinking");
         match block.r#type.tag() {
             "text" => {
                 reply.open_text(None, None);
@@ -161,7 +167,7 @@ impl Reader {
 
     /// Thinking that was cut off has no signature, and cannot go back.
     fn close(&mut self, reply: &mut Assembler) -> Result<(), Fault> {
-        self.skipping = false;
+        (self.skipping, reply.is_reasoning) = (false, false);
         let thinking = std::mem::take(&mut self.thinking);
         let signature = std::mem::take(&mut self.signature);
         if !signature.is_empty() {
@@ -174,7 +180,7 @@ impl Reader {
     /// Counts are cumulative, and `input_tokens` leaves out those that touched the cache.
     fn usage(&mut self, usage: Loose, reply: &mut Assembler) -> Result<(), Fault> {
         let counts: Counts = usage.object()?;
-        let usage = &mut reply.usage;
+        let mut usage = reply.usage();
         for (total, count) in [
             (&mut self.uncached_tokens, counts.input_tokens),
             (&mut self.cache_written_tokens, counts.cache_creation_input_tokens),
@@ -185,7 +191,7 @@ impl Reader {
         }
         let fresh = self.uncached_tokens.saturating_add(self.cache_written_tokens);
         usage.input_tokens = fresh.saturating_add(usage.cached_tokens);
-        reply.wrote_cache(self.cache_written_tokens);
+        reply.set_usage(usage, self.cache_written_tokens);
         Ok(())
     }
 }

@@ -4,11 +4,11 @@ use oda_chat::Digest;
 use serde_json::{Value, json};
 
 use crate::model::Setup;
-use crate::provider::Settings;
 use crate::provider::json::WriteJson;
 use crate::provider::turns::{Assistant, Block, Part, Turn, is_text, write_content};
+use crate::provider::{Settings, schema};
 
-const DEFAULT_MAX_TOKENS: u64 = 16_384;
+pub(in crate::provider) const DEFAULT_MAX_TOKENS: u64 = 16_384;
 const CACHE_MARKER: &str = r#","cache_control":{"type":"ephemeral"}"#;
 
 /// The body's own fields. Null ones are left out.
@@ -16,7 +16,7 @@ pub(in crate::provider) fn fields(
     settings: &Settings,
     setup: &Setup,
 ) -> Vec<(&'static str, Value)> {
-    let mut tools: Vec<_> = (setup.tools().iter())
+    let mut tools: Vec<_> = (setup.tools().iter().map(schema::portable))
         .map(|t| json!({ "name": t.name, "description": t.description, "input_schema": t.parameters }))
         .collect();
     let mut system = Vec::new();
@@ -109,7 +109,7 @@ fn assistant(out: &mut Vec<u8>, turn: &Assistant, with_thinking: bool) {
             Block::Call { call, .. } => {
                 out.item(r#"{"type":"tool_use","id":"#).string(&call.id);
                 out.raw(r#","name":"#).string(&call.name);
-                out.raw(r#","input":"#).raw(call.arguments).raw("}")
+                out.raw(r#","input":"#).raw(&call.arguments).raw("}")
             }
         };
     }

@@ -1,5 +1,6 @@
 //! Chunks of chat completions.
 
+use oda_chat::{Stop, Usage};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -7,11 +8,14 @@ use crate::provider::assembler::Assembler;
 use crate::provider::calls::Fragment;
 use crate::provider::json::Loose;
 use crate::provider::replay::Field;
+use crate::provider::stop::Ending;
 use crate::provider::stream::{Decoder, Fault};
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Chunk<'a> {
+    id: Loose<'a>,
+    model: Loose<'a>,
     choices: Option<Vec<Choice<'a>>>,
     usage: Loose<'a>,
     error: Loose<'a>,
@@ -26,6 +30,8 @@ struct Choice<'a> {
     /// The whole reply, from a server that does not stream.
     message: Loose<'a>,
     finish_reason: Loose<'a>,
+    /// The upstream provider's own reason, which OpenRouter may have made into a milder one.
+    native_finish_reason: Loose<'a>,
     error: Loose<'a>,
     usage: Loose<'a>,
 }
@@ -64,6 +70,7 @@ struct Function<'a> {
 struct ContentPart<'a> {
     text: Loose<'a>,
     thinking: Loose<'a>,
+    refusal: Loose<'a>,
 }
 
 #[derive(Default, Deserialize)]
@@ -74,6 +81,8 @@ struct Counts<'a> {
     total_tokens: Loose<'a>,
     prompt_tokens_details: Loose<'a>,
     cached_tokens: Loose<'a>,
+    cache_write_tokens: Loose<'a>,
+    cache_creation_input_tokens: Loose<'a>,
     prompt_cache_hit_tokens: Loose<'a>,
 }
 
@@ -82,11 +91,16 @@ pub(in crate::provider) struct Reader;
 impl Decoder for Reader {
     fn event(&mut self, json: &str, reply: &mut Assembler) -> Result<(), Fault> {
         let chunk: Chunk = serde_json::from_str(json)?;
+        reply.identify(chunk.id, chunk.model);
+        read_usage(chunk.usage, reply)?;
         if chunk.error.present().is_some() || chunk.object.tag() == "error" {
             return Err(Fault::reported(json));
         }
         let mut is_whole = false;
         for choice in chunk.choices.into_iter().flatten() {
+            if chunk.usage.present().is_none() {
+                read_usage(choice.usage, reply)?;
+            }
             if let Some(error) = choice.error.present() {
                 return Err(Fault::reported(error));
             }
@@ -99,13 +113,14 @@ impl Decoder for Reader {
                 }
                 None => {}
             }
-            read_usage(choice.usage, reply)?;
-            reply.stop(choice.finish_reason.tag())?;
+            reply.stop(Ending::of(choice.finish_reason.tag()));
+            let native = Ending::of(choice.native_finish_reason.tag());
+            reply.stop(native.filter(|ending| !matches!(ending, Ending::Stop(Stop::Other(_)))));
         }
         if is_whole {
             reply.end();
         }
-        read_usage(chunk.usage, reply)
+        Ok(())
     }
 }
 
@@ -118,6 +133,7 @@ fn read_delta(delta: Delta, reply: &mut Assembler) -> Result<(), Fault> {
     }
     for detail in delta.reasoning_details.items()? {
         reply.count(detail.present().map_or(0, str::len));
+        reply.is_reasoning = true;
         add_detail(&mut reply.replay.details, detail.object()?);
     }
     reply.text(delta.content);
@@ -128,6 +144,7 @@ fn read_delta(delta: Delta, reply: &mut Assembler) -> Result<(), Fault> {
             reply.reasoning(thought.object::<ContentPart>()?.text);
         }
         reply.text(part.text);
+        reply.refused |= reply.text(part.refusal);
     }
     reply.refused |= reply.text(delta.refusal);
     let old_style =
@@ -174,8 +191,10 @@ fn read_usage(usage: Loose, reply: &mut Assembler) -> Result<(), Fault> {
     let cached = [details.cached_tokens, counts.prompt_cache_hit_tokens, counts.cached_tokens];
     // Gemini counts reasoning only in the total.
     let all_but_input = counts.total_tokens.number().unwrap_or(0).saturating_sub(input);
-    reply.usage.input_tokens = input;
-    reply.usage.cached_tokens = cached.into_iter().find_map(Loose::number).unwrap_or(0);
-    reply.usage.output_tokens = counts.completion_tokens.number().unwrap_or(0).max(all_but_input);
+    let written = [details.cache_write_tokens, counts.cache_creation_input_tokens];
+    let output = counts.completion_tokens.number().unwrap_or(0).max(all_but_input);
+    let mut usage = Usage::new(input, output);
+    usage.cached_tokens = cached.into_iter().find_map(Loose::number).unwrap_or(0);
+    reply.set_usage(usage, written.into_iter().find_map(Loose::number).unwrap_or(0));
     Ok(())
 }

@@ -6,7 +6,7 @@ use crate::model::Setup;
 use crate::provider::json::WriteJson;
 use crate::provider::replay::Field;
 use crate::provider::turns::{Assistant, Part, Turn, joined_text, write_content};
-use crate::provider::{ReasoningField, Settings};
+use crate::provider::{ReasoningField, Settings, schema};
 
 /// Some templates refuse a user's message straight after a tool's result.
 const BRIDGE: &str = r#"{"role":"assistant","content":"I have the results.""#;
@@ -19,10 +19,12 @@ pub(in crate::provider) fn fields(
     settings: &Settings,
     setup: &Setup,
 ) -> Vec<(&'static str, Value)> {
-    let tools = setup.tools().iter().map(|tool| json!({ "type": "function", "function": tool }));
+    let tools = setup.tools().iter().map(schema::portable);
+    let tools = tools.map(|tool| json!({ "type": "function", "function": tool }));
     let limit = if settings.is_vendor() { "max_completion_tokens" } else { "max_tokens" };
     vec![
         ("stream_options", json!({ "include_usage": true })),
+        ("cache_control", settings.gateway_cache_control()),
         (limit, settings.max_output_tokens.into()),
         ("reasoning_effort", settings.reasoning_effort.clone().into()),
         ("tools", (tools.len() > 0).then(|| Value::from_iter(tools)).into()),
@@ -33,6 +35,7 @@ pub(in crate::provider) fn write(
     out: &mut Vec<u8>,
     turns: &[Turn],
     settings: &Settings,
+    field: ReasoningField,
     setup: &Setup,
 ) {
     if !setup.instructions().trim().is_empty() {
@@ -43,7 +46,7 @@ pub(in crate::provider) fn write(
     let mut after_result = false;
     let user = |out: &mut Vec<u8>, parts: &[Part], after_result: bool| {
         if after_result && !parts.is_empty() {
-            let is_needed = settings.reasoning_field == ReasoningField::ReasoningContent;
+            let is_needed = field == ReasoningField::ReasoningContent;
             out.item(BRIDGE).optional("reasoning_content", is_needed.then_some("")).raw("}");
         }
         user(out, parts);
@@ -57,7 +60,7 @@ pub(in crate::provider) fn write(
             }
             Turn::Assistant(turn) => {
                 user(out, &std::mem::take(&mut carried), true);
-                assistant(out, turn, settings);
+                assistant(out, turn, settings, field);
             }
             Turn::Result { id, parts, .. } => {
                 let mut text = joined_text(parts);
@@ -96,20 +99,20 @@ fn user(out: &mut Vec<u8>, parts: &[Part]) {
     out.raw("}");
 }
 
-fn assistant(out: &mut Vec<u8>, turn: &Assistant, settings: &Settings) {
+fn assistant(out: &mut Vec<u8>, turn: &Assistant, settings: &Settings, field: ReasoningField) {
     out.item(r#"{"role":"assistant","content":"#);
     match turn.reply.text.trim() {
         "" => out.raw("null"),
         _ => out.string(&turn.reply.text),
     };
-    reasoning(out, turn, settings.reasoning_field);
+    reasoning(out, turn, field);
     if !turn.calls.is_empty() {
         let is_foreign_to_gemini = turn.own.is_none() && settings.name.contains("gemini");
         out.raw(r#","tool_calls":["#);
         for call in &turn.calls {
             out.item(r#"{"id":"#).string(&call.id);
             out.raw(r#","type":"function","function":{"name":"#).string(&call.name);
-            out.raw(r#","arguments":"#).string(call.arguments).raw("}");
+            out.raw(r#","arguments":"#).string(&call.arguments).raw("}");
             if let Some(extra) = call.replay.or(is_foreign_to_gemini.then_some(FOREIGN_SIGNATURE)) {
                 out.raw(r#","extra_content":"#).raw(extra);
             }
@@ -123,15 +126,19 @@ fn assistant(out: &mut Vec<u8>, turn: &Assistant, settings: &Settings) {
 fn reasoning(out: &mut Vec<u8>, turn: &Assistant, setting: ReasoningField) {
     let came_as = turn.own.as_ref().and_then(|own| own.field);
     let text = came_as.map(|_| &*turn.reply.reasoning);
+    let details = turn.own.as_ref().map(|own| &own.details).filter(|details| !details.is_empty());
     match setting {
         ReasoningField::None => return,
-        ReasoningField::Auto if came_as == Some(Field::Reasoning) => &mut *out,
+        // OpenRouter's `reasoning` only repeats its details.
+        ReasoningField::Auto if came_as == Some(Field::Reasoning) => {
+            out.optional("reasoning", text.filter(|_| details.is_none()))
+        }
         ReasoningField::Auto => out.optional("reasoning_content", text),
         ReasoningField::Reasoning => out.optional("reasoning", text),
         // A server that needs the field needs it in every reply, another model's too.
         ReasoningField::ReasoningContent => out.optional("reasoning_content", text.or(Some(""))),
     };
-    if let Some(own) = turn.own.as_ref().filter(|own| !own.details.is_empty()) {
-        out.raw(r#","reasoning_details":"#).raw(&json!(own.details).to_string());
+    if let Some(details) = details {
+        out.raw(r#","reasoning_details":"#).raw(&json!(details).to_string());
     }
 }

@@ -2,11 +2,13 @@
 
 use std::borrow::Cow;
 
+use oda_chat::Usage;
 use serde::Deserialize;
 
 use crate::provider::assembler::Assembler;
 use crate::provider::calls::Fragment;
 use crate::provider::json::Loose;
+use crate::provider::stop::Ending;
 use crate::provider::stream::{Decoder, Fault};
 
 #[derive(Default, Deserialize)]
@@ -27,6 +29,8 @@ struct Event<'a> {
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Response<'a> {
+    id: Loose<'a>,
+    model: Loose<'a>,
     status: Loose<'a>,
     output: Loose<'a>,
     usage: Loose<'a>,
@@ -39,6 +43,7 @@ struct Response<'a> {
 struct Item<'a> {
     r#type: Loose<'a>,
     id: Loose<'a>,
+    status: Loose<'a>,
     phase: Loose<'a>,
     content: Loose<'a>,
     summary: Loose<'a>,
@@ -59,6 +64,7 @@ struct Detail<'a> {
     output_tokens: Loose<'a>,
     input_tokens_details: Loose<'a>,
     cached_tokens: Loose<'a>,
+    cache_write_tokens: Loose<'a>,
 }
 
 /// A call with all that events may know it by. Servers differ in which they send.
@@ -85,6 +91,9 @@ impl Decoder for Reader {
         let index = event.output_index.number();
         let kind = event.r#type.tag();
         match kind.strip_prefix("response.").unwrap_or(kind) {
+            "" if event.output.raw().is_some() => {
+                self.end("", serde_json::from_str(json)?, reply)?;
+            }
             kind if kind == "error" || event.error.present().is_some() => {
                 return Err(Fault::reported(event.error.present().unwrap_or(json)));
             }
@@ -95,6 +104,7 @@ impl Decoder for Reader {
                 self.text_streamed |= reply.text(event.delta);
                 reply.refused |= kind == "refusal.delta";
             }
+            "refusal.done" => reply.refused = true,
             "reasoning_summary_part.added" => reply.new_thought(),
             "reasoning_summary_text.delta" | "reasoning_text.delta" | "reasoning.delta" => {
                 self.reasoning_streamed |= !reply.reasoning(event.delta).is_empty();
@@ -113,9 +123,6 @@ impl Decoder for Reader {
             status @ ("completed" | "done" | "incomplete" | "failed" | "cancelled") => {
                 self.end(status, event.response.object()?, reply)?;
             }
-            "" if event.output.raw().is_some() => {
-                self.end("", serde_json::from_str(json)?, reply)?
-            }
             _ => {}
         }
         Ok(())
@@ -131,6 +138,7 @@ impl Reader {
         reply: &mut Assembler,
     ) -> Result<(), Fault> {
         let item: Item = raw.object()?;
+        reply.refused |= item.holds_refusal()?;
         match item.r#type.tag() {
             "function_call" => self.call(index, &item, is_done, reply),
             "message" if !is_done => {
@@ -142,7 +150,7 @@ impl Reader {
                 for part in item.content.items()?.into_iter().filter(|_| !self.text_streamed) {
                     let part: Detail = part.object()?;
                     reply.text(part.text);
-                    reply.refused |= reply.text(part.refusal);
+                    reply.text(part.refusal);
                 }
                 self.in_message = false;
             }
@@ -161,6 +169,7 @@ impl Reader {
             "reasoning" => reply.count(item.id.tag().len()),
             _ => {}
         }
+        reply.is_reasoning = item.r#type.tag() == "reasoning" && !is_done;
         Ok(())
     }
 
@@ -187,6 +196,9 @@ impl Reader {
         reply.add_to_call(at, &Fragment { id: &id, name: &name, ..Fragment::default() });
         let arguments = reply.arguments(item.arguments);
         reply.replace_arguments(at, &arguments);
+        if is_done && item.status.tag() == "incomplete" {
+            reply.cut_call(at);
+        }
     }
 
     fn find(&self, index: Option<u64>, ids: &[&str]) -> Option<&KnownCall> {
@@ -204,17 +216,14 @@ impl Reader {
             ("completed", "") | ("incomplete" | "failed" | "cancelled", _) => event,
             (_, status) => status,
         };
+        reply.identify(response.id, response.model);
+        read_usage(response.usage, reply)?;
         if status == "failed" || response.error.present().is_some() {
             return Err(Fault::reported(response.error.present().unwrap_or("the response failed")));
         }
         self.catch_up(response.output, reply)?;
-        let usage: Detail = response.usage.object()?;
-        let cached = usage.input_tokens_details.object::<Detail>()?.cached_tokens;
-        reply.usage.input_tokens = usage.input_tokens.number().unwrap_or(0);
-        reply.usage.cached_tokens = cached.number().unwrap_or(0);
-        reply.usage.output_tokens = usage.output_tokens.number().unwrap_or(0);
         let reason = response.incomplete_details.object::<Detail>()?.reason.string();
-        reply.stop(reason.as_deref().unwrap_or(status))?;
+        reply.stop(reason.as_deref().and_then(Ending::of).or_else(|| Ending::of(status)));
         reply.end();
         Ok(())
     }
@@ -227,6 +236,7 @@ impl Reader {
         self.in_message &= !self.text_streamed;
         for raw in output.items()? {
             let item: Item = raw.object()?;
+            reply.refused |= item.holds_refusal()?;
             let is_new = match item.r#type.tag() {
                 "function_call" => {
                     calls += 1;
@@ -246,6 +256,27 @@ impl Reader {
         }
         Ok(())
     }
+}
+
+impl Item<'_> {
+    fn holds_refusal(&self) -> Result<bool, Fault> {
+        for part in self.content.items()? {
+            if part.object::<Detail>()?.refusal.present().is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+fn read_usage(counts: Loose, reply: &mut Assembler) -> Result<(), Fault> {
+    let counts: Detail = counts.object()?;
+    let details: Detail = counts.input_tokens_details.object()?;
+    let count = |tokens: Loose| tokens.number().unwrap_or(0);
+    let mut usage = Usage::new(count(counts.input_tokens), count(counts.output_tokens));
+    usage.cached_tokens = count(details.cached_tokens);
+    reply.set_usage(usage, count(details.cache_write_tokens));
+    Ok(())
 }
 
 fn owned(text: Loose) -> Option<String> {

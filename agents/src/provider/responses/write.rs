@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::model::Setup;
-use crate::provider::Settings;
 use crate::provider::json::WriteJson;
 use crate::provider::turns::{Assistant, Block, Part, Turn, write_content};
+use crate::provider::{Settings, schema};
 
 /// The body's own fields. Null ones are left out.
 pub(in crate::provider) fn fields(
@@ -13,7 +13,7 @@ pub(in crate::provider) fn fields(
     setup: &Setup,
 ) -> Vec<(&'static str, Value)> {
     let tools = setup.tools().iter().map(|tool| {
-        let mut tool = json!(tool);
+        let mut tool = json!(schema::portable(tool));
         tool["type"] = "function".into();
         // Strict, the default here, would make every optional argument required.
         tool["strict"] = false.into();
@@ -23,6 +23,7 @@ pub(in crate::provider) fn fields(
     vec![
         ("store", false.into()),
         ("include", json!(["reasoning.encrypted_content"])),
+        ("cache_control", settings.gateway_cache_control()),
         ("instructions", instructions.into()),
         ("max_output_tokens", settings.max_output_tokens.into()),
         ("reasoning", settings.reasoning_effort.as_ref().map(|e| json!({ "effort": e })).into()),
@@ -75,7 +76,7 @@ fn assistant(out: &mut Vec<u8>, turn: &Assistant) {
             Block::Call { call, id } => {
                 out.item(r#"{"type":"function_call","call_id":"#).string(&call.id);
                 out.optional("id", id).raw(r#","name":"#).string(&call.name);
-                out.raw(r#","arguments":"#).string(call.arguments).raw("}")
+                out.raw(r#","arguments":"#).string(&call.arguments).raw("}")
             }
         };
     }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oda_agents::internal::Ask;
-use oda_agents::model::{ScriptedModel, SharedModel};
+use oda_agents::model::{ModelError, ModelErrorKind, ScriptedModel, SharedModel};
 use oda_chat::{Reply, Usage};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::{request, user};
+use super::{SILENCE, request, user};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -79,4 +79,17 @@ async fn cancelled_requests_give_up_their_slots_and_places() {
     sleep(SECOND / 2).await;
     crowd.shutdown().await;
     assert_eq!(start(&model, "a", "Hi.", 1).join_all().await, [1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_with_no_count_and_a_failed_attempt_use_up_the_allowance_too() {
+    let mut broken = ModelError::new(ModelErrorKind::Fatal, "It broke.");
+    broken.usage = Usage::new(2_000, 0);
+    for first in [Ok(Reply::say("word".repeat(2_000))), Err(broken)] {
+        let script = ScriptedModel::from_results([first, Ok(Reply::say("Fine."))]);
+        let (model, start) = (SharedModel::new(script).tokens_per_minute(1_000), Instant::now());
+        let _ = model.reply(&request(&[user("Hi.")]), SILENCE, &mut ()).await;
+        model.reply(&request(&[user("Hi.")]), SILENCE, &mut ()).await.unwrap();
+        assert!(start.elapsed() >= Duration::from_secs(60));
+    }
 }

@@ -5,7 +5,7 @@ mod files;
 mod limits;
 mod retries;
 mod scripted;
-mod spans;
+pub(crate) mod spans;
 mod summary;
 
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use bytes::Bytes;
 use oda_agents::ChatInfo;
 use oda_agents::internal::{Blobs, Setup, model_request};
 use oda_agents::model::{ModelError, ModelRequest, Progress};
-use oda_chat::{Author, CallOutcome, ChatId, Digest, Entry, File, ToolResult, ToolSpec};
+use oda_chat::{Author, CallOutcome, ChatId, Digest, Entry, File, ToolResult, ToolSpec, Usage};
 use serde_json::json;
 
 pub(crate) const SILENCE: Duration = Duration::from_secs(300);
@@ -86,6 +86,9 @@ pub(crate) struct Viewer {
     pub(crate) deltas: Vec<String>,
     pub(crate) reasoning: String,
     pub(crate) retries: Vec<(String, Duration)>,
+    pub(crate) notices: Vec<String>,
+    /// What the attempts that were retried used.
+    pub(crate) wasted: Usage,
 }
 
 impl Progress for Viewer {
@@ -97,8 +100,13 @@ impl Progress for Viewer {
         self.reasoning += delta;
     }
 
+    fn notice(&mut self, text: &str) {
+        self.notices.push(text.to_owned());
+    }
+
     fn retrying(&mut self, error: &ModelError, delay: Duration) {
         self.deltas.clear();
+        self.wasted += error.usage;
         self.retries.push((error.message.clone(), delay));
     }
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use oda_agents::internal::Ask;
 use oda_agents::model::ModelErrorKind::{self, Fatal, Overflow, RateLimited, Transient};
-use oda_agents::model::{ModelError, Prices, Retry, ScriptedModel, SharedModel};
+use oda_agents::model::{
+    Model, ModelError, ModelRequest, Prices, Progress, Retry, ScriptedModel, SharedModel,
+};
 use oda_chat::{Reply, Usage};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
@@ -166,4 +168,42 @@ fn an_instant_model_answers_on_the_first_poll_with_no_runtime() {
     let mut progress = ();
     let reply = std::pin::pin!(model.reply(&request, SILENCE, &mut progress));
     assert!(reply.poll(&mut std::task::Context::from_waker(std::task::Waker::noop())).is_ready());
+}
+
+/// Has read 1,000 tokens, and sends `pings` keep-alives, one a minute, before it goes quiet.
+struct Thinker {
+    pings: u32,
+}
+
+#[async_trait::async_trait]
+impl Model for Thinker {
+    fn name(&self) -> &str {
+        "thinker"
+    }
+
+    async fn reply(
+        &self,
+        _: &ModelRequest,
+        progress: &mut dyn Progress,
+    ) -> Result<Reply, ModelError> {
+        progress.used(Usage::new(1_000, 0));
+        for _ in 0..self.pings {
+            tokio::time::sleep(60 * SECOND).await;
+            progress.still_reasoning();
+        }
+        std::future::pending().await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn hidden_reasoning_lasts_while_keep_alives_come_up_to_a_cap_and_is_paid_for() {
+    for (pings, minutes, kind, words) in
+        [(20, 25, Transient, "silent for 5 minutes"), (999, 60, Fatal, "reasoned for 60 minutes")]
+    {
+        let model = SharedModel::new(Thinker { pings }).prices(Prices::per_million(2.0, 0.0));
+        let (model, start) = (model.retry(Retry::NEVER), Instant::now());
+        let failure = model.reply(&hello(), SILENCE, &mut ()).await.unwrap_err();
+        assert_eq!((failure.kind, start.elapsed()), (kind, minutes * 60 * SECOND));
+        assert!(failure.message.contains(words) && failure.usage.cost_micros == 2_000, "{failure}");
+    }
 }

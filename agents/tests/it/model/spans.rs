@@ -13,7 +13,7 @@ use super::{SILENCE, request, user};
 
 /// Writes down every field of every span and event.
 #[derive(Clone, Default)]
-struct Fields(Arc<Mutex<String>>);
+pub(crate) struct Fields(pub(crate) Arc<Mutex<String>>);
 
 impl Fields {
     fn visitor(&self) -> impl FnMut(&Field, &dyn Debug) {

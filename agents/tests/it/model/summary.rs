@@ -80,3 +80,58 @@ async fn a_blank_or_declined_summary_is_an_error_and_its_retries_are_seen() {
         assert_eq!(viewer.retries.len(), 1);
     }
 }
+
+#[tokio::test]
+async fn a_cut_summary_is_asked_for_again_shorter_and_every_attempt_is_counted() {
+    let script = ScriptedModel::from_fn(|request| {
+        let is_short = request.history[0].text().contains("at most 375 words");
+        let cut = Reply::say("The user wants").with_stop(Stop::Length);
+        Ok(if is_short { Reply::say("Whole.") } else { cut }.with_usage(Usage::new(5, 1)))
+    });
+    let summary = SharedModel::new(script).summarise(&hello(), 1, SILENCE, &mut ()).await;
+    assert_eq!(summary, Ok(("Whole.".to_owned(), Usage::new(15, 3))));
+}
+
+#[tokio::test]
+async fn a_summary_that_a_full_window_cuts_is_made_from_smaller_pieces() {
+    let script = ScriptedModel::from_fn(|request| match request.history[0].text().len() {
+        ..15_000 => Ok(Reply::say("Whole.")),
+        _ => Ok(Reply::say("").with_stop(Stop::Length)),
+    });
+    let summary = SharedModel::new(script).summarise(&facts(40), 40, SILENCE, &mut ()).await;
+    assert_eq!(summary.unwrap().0, "Whole.");
+}
+
+#[tokio::test]
+async fn a_summary_that_never_finishes_is_an_error_with_its_cause_and_its_cost() {
+    for (reply, cause) in [
+        (Reply::say("The user wants").with_stop(Stop::Length), "max_output_tokens"),
+        (Reply::say("The user wants").with_stop(Stop::Other("abort".into())), "abort"),
+        (Reply::say("Let me look.").and_call("lookup", "{}"), "called a tool"),
+    ] {
+        let script =
+            ScriptedModel::from_fn(move |_| Ok(reply.clone().with_usage(Usage::new(5, 1))));
+        let model = SharedModel::new(script);
+        let failure = model.summarise(&facts(3), 3, SILENCE, &mut ()).await.unwrap_err();
+        assert!(failure.kind == ModelErrorKind::Fatal && failure.message.contains(cause));
+        assert_eq!(failure.usage, Usage::new(20, 4));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_summary_reports_each_token_once() {
+    let failed = |kind, tokens| {
+        let mut error = ModelError::new(kind, "It broke.");
+        error.usage = Usage::new(tokens, 0);
+        Err(error)
+    };
+    let model = SharedModel::new(ScriptedModel::from_results([
+        failed(ModelErrorKind::Overflow, 1),
+        Ok(Reply::say("First piece.").with_usage(Usage::new(10, 0))),
+        failed(ModelErrorKind::Transient, 100),
+        failed(ModelErrorKind::Fatal, 1_000),
+    ]));
+    let mut viewer = Viewer::default();
+    let failure = model.summarise(&facts(40), 40, SILENCE, &mut viewer).await.unwrap_err();
+    assert_eq!((failure.usage.tokens(), viewer.wasted.tokens()), (1_011, 100));
+}

@@ -8,8 +8,8 @@ use oda_chat::{Entry, File, Reply, ToolResult};
 use serde_json::{Value, json};
 use std::convert::identity;
 
+use super::messages;
 use super::server::{Answer, Server, body_sent};
-use super::{messages, says};
 use crate::model::{PDF, png, user, user_with, with_files};
 
 fn files() -> Vec<File> {
@@ -103,18 +103,6 @@ async fn what_the_model_cannot_take_becomes_a_short_note() {
             assert!(body.contains(note) && !body.contains("base64"), "{body}");
         }
     }
-}
-
-#[tokio::test]
-async fn an_image_that_the_server_refuses_does_not_spoil_the_chat() {
-    let refusal = Answer::status(400, "", r#"{"error":{"message":"Could not process image"}}"#);
-    let hi = Answer::stream(&says(Format::Anthropic, "Hi."));
-    let server = Server::start([refusal.clone(), hi, refusal]).await;
-    let provider = sighted(server.provider(Format::Anthropic));
-    provider.reply(&from_person(), &mut ()).await.unwrap();
-    assert!(server.seen()[1].text.contains("its server refused the images"));
-    provider.reply(&from_person(), &mut ()).await.unwrap_err();
-    assert_eq!(server.seen().len(), 4);
 }
 
 #[tokio::test]

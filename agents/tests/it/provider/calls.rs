@@ -1,13 +1,13 @@
 //! Tool calls, in all the shapes that servers stream them in.
 
-use oda_agents::model::Model;
+use oda_agents::model::{Model, ModelRequest};
 use oda_agents::provider::Format;
 use oda_chat::Stop;
 use serde_json::{Value, json};
 
 use super::server::{Answer, Server};
 use super::{calls_of, chunk, finish, read, sse};
-use crate::model::hello;
+use crate::model::{hello, tool, user};
 
 /// A delta from `index|id|name|arguments`, where `-` leaves a field out.
 fn delta(fields: &str) -> Value {
@@ -95,6 +95,33 @@ async fn a_name_in_pieces_is_joined_unless_the_first_piece_is_a_tool() {
     let server = Server::start([Answer::stream(&body)]).await;
     let reply = server.provider(Format::OpenAi).reply(&hello(), &mut ()).await.unwrap();
     assert_eq!(calls_of(&reply), ["- lookup {}", "- other {}"]);
+}
+
+#[tokio::test]
+async fn the_pieces_of_a_name_make_one_call_however_they_are_labelled_and_mixed_with_arguments() {
+    let tools = ["read", "read_file", "list"].map(tool).to_vec();
+    let request = ModelRequest::new("", tools, vec![user("Go.")].into());
+    let one = ["read_file { }"];
+    let cases: [(&[&str], &[&str]); 11] = [
+        (&["0|a|read_|", "0|-|file|{ }"], &one),
+        (&["0|a|read|", "0|-|_file|{ }"], &one),
+        (&["0|a|re|", "0|-|ad|", "0|a|_file|", "0|-|-|{ }"], &one),
+        (&["0|a|read_|{", "0|-|file| }"], &one),
+        (&["0|a|read_|{ }", "0|-|file|"], &one),
+        (&["0|a|read_|", "0|b|file|{ }"], &one),
+        (&["-|-|read_|", "-|-|file|{ }"], &one),
+        (&["0|a|read|", "0|a|read_file|{ }"], &one),
+        (&["0|a|read_|", "1|b|li|", "0|-|file|{ }", "1|-|st|{}"], &["read_file { }", "list {}"]),
+        (&["0|-|read|", "0|-|read_file|{ }"], &["read {}", "read_file { }"]),
+        (&["0|-|made_up|", "0|-|list|{ }"], &["made_up {}", "list { }"]),
+    ];
+    for (deltas, expected) in cases {
+        let server = Server::start([Answer::stream(&stream(deltas, "stop"))]).await;
+        let reply = server.provider(Format::OpenAi).reply(&request, &mut ()).await.unwrap();
+        let calls = reply.calls.iter().map(|call| format!("{} {}", call.name, call.arguments));
+        assert_eq!(Vec::from_iter(calls), expected, "{deltas:?}");
+    }
+    assembles(&["0|a|no_|", "0|-|such|{}"], &["a no_such {}"]);
 }
 
 #[test]

@@ -22,11 +22,15 @@ fn saying(message: &str) -> String {
 }
 
 #[tokio::test]
-async fn only_408_429_and_5xx_are_worth_retrying() {
-    let retried = [(408, Transient), (429, RateLimited), (500, Transient), (529, Transient)];
-    for (status, kind) in
-        [400, 401, 403, 404, 409, 422].map(|s| (s, Fatal)).into_iter().chain(retried)
-    {
+async fn only_408_409_429_and_5xx_are_worth_retrying() {
+    let retried = [
+        (408, Transient),
+        (409, Transient),
+        (429, RateLimited),
+        (500, Transient),
+        (529, Transient),
+    ];
+    for (status, kind) in [400, 401, 403, 404, 422].map(|s| (s, Fatal)).into_iter().chain(retried) {
         let error = failure(status, "", &saying("Because.")).await;
         assert_eq!(error.kind, kind, "{status}");
         assert!(error.message.contains(&format!("answered {status}")), "{error}");
@@ -79,6 +83,12 @@ async fn an_overflow_is_known_by_its_body_under_any_status() {
         "Your input exceeds the context window of this model.",
         "Input is too long for requested model.",
         "The input token count (9) exceeds the maximum number of tokens allowed (8).",
+        "<400> InternalError.Algo.InvalidParameter: Range of input length should be [1, 3000]",
+        "Input length 9 exceeds the maximum allowed input length of 8 tokens.",
+        "prompt token count of 9 exceeds the limit of 8",
+        "The prompt is too large for the model's context window.",
+        "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 8.",
+        "The input (9 tokens) is longer than the model's context length (8 tokens).",
     ];
     bodies.extend(wordings.map(saying));
     for body in &bodies {
@@ -184,4 +194,42 @@ async fn a_bad_setting_is_named_with_no_secret_and_before_any_request() {
     let keyless = Provider::new(Format::Anthropic, "claude").api_key("").check().unwrap_err();
     assert!(keyless.to_string().contains("ANTHROPIC_API_KEY"));
     assert!("gemini".parse::<Format>().unwrap_err().to_string().contains("openai-responses"));
+}
+
+#[tokio::test]
+async fn the_servers_word_on_retrying_overrules_the_status() {
+    let (no, yes) = ("x-should-retry: false\r\n", "x-should-retry: true\r\n");
+    for (status, header, body, kind) in [
+        (500, no, "", Fatal),
+        (429, no, "", Fatal),
+        (409, no, "", Fatal),
+        (200, no, "data: {\"error\":\"Overloaded\"}\n\n", Fatal),
+        (400, no, "prompt is too long", Overflow),
+        (400, yes, "", Transient),
+        (429, yes, "", RateLimited),
+        (503, "x-should-retry: maybe\r\n", "", Transient),
+    ] {
+        assert_eq!(failure(status, header, body).await.kind, kind, "{status} {header}");
+    }
+}
+
+#[tokio::test]
+async fn errors_that_only_resemble_a_block_or_an_overflow_are_neither() {
+    let filter_down = r#"{"error":{"code":"content_filter_error","message":"Not filtered."}}"#;
+    assert_eq!(failure(500, "", filter_down).await.kind, Transient);
+    assert_eq!(failure(503, "", &saying("The safety system is down.")).await.kind, Transient);
+    assert_eq!(failure(403, "", &saying("Your region is not served.")).await.kind, Fatal);
+    let output = saying("Range of max_tokens should be [1, 8192]");
+    assert_eq!(failure(400, "", &output).await.kind, Fatal);
+}
+
+#[tokio::test]
+async fn a_model_that_needs_the_responses_api_gets_an_error_that_names_the_setting() {
+    for message in [
+        "Function tools with reasoning_effort are not supported. To use them, use /v1/responses.",
+        "This model is only supported in v1/responses and not in v1/chat/completions.",
+    ] {
+        let error = failure(400, "", &saying(message)).await;
+        assert!(error.kind == Fatal && error.message.contains("openai-responses"), "{error}");
+    }
 }

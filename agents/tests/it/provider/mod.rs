@@ -3,11 +3,14 @@
 mod attachments;
 mod calls;
 mod captures;
+mod endings;
 mod errors;
 mod framing;
 mod local_model;
 mod reasoning;
+mod refused_files;
 mod requests;
+mod schemas;
 mod server;
 mod transport;
 
@@ -59,6 +62,35 @@ fn says(api: Format, text: &str) -> String {
         _ => sse(&[json!({ "type": "response.completed" })]),
     };
     begins(api, text) + &end
+}
+
+/// The event that counts `input` tokens, of which `written` went to the cache. Responses counts
+/// only at the end, so there it ends the reply as a failure.
+fn counted(api: Format, input: u64, written: u64) -> String {
+    let details = json!({ "cache_write_tokens": written });
+    sse(&[match api {
+        Format::OpenAi => {
+            json!({ "usage": { "prompt_tokens": input, "prompt_tokens_details": details } })
+        }
+        Format::Anthropic => {
+            let usage =
+                json!({ "input_tokens": input - written, "cache_creation_input_tokens": written });
+            json!({ "type": "message_start", "message": { "usage": usage } })
+        }
+        _ => {
+            let usage = json!({ "input_tokens": input, "input_tokens_details": details });
+            json!({ "type": "response.failed", "response": { "usage": usage } })
+        }
+    }])
+}
+
+/// A whole stream that says "Hi." and is [`counted`].
+fn says_at_a_cost(api: Format, input: u64, written: u64) -> String {
+    let counts = counted(api, input, written);
+    match api {
+        Format::OpenAiResponses => begins(api, "Hi.") + &counts.replace("failed", "completed"),
+        _ => counts + &says(api, "Hi."),
+    }
 }
 
 /// Each call as `id name arguments`.

@@ -53,9 +53,9 @@ fn chat_call(extra: Value) -> [Value; 2] {
 }
 
 #[tokio::test]
-async fn only_reasoning_content_goes_back_unless_a_setting_says_otherwise() {
+async fn reasoning_goes_back_in_its_own_field_unless_a_setting_says_otherwise() {
     for (came_as, by_default) in
-        [("reasoning_content", Some("reasoning_content")), ("reasoning", None)]
+        [("reasoning_content", Some("reasoning_content")), ("reasoning", Some("reasoning"))]
     {
         let thoughts = ["Pri", "vate"].map(|text| chunk(json!({ came_as: text })));
         let mut chat =
@@ -81,6 +81,27 @@ async fn only_reasoning_content_goes_back_unless_a_setting_says_otherwise() {
         chat.history.push(user("Wait."));
         let sent = chat.next_request(strict).await;
         assert_eq!([&sent[2]["reasoning_content"], &sent[4]["reasoning_content"]], ["", ""]);
+    }
+}
+
+#[tokio::test]
+async fn reasoning_that_the_server_refuses_is_left_out_from_then_on() {
+    for (field, refusal) in [
+        ("reasoning", "'messages.2' : property 'reasoning' is unsupported"),
+        ("reasoning_content", "Extra inputs are not permitted: messages[2].reasoning_content"),
+    ] {
+        let events = [&[chunk(json!({ field: "Private" }))], &chat_call(Value::Null)[..]].concat();
+        let chat = Chat::start(Format::OpenAi, &events).await;
+        let strict = Server::judging(move |body| match body.contains("Private") {
+            true => Answer::status(400, "", refusal),
+            false => Answer::stream(&says(Format::OpenAi, "Hi.")),
+        })
+        .await;
+        let provider = strict.provider(Format::OpenAi);
+        for requests in [2, 3] {
+            provider.reply(&request(&chat.history), &mut ()).await.unwrap();
+            assert_eq!(strict.seen().len(), requests);
+        }
     }
 }
 

@@ -134,17 +134,21 @@ async fn a_provider_gets_its_own_ids_back_and_no_id_twice() {
 }
 
 #[tokio::test]
-async fn a_broken_call_is_replayed_as_valid_json_under_a_valid_name() {
-    for arguments in [r#"{"q": "cut"#, "[1]", "", r#"{"q":"\ud83d"}"#] {
+async fn a_broken_call_is_replayed_as_valid_json_that_shows_its_text_under_a_valid_name() {
+    let (long, end) = ("é".repeat(9_000), "é".repeat(500));
+    let texts = [r#"{"q": "cut"#, "[1]", r#"{"q":"\ud83d"}"#, r#"{"pattern": "\d"}"#];
+    let shown = texts.map(|text| (text, json!({ "invalid_json": text })));
+    let clipped = json!({ "invalid_json": format!("{end}\n[… part left out …]\n{end}") });
+    for (arguments, shown) in shown.into_iter().chain([("", json!({})), (&long, clipped)]) {
         let request = request(&[user("Go."), call(1, "multi tool.use", arguments), result("No.")]);
-        for (api, at, empty) in [
-            (Format::OpenAi, "/messages/2/tool_calls/0/function", json!("{}")),
-            (Format::OpenAiResponses, "/input/1", json!("{}")),
-            (Format::Anthropic, "/messages/1/content/0", json!({})),
+        for (api, at, expected) in [
+            (Format::OpenAi, "/messages/2/tool_calls/0/function", json!(shown.to_string())),
+            (Format::OpenAiResponses, "/input/1", json!(shown.to_string())),
+            (Format::Anthropic, "/messages/1/content/0", shown),
         ] {
             let body = body_sent(api, identity, &request).await;
             let call = body.pointer(at).unwrap();
-            assert_eq!(call.get("arguments").or(call.get("input")), Some(&empty));
+            assert_eq!(call.get("arguments").or(call.get("input")), Some(&expected));
             assert_eq!(call["name"], "multi_tool_use");
         }
     }
@@ -163,7 +167,7 @@ async fn settings_are_sent_in_each_formats_words_and_nothing_empty_is() {
         json!({ "max_tokens": 9, "reasoning_effort": "low", "reasoning": { "x": 1 } }),
         json!({ "max_output_tokens": 9, "reasoning": { "effort": "low", "x": 1 }, "store": false,
                 "include": ["reasoning.encrypted_content"] }),
-        json!({ "max_tokens": 9, "thinking": { "type": "adaptive" },
+        json!({ "max_tokens": 9, "thinking": { "type": "adaptive", "display": "summarized" },
                 "output_config": { "effort": "low" }, "reasoning": { "x": 1 } }),
     ];
     for (api, expected) in FORMATS.into_iter().zip(expected) {
@@ -235,4 +239,41 @@ async fn tokens_written_to_anthropics_cache_have_their_own_price() {
         let reply = model.reply(&hello(), SILENCE, &mut ()).await.unwrap();
         assert_eq!(reply.usage.cost_micros, cost);
     }
+}
+
+#[tokio::test]
+async fn claude_behind_a_gateway_is_asked_to_cache_until_the_gateway_refuses() {
+    for api in [Format::OpenAi, Format::OpenAiResponses] {
+        let hi = Answer::stream(&says(api, "Hi."));
+        let refusal = Answer::status(400, "", "Unknown parameter: 'cache_control'.");
+        let server = Server::start([hi.clone(), hi.clone(), refusal, hi]).await;
+        let claude = "anthropic/claude-sonnet-4.6";
+        for (name, marker) in [
+            (claude, json!({ "type": "ephemeral" })),
+            ("openai/gpt-5", json!(null)),
+            (claude, json!(null)),
+        ] {
+            server.model(api, name).reply(&hello(), &mut ()).await.unwrap();
+            assert_eq!(server.last_body()["cache_control"], marker);
+        }
+    }
+}
+
+#[tokio::test]
+async fn adaptive_thinking_is_asked_to_show_itself_unless_the_settings_or_the_server_say_no() {
+    let api = Format::Anthropic;
+    for (thinking, display) in [
+        (json!({ "type": "adaptive" }), json!("summarized")),
+        (json!({ "display": "omitted" }), json!("omitted")),
+        (json!({ "display": null }), json!(null)),
+        (json!({ "type": "disabled" }), json!(null)),
+    ] {
+        let set = |p: Provider| p.reasoning_effort("low").body_field("thinking", thinking);
+        assert_eq!(body_sent(api, set, &hello()).await["thinking"]["display"], display);
+    }
+    let refusal =
+        Answer::status(400, "", "thinking.adaptive.display: Extra inputs are not permitted");
+    let server = Server::start([refusal, Answer::stream(&says(api, "Hi."))]).await;
+    server.provider(api).reasoning_effort("low").reply(&hello(), &mut ()).await.unwrap();
+    assert_eq!(server.last_body()["thinking"], json!({ "type": "adaptive" }));
 }

@@ -63,9 +63,8 @@ pub(super) struct Seen {
     pub(super) connection: usize,
 }
 
-#[derive(Default)]
 struct State {
-    answers: Mutex<VecDeque<Answer>>,
+    answer: Box<dyn Fn(&str) -> Answer + Send + Sync>,
     seen: Mutex<Vec<Seen>>,
     closed: Notify,
 }
@@ -78,10 +77,21 @@ pub(super) struct Server {
 impl Server {
     /// Gives `answers` in order, and the last from then on.
     pub(super) async fn start(answers: impl IntoIterator<Item = Answer>) -> Self {
+        let answers = Mutex::new(VecDeque::from_iter(answers));
+        Self::judging(move |_| {
+            let mut answers = answers.lock();
+            if answers.len() > 1 { answers.pop_front().unwrap() } else { answers[0].clone() }
+        })
+        .await
+    }
+
+    /// Works each answer out from the request's body.
+    pub(super) async fn judging(answer: impl Fn(&str) -> Answer + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap().to_string();
-        let answers = Mutex::new(answers.into_iter().collect());
-        let state = Arc::new(State { answers, ..State::default() });
+        let state =
+            State { answer: Box::new(answer), seen: Mutex::default(), closed: Notify::new() };
+        let state = Arc::new(state);
         let server = Self { address, state: state.clone() };
         tokio::spawn(async move {
             for connection in 0.. {
@@ -139,11 +149,9 @@ async fn serve(socket: TcpStream, connection: usize, state: &State) -> io::Resul
         let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
         let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
         socket.read_exact(&mut body).await?;
-        state.seen.lock().push(Seen { head, text: String::from_utf8(body).unwrap(), connection });
-        let answer = {
-            let mut answers = state.answers.lock();
-            if answers.len() > 1 { answers.pop_front().unwrap() } else { answers[0].clone() }
-        };
+        let text = String::from_utf8(body).unwrap();
+        let answer = (state.answer)(&text);
+        state.seen.lock().push(Seen { head, text, connection });
         socket.write_all(answer.bytes.as_bytes()).await?;
         match answer.then {
             Then::NextRequest => {}

@@ -11,6 +11,7 @@ use tokio::net::{TcpListener, TcpSocket};
 
 use super::server::{Answer, Server, Then};
 use super::{begins, finish, says, sse};
+use crate::model::spans::Fields;
 use crate::model::{SILENCE, Viewer, hello};
 
 const API: Format = Format::OpenAi;
@@ -136,4 +137,31 @@ async fn a_proxy_forwards_http_and_is_asked_to_tunnel_https_without_seeing_the_k
     assert!(tunnel.head.starts_with(&format!("CONNECT {} ", behind.address)));
     assert!(forwarded.head.contains("Basic bWU6cGFzcw==") && tunnel.head.contains("bWU6cGFzcw=="));
     assert!(!tunnel.head.contains("sk-1") && behind.seen().is_empty());
+}
+
+#[tokio::test]
+async fn the_span_of_a_call_names_the_server_the_settings_and_the_response() {
+    // With a lone subscriber, tracing lets whichever thread first reaches a span disable it for all.
+    let _second = tracing::Dispatch::new(Fields::default());
+    for api in FORMATS {
+        let fields = Fields::default();
+        let _guard = tracing::subscriber::set_default(fields.clone());
+        let named = r#""id":"r1","model":"test-1","usage":"#;
+        let body = super::says_at_a_cost(api, 10, 4).replace(r#""usage":"#, named);
+        let server = Server::start([Answer::stream(&body)]).await;
+        let model = SharedModel::new(server.provider(api).max_output_tokens(9).temperature(0.5));
+        model.reply(&hello(), SILENCE, &mut ()).await.unwrap();
+        let seen = fields.0.lock();
+        for field in [
+            "server.address=\"127.0.0.1\"",
+            &server.address.replace("127.0.0.1:", "server.port="),
+            "gen_ai.request.max_tokens=9",
+            "gen_ai.request.temperature=0.5",
+            "gen_ai.response.id=\"r1\"",
+            "gen_ai.response.model=\"test-1\"",
+            "gen_ai.usage.cache_creation.input_tokens=4",
+        ] {
+            assert_eq!(seen.lines().filter(|line| *line == field).count(), 1, "{field} in {seen}");
+        }
+    }
 }
