@@ -1,5 +1,6 @@
 //! Tools: the trait, and tools made from typed functions.
 
+mod arguments;
 pub(crate) mod context;
 mod declared;
 pub(crate) mod fit;
@@ -10,10 +11,12 @@ mod typed;
 use async_trait::async_trait;
 use oda_chat::{ToolSpec, ToolTraits};
 
+pub use arguments::parse_arguments;
+pub(crate) use arguments::read_arguments;
 pub use context::ToolContext;
 pub use declared::with_traits;
 pub use output::{IntoToolOutput, Json, ToolError, ToolOutput};
-pub use typed::{FnTool, parse_arguments, schema_of, tool, tool_with_context};
+pub use typed::{FnTool, schema_of, tool, tool_with_context};
 
 /// Something that a model can call.
 #[async_trait]

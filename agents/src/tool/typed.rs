@@ -6,12 +6,16 @@ use async_trait::async_trait;
 use oda_chat::{Asks, ToolKind, ToolSpec, ToolTraits};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::{IntoToolOutput, Preview, Tool, ToolContext, ToolError, ToolOutput};
+use super::arguments::Ignored;
+use super::{
+    IntoToolOutput, Preview, Tool, ToolContext, ToolError, ToolOutput, parse_arguments,
+    read_arguments,
+};
 
 type Running = std::pin::Pin<Box<dyn Future<Output = Result<ToolOutput, ToolError>> + Send>>;
-type Run = dyn Fn(&str, &ToolContext) -> Result<Running, ToolError> + Send + Sync;
+type Run = dyn Fn(&FnTool, &str, &ToolContext) -> Result<Running, ToolError> + Send + Sync;
 
 /// A [`Tool`] made by [`tool`] or [`tool_with_context`].
 #[derive(Clone)]
@@ -19,7 +23,8 @@ type Run = dyn Fn(&str, &ToolContext) -> Result<Running, ToolError> + Send + Syn
 pub struct FnTool {
     spec: ToolSpec,
     traits: ToolTraits,
-    check: fn(&str) -> Result<(), ToolError>,
+    takes_nothing: bool,
+    check: fn(&FnTool, &str) -> Result<(), ToolError>,
     run: Arc<Run>,
 }
 
@@ -31,6 +36,9 @@ pub struct FnTool {
 ///
 /// The argument is a struct with named fields, or `()` for a tool that takes nothing. A runtime
 /// does not start with a tool whose argument cannot be a JSON object.
+///
+/// A call with an argument that the type does not know is refused. A read-only tool runs, and its
+/// result says what was ignored.
 ///
 /// The closure is cloned for each call, so keep what calls share in an `Arc`, or in a handle such
 /// as a connection pool:
@@ -100,16 +108,23 @@ impl FnTool {
         Self {
             spec: ToolSpec::new(name, description, parameters),
             traits: ToolTraits::default(),
-            check: match takes_nothing {
-                true => |_| Ok(()),
-                false => |arguments| parse_arguments::<A>(arguments).map(drop),
-            },
-            run: Arc::new(move |arguments, context| {
-                let arguments = if takes_nothing { "null" } else { arguments };
-                let running = run(parse_arguments(arguments)?, context);
-                Ok(Box::pin(async move { running.await.into_tool_output() }))
+            takes_nothing,
+            check: |tool, arguments| tool.read::<A>(arguments).map(drop),
+            run: Arc::new(move |tool, arguments, context| {
+                let (arguments, ignored) = tool.read(arguments)?;
+                let running = run(arguments, context);
+                Ok(Box::pin(async move { ignored.report(running.await.into_tool_output()) }))
             }),
         }
+    }
+
+    fn read<A: DeserializeOwned>(&self, arguments: &str) -> Result<(A, Ignored), ToolError> {
+        let (schema, kind) = (&self.spec.parameters, self.traits.kind);
+        if self.takes_nothing {
+            let (IgnoredAny, ignored) = read_arguments(arguments, schema, kind)?;
+            return Ok((parse_arguments("null")?, ignored));
+        }
+        read_arguments(arguments, schema, kind)
     }
 
     /// Declares that it changes nothing: it runs without asking, beside other reads.
@@ -148,11 +163,11 @@ impl Tool for FnTool {
     }
 
     async fn preview(&self, arguments: &str, _: &ToolContext) -> Result<Preview, ToolError> {
-        (self.check)(arguments).map(|()| Preview::default())
+        (self.check)(self, arguments).map(|()| Preview::default())
     }
 
     async fn call(&self, arguments: &str, context: &ToolContext) -> Result<ToolOutput, ToolError> {
-        (self.run)(arguments, context)?.await
+        (self.run)(self, arguments, context)?.await
     }
 }
 
@@ -168,17 +183,4 @@ pub fn schema_of<T: JsonSchema>() -> serde_json::Value {
         schema.ensure_object().entry("properties").or_insert_with(|| serde_json::json!({}));
     }
     schema.to_value()
-}
-
-/// Reads a call's arguments. The error tells the model which one to mend.
-pub fn parse_arguments<A: DeserializeOwned>(arguments: &str) -> Result<A, ToolError> {
-    // Tracking the path costs allocations, so only a failure pays for it.
-    serde_json::from_str(arguments).or_else(|_| {
-        let mut json = serde_json::Deserializer::from_str(arguments);
-        serde_path_to_error::deserialize(&mut json).map_err(|error| {
-            ToolError(format!(
-                "The arguments do not fit this tool: {error}. Mend them and call again."
-            ))
-        })
-    })
 }

@@ -1,10 +1,12 @@
 //! `list_files`.
 
+use std::path::Path;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::root::Root;
-use super::walk::walk;
+use super::walk::{Skip, Walk};
 use super::{Operation, remark};
 use crate::tool::{ToolError, ToolOutput};
 
@@ -19,6 +21,8 @@ pub(super) struct ListFiles {
     glob: Option<String>,
     /// How many levels to go down. With 1, only the folder's own entries.
     depth: Option<usize>,
+    /// Also take what ignore files such as .gitignore name.
+    include_ignored: Option<bool>,
     /// The most entries to give; 1000 unless set.
     limit: Option<usize>,
 }
@@ -30,25 +34,35 @@ impl Operation for ListFiles {
 
     fn run(self, root: &Root) -> Result<ToolOutput, ToolError> {
         let limit = self.limit.unwrap_or(DEFAULT_ENTRIES).clamp(1, MAX_ENTRIES);
-        let glob = self.glob.as_deref().filter(|glob| !glob.is_empty());
-        let mut walk = walk(root, self.path.as_deref(), glob)?;
-        walk.max_depth(self.depth.map(|depth| depth.max(1))).sort_by_file_name(Ord::cmp);
-        let mut entries = walk.build().take_while(|_| !root.is_cancelled()).filter_map(|entry| {
-            let entry = entry.ok()?;
+        let ignored = self.include_ignored == Some(true);
+        let walk = Walk::new(root, self.path.as_deref(), self.glob.as_deref(), ignored)?;
+        let depth = self.depth.map(|depth| depth.max(1));
+        let entries = walk.builder().max_depth(depth).sort_by_file_name(Ord::cmp).build();
+        let mut stopped_at_depth = false;
+        let mut entries = entries.take_while(|_| !root.is_cancelled()).filter_map(|entry| {
+            let entry = entry.inspect_err(|error| walk.skip_failed(error)).ok()?;
             let path = entry.path().strip_prefix(&root.path).ok()?;
             // The walk goes by name; only what the capability also reaches is in the workspace.
-            match root.dir.symlink_metadata(path).ok()?.is_dir() {
-                true if entry.depth() == 0 || glob.is_some() => None,
+            let found = root.dir.symlink_metadata(Path::new(".").join(path));
+            let is_folder =
+                found.inspect_err(|_| walk.skip(Skip::Unreadable, entry.path())).ok()?.is_dir();
+            stopped_at_depth |= is_folder && Some(entry.depth()) == depth;
+            match is_folder {
+                true if entry.depth() == 0 || walk.has_glob() => None,
                 true => Some(format!("{}/\n", path.display())),
                 false => Some(format!("{}\n", path.display())),
             }
         });
         let mut text: String = entries.by_ref().take(limit).collect();
-        if text.is_empty() {
-            remark(&mut text, "No files.");
+        let found = !text.is_empty();
+        if !found {
+            let deeper = if stopped_at_depth { " down to this depth" } else { "" };
+            remark(&mut text, format!("No files{deeper}."));
+            walk.remark_on_glob(&mut text);
         } else if entries.next().is_some() {
             remark(&mut text, format!("Stopped at {limit} entries. Give a path, glob or depth."));
         }
+        walk.remark_on_skipped(&mut text, found, depth);
         Ok(ToolOutput::text(text))
     }
 }

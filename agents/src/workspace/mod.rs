@@ -2,18 +2,24 @@
 //!
 //! Needs the Cargo feature `workspace`, and Unix.
 
-mod change;
+mod edit;
 mod files;
 mod git;
+mod glob;
 mod list;
+mod near_miss;
 mod read;
 mod root;
 mod sandbox;
 mod search;
+mod seen;
 mod shell;
+mod target;
 mod text;
 mod walk;
+mod write;
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -21,13 +27,17 @@ use oda_chat::{Asks, ToolKind, ToolSpec, ToolTraits};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use crate::tool::{Preview, Tool, ToolContext, ToolError, ToolOutput, parse_arguments, schema_of};
+use crate::tool::{Preview, Tool, ToolContext, ToolError, ToolOutput, read_arguments, schema_of};
 use root::Root;
 
 pub use shell::Shell;
 
 /// The most text that one call returns.
 const OUTPUT_BYTES: usize = 2 << 20;
+
+/// The most that `read_file` gives of several lines. With its remarks, that fits the default
+/// `tool_result_bytes`, past which a result is clipped and does not count as seen.
+const PAGE_BYTES: usize = 49_500;
 
 /// All six tools, with a shell that has no network.
 pub fn tools() -> Vec<Arc<dyn Tool>> {
@@ -48,31 +58,31 @@ pub fn tools_with(shell: Shell) -> Vec<Arc<dyn Tool>> {
 
 /// `read_file`: a text file, a range of its lines, or a picture.
 pub fn read_file() -> impl Tool {
-    FileTool::new::<read::ReadFile>()
+    FileTool::<read::ReadFile>::new()
 }
 
 /// `write_file`: creates or replaces a file, atomically.
 pub fn write_file() -> impl Tool {
-    FileTool::new::<change::WriteFile>()
+    FileTool::<write::WriteFile>::new()
 }
 
 /// `edit_file`: replaces exact text in a file, atomically, keeping its line endings.
 pub fn edit_file() -> impl Tool {
-    FileTool::new::<change::EditFile>()
+    FileTool::<edit::EditFile>::new()
 }
 
 /// `list_files`: the files and folders that no ignore file leaves out.
 pub fn list_files() -> impl Tool {
-    FileTool::new::<list::ListFiles>()
+    FileTool::<list::ListFiles>::new()
 }
 
 /// `search`: the lines that match a regular expression.
 pub fn search() -> impl Tool {
-    FileTool::new::<search::Search>()
+    FileTool::<search::Search>::new()
 }
 
 /// The arguments of a file tool, and the blocking work that they ask for.
-trait Operation: JsonSchema + DeserializeOwned {
+trait Operation: JsonSchema + DeserializeOwned + Send + 'static {
     const NAME: &str;
     const DESCRIPTION: &str;
     const KIND: ToolKind = ToolKind::Read;
@@ -84,44 +94,36 @@ trait Operation: JsonSchema + DeserializeOwned {
     fn run(self, root: &Root) -> Result<ToolOutput, ToolError>;
 }
 
-type Work<T> = fn(&str, &Root) -> Result<T, ToolError>;
-
-struct FileTool {
+struct FileTool<O> {
     spec: ToolSpec,
-    kind: ToolKind,
-    preview: Work<Preview>,
-    run: Work<ToolOutput>,
+    operation: PhantomData<fn(O)>,
 }
 
-impl FileTool {
-    fn new<O: Operation>() -> Self {
-        Self {
-            spec: ToolSpec::new(O::NAME, O::DESCRIPTION, schema_of::<O>()),
-            kind: O::KIND,
-            preview: |arguments, root| parse_arguments::<O>(arguments)?.preview(root),
-            run: |arguments, root| parse_arguments::<O>(arguments)?.run(root),
-        }
+impl<O: Operation> FileTool<O> {
+    fn new() -> Self {
+        let spec = ToolSpec::new(O::NAME, O::DESCRIPTION, schema_of::<O>());
+        Self { spec, operation: PhantomData }
     }
 }
 
 #[async_trait]
-impl Tool for FileTool {
+impl<O: Operation> Tool for FileTool<O> {
     fn spec(&self) -> &ToolSpec {
         &self.spec
     }
 
     fn traits(&self) -> ToolTraits {
-        ToolTraits::new(self.kind, Asks::ByAccess, self.kind == ToolKind::Read)
+        ToolTraits::new(O::KIND, Asks::ByAccess, O::KIND == ToolKind::Read)
     }
 
     async fn preview(&self, arguments: &str, context: &ToolContext) -> Result<Preview, ToolError> {
-        let (work, arguments) = (self.preview, arguments.to_owned());
-        in_workspace(context, move |root| work(&arguments, root)).await
+        let (operation, _) = read_arguments::<O>(arguments, &self.spec.parameters, O::KIND)?;
+        in_workspace(context, |root| operation.preview(root)).await
     }
 
     async fn call(&self, arguments: &str, context: &ToolContext) -> Result<ToolOutput, ToolError> {
-        let (work, arguments) = (self.run, arguments.to_owned());
-        in_workspace(context, move |root| work(&arguments, root)).await
+        let (operation, ignored) = read_arguments::<O>(arguments, &self.spec.parameters, O::KIND)?;
+        ignored.report(in_workspace(context, |root| operation.run(root)).await)
     }
 }
 

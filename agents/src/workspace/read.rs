@@ -6,9 +6,9 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::root::{Root, explain};
+use super::root::Root;
 use super::text::{Encoding, SNIFFED_BYTES};
-use super::{OUTPUT_BYTES, Operation, remark};
+use super::{OUTPUT_BYTES, Operation, PAGE_BYTES, near_miss, remark, seen};
 use crate::tool::{ToolError, ToolOutput};
 
 /// Providers refuse pictures that are much larger.
@@ -20,7 +20,7 @@ pub(super) struct ReadFile {
     path: String,
     /// The first line to read, counting from 1.
     offset: Option<usize>,
-    /// How many lines to read. Without it, all the rest.
+    /// How many lines to read. Without it, as many as fit on a page.
     limit: Option<usize>,
 }
 
@@ -32,7 +32,7 @@ impl Operation for ReadFile {
 
     fn run(self, root: &Root) -> Result<ToolOutput, ToolError> {
         let resolved = root.resolve(&self.path)?;
-        let failed = |error| explain(&self.path, &error);
+        let failed = |error| near_miss::explain_path(root, &self.path, &error);
         let (mut file, metadata) = root.open_file(&resolved).map_err(failed)?;
         let mut start = Vec::new();
         (&mut file).take(SNIFFED_BYTES as u64).read_to_end(&mut start).map_err(failed)?;
@@ -55,7 +55,10 @@ impl Operation for ReadFile {
             .strip_bom(true)
             .build(start.as_slice().chain(file));
         let lines = self.read_lines(BufReader::new(decoded), root).map_err(failed)?;
-        self.present(lines, encoding).map(ToolOutput::text)
+        let receipt =
+            (!lines.cut).then(|| seen::receipt(&resolved, size, lines.start, &lines.bytes));
+        let (text, exact) = self.present(lines, encoding)?;
+        Ok(ToolOutput { receipt: receipt.filter(|_| exact), ..ToolOutput::text(text) })
     }
 }
 
@@ -63,9 +66,10 @@ impl Operation for ReadFile {
 #[derive(Default)]
 struct Lines {
     bytes: Vec<u8>,
+    /// The offset of `bytes` in the decoded text.
+    start: usize,
     skipped: usize,
     taken: usize,
-    crlf: bool,
     /// Whether the last line was too long to give whole.
     cut: bool,
     more: bool,
@@ -75,18 +79,21 @@ impl ReadFile {
     fn read_lines(&self, mut reader: impl BufRead, root: &Root) -> io::Result<Lines> {
         let mut lines = Lines::default();
         while lines.skipped + 1 < self.offset.unwrap_or(1) && !root.is_cancelled() {
-            if reader.skip_until(b'\n')? == 0 {
-                break;
+            match reader.skip_until(b'\n')? {
+                0 => break,
+                length => lines.start += length,
             }
             lines.skipped += 1;
         }
         while lines.taken < self.limit.unwrap_or(usize::MAX).max(1) {
             let start = lines.bytes.len();
-            let room = (OUTPUT_BYTES + 1 - start) as u64;
+            // A line that is longer than a page comes alone.
+            let most = if lines.taken == 0 { OUTPUT_BYTES } else { PAGE_BYTES.max(start) };
+            let room = (most + 1 - start) as u64;
             if reader.by_ref().take(room).read_until(b'\n', &mut lines.bytes)? == 0 {
                 break;
             }
-            if lines.bytes.len() > OUTPUT_BYTES {
+            if lines.bytes.len() > most {
                 lines.more = true;
                 lines.cut = lines.taken == 0;
                 if lines.cut {
@@ -96,18 +103,15 @@ impl ReadFile {
                 }
                 return Ok(lines);
             }
-            if lines.bytes[start..].ends_with(b"\r\n") {
-                lines.bytes.remove(lines.bytes.len() - 2);
-                lines.crlf = true;
-            }
             lines.taken += 1;
         }
         lines.more = !reader.fill_buf()?.is_empty();
         Ok(lines)
     }
 
-    fn present(&self, lines: Lines, encoding: Encoding) -> Result<String, ToolError> {
-        let Lines { bytes, skipped, taken, crlf, cut, more } = lines;
+    /// The text for the model, and whether it shows every byte of the lines.
+    fn present(&self, lines: Lines, encoding: Encoding) -> Result<(String, bool), ToolError> {
+        let Lines { bytes, skipped, taken, cut, more, .. } = lines;
         if taken == 0 && skipped > 0 {
             let path = &self.path;
             return Err(ToolError(format!("{path} ends at line {skipped}. Give a lower offset.")));
@@ -116,6 +120,10 @@ impl ReadFile {
             Ok(text) => (text, true),
             Err(error) => (String::from_utf8_lossy(error.as_bytes()).into_owned(), cut),
         };
+        let crlf = text.contains("\r\n");
+        if crlf {
+            text = text.replace("\r\n", "\n");
+        }
         let (first, last) = (skipped + 1, skipped + taken);
         if taken == 0 {
             remark(&mut text, "The file is empty.");
@@ -135,7 +143,7 @@ impl ReadFile {
         if !valid {
             remark(&mut text, "The file is not UTF-8. \u{fffd} stands for each unreadable byte.");
         }
-        Ok(text)
+        Ok((text, valid))
     }
 }
 

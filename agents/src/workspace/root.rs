@@ -76,15 +76,57 @@ impl Root {
     /// Where `given` leads, relative to the workspace and with no link or `..` left in it. The
     /// place need not exist.
     pub(super) fn resolve(&self, given: &str) -> Result<PathBuf, ToolError> {
+        if let Some(mistake) = self.mistake_in(given) {
+            return Err(ToolError(format!(
+                "{given} {mistake}. Give a plain path inside the workspace, such as src/a.txt. If \
+                 this very name is meant, put ./ before it."
+            )));
+        }
         let path = Path::new(given);
-        let roots = [Some(&self.path), self.context.chat.workspace.as_ref()];
-        let inside = roots.into_iter().flatten().find_map(|root| path.strip_prefix(root).ok());
-        let relative = inside.filter(|_| path.is_absolute()).unwrap_or(path);
+        let relative = self.strip_workspace(path).unwrap_or(path);
         let resolved = self.follow(relative).map_err(|error| explain(given, &error))?;
         if self.hidden.covers(&self.path.join(&resolved)) {
             return Err(explain(given, &part_of_store()));
         }
         Ok(resolved)
+    }
+
+    /// The rest of an absolute path that starts at the workspace.
+    pub(super) fn strip_workspace<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        let roots = [Some(&self.path), self.context.chat.workspace.as_ref()];
+        let inside = roots.into_iter().flatten().find_map(|root| path.strip_prefix(root).ok());
+        inside.filter(|_| path.is_absolute())
+    }
+
+    /// What is wrong with a path that is written for a shell or for another system. Taken as it
+    /// stands, it would make a file with a strange name in the wrong place.
+    fn mistake_in(&self, given: &str) -> Option<&'static str> {
+        let (first, rest) = given.split_once('/').map_or((given, None), |(a, b)| (a, Some(b)));
+        let is_name = |name: &str| {
+            name.starts_with(|c: char| c.is_ascii_uppercase())
+                && !name.contains(|c: char| c.is_lowercase())
+        };
+        let is_variable = first.starts_with("${")
+            || first.starts_with("$(")
+            || first.strip_prefix('$').is_some_and(is_name)
+            || first.len() > 2 && first.starts_with('%') && first.ends_with('%');
+        let is_quoted = |quote| given.starts_with(quote) && given.ends_with(quote);
+        let home = "starts at a home folder, and ~ is not expanded";
+        let (mistake, name) = match rest {
+            _ if first == "~" => return Some(home),
+            Some(_) if first == "." => return None,
+            Some(_) if first.starts_with('~') => (home, first),
+            _ if is_variable => ("starts with a variable, which is not expanded", first),
+            Some(_) if first.ends_with(':') => ("is a URL or starts at a drive", first),
+            _ if given.contains('\\') => ("has a backslash, but / separates folders", given),
+            _ if given.trim() != given || given.contains(char::is_control) => {
+                ("has a space at one end or a control character", given)
+            }
+            _ if ['"', '\'', '`'].into_iter().any(is_quoted) => ("is in quotes", given),
+            _ => return None,
+        };
+        let name = self.strip_workspace(name.as_ref()).unwrap_or(name.as_ref());
+        self.dir.symlink_metadata(name).is_err().then_some(mistake)
     }
 
     fn follow(&self, path: &Path) -> io::Result<PathBuf> {

@@ -1,20 +1,21 @@
 //! `search`.
 
 use std::fmt::Write;
-use std::io;
+use std::io::{self, Read, Seek};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
-use ignore::WalkState;
+use ignore::{DirEntry, WalkState};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::root::Root;
-use super::walk::walk;
+use super::text::Encoding;
+use super::walk::{Skip, Walk};
 use super::{OUTPUT_BYTES, Operation, remark};
 use crate::tool::{ToolError, ToolOutput};
 
@@ -24,6 +25,8 @@ const MAX_CONTEXT_LINES: usize = 20;
 const SHOWN_LINE_BYTES: usize = 400;
 /// A file with a longer line is given up on.
 const LINE_BYTES: usize = 64 << 20;
+/// How much of a file is looked at to tell whether a pattern beyond ASCII could match in it.
+const CHECKED_BYTES: u64 = 1 << 20;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Search {
@@ -37,6 +40,8 @@ pub(super) struct Search {
     literal: Option<bool>,
     /// Match in upper or lower case.
     ignore_case: Option<bool>,
+    /// Also take what ignore files such as .gitignore name.
+    include_ignored: Option<bool>,
     /// How many lines to show before and after each match.
     context: Option<usize>,
     /// The most matching lines to give; 200 unless set.
@@ -57,26 +62,29 @@ impl Operation for Search {
             .heap_limit(Some(LINE_BYTES))
             .before_context(context)
             .after_context(context);
-        let found = Found { limit: self.limit.unwrap_or(DEFAULT_MATCHES).max(1), ..<_>::default() };
+        let limit = self.limit.unwrap_or(DEFAULT_MATCHES).max(1);
+        let found = Found { limit, needs_utf8: !self.pattern.is_ascii(), ..<_>::default() };
+        let ignored = self.include_ignored == Some(true);
+        let walk = Walk::new(root, self.path.as_deref(), self.glob.as_deref(), ignored)?;
 
-        walk(root, self.path.as_deref(), self.glob.as_deref())?.build_parallel().run(|| {
-            let (mut searcher, matcher, found) = (searcher.build(), matcher.clone(), &found);
+        walk.builder().build_parallel().run(|| {
+            let (mut searcher, matcher) = (searcher.build(), matcher.clone());
+            let (found, walk) = (&found, &walk);
             Box::new(move |entry| {
-                let searched = entry.map_err(io::Error::other).and_then(|entry| {
-                    let is_file = entry.file_type().is_some_and(|kind| kind.is_file());
-                    match entry.path().strip_prefix(&root.path) {
-                        Ok(path) if is_file => found.search(root, path, &mut searcher, &matcher),
-                        _ => Ok(()),
+                match entry {
+                    Ok(entry) => {
+                        let skipped = found.search(root, &entry, &mut searcher, &matcher);
+                        if let Some(why) = skipped.unwrap_or(Some(Skip::Unreadable)) {
+                            walk.skip(why, entry.path());
+                        }
                     }
-                });
-                if searched.is_err() {
-                    found.unreadable.fetch_add(1, Relaxed);
+                    Err(error) => walk.skip_failed(&error),
                 }
                 let stop = found.overflowed.load(Relaxed) || root.is_cancelled();
                 if stop { WalkState::Quit } else { WalkState::Continue }
             })
         });
-        Ok(ToolOutput::text(found.into_text()))
+        Ok(ToolOutput::text(found.into_text(&walk)))
     }
 }
 
@@ -99,44 +107,75 @@ impl Search {
 #[derive(Default)]
 struct Found {
     limit: usize,
+    /// Whether the pattern has characters that an older encoding stores otherwise.
+    needs_utf8: bool,
     files: Mutex<Vec<String>>,
     matches: AtomicUsize,
     bytes: AtomicUsize,
-    unreadable: AtomicUsize,
+    /// How many files were searched to their end.
+    searched: AtomicUsize,
     overflowed: AtomicBool,
 }
 
 impl Found {
+    /// Searches the entry if it is a file, and says why if it or a part of it was left out.
     fn search(
         &self,
         root: &Root,
-        path: &Path,
+        entry: &DirEntry,
         searcher: &mut Searcher,
         matcher: &RegexMatcher,
-    ) -> io::Result<()> {
-        let (file, _) = root.open_in(&root.dir, path)?;
-        let mut lines = FileLines { found: self, matcher, path, text: String::new() };
-        let searched = searcher.search_reader(matcher, file, &mut lines);
+    ) -> io::Result<Option<Skip>> {
+        if !entry.file_type().is_some_and(|kind| kind.is_file()) {
+            return Ok(entry.path_is_symlink().then_some(Skip::Link));
+        }
+        let path = root.relative(entry.path());
+        let (mut file, _) = root.open_in(&root.dir, path)?;
+        let mut lines =
+            FileLines { found: self, matcher, path, text: String::new(), binary: false };
+        let searched = searcher.search_reader(matcher, &mut file, &mut lines);
         if !lines.text.is_empty() {
             self.files.lock().push(lines.text);
         }
-        searched
+        searched?;
+        if lines.binary {
+            return Ok(Some(Skip::Binary));
+        }
+        self.searched.fetch_add(1, Relaxed);
+        let in_doubt = self.needs_utf8 && self.matches.load(Relaxed) == 0;
+        Ok((in_doubt && has_older_encoding(file)?).then_some(Skip::NotUtf8))
     }
 
-    fn into_text(self) -> String {
+    fn into_text(self, walk: &Walk) -> String {
         let mut files = self.files.into_inner();
         files.sort_unstable();
         let mut text = files.concat();
-        if self.overflowed.into_inner() {
-            remark(&mut text, "There are more matches. Narrow the search, or raise the limit.");
-        } else if text.is_empty() {
-            remark(&mut text, "No matches.");
+        let found = !text.is_empty();
+        match self.searched.into_inner() {
+            _ if self.overflowed.into_inner() => {
+                remark(&mut text, "There are more matches. Narrow the search, or raise the limit.");
+            }
+            _ if found => {}
+            0 => {
+                remark(&mut text, "No file was searched.");
+                walk.remark_on_glob(&mut text);
+            }
+            1 => remark(&mut text, "No matches in the 1 file that was searched."),
+            count => {
+                remark(&mut text, format!("No matches in the {count} files that were searched."))
+            }
         }
-        if let unreadable @ 1.. = self.unreadable.into_inner() {
-            remark(&mut text, format!("Files or folders that could not be read: {unreadable}."));
-        }
+        walk.remark_on_skipped(&mut text, found, None);
         text
     }
+}
+
+fn has_older_encoding(mut file: impl Read + Seek) -> io::Result<bool> {
+    let mut start = Vec::new();
+    file.rewind()?;
+    file.take(CHECKED_BYTES).read_to_end(&mut start)?;
+    let invalid = str::from_utf8(&start).is_err_and(|error| error.error_len().is_some());
+    Ok(invalid && Encoding::of(&start) == Some(Encoding::Plain))
 }
 
 /// Writes down what is found in one file.
@@ -145,6 +184,7 @@ struct FileLines<'a> {
     matcher: &'a RegexMatcher,
     path: &'a Path,
     text: String,
+    binary: bool,
 }
 
 impl FileLines<'_> {
@@ -182,6 +222,11 @@ impl Sink for FileLines<'_> {
             overflowed.store(true, Relaxed);
         }
         Ok(fits)
+    }
+
+    fn binary_data(&mut self, _: &Searcher, _offset: u64) -> io::Result<bool> {
+        self.binary = true;
+        Ok(true)
     }
 
     fn context(&mut self, _: &Searcher, line: &SinkContext<'_>) -> io::Result<bool> {

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use oda_chat::{Access, Asks, ToolKind, ToolSpec, ToolTraits};
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::io::AsyncReadExt;
@@ -21,7 +22,7 @@ use super::root::Root;
 use super::sandbox::{Grants, Hold, Sandbox};
 use super::{OUTPUT_BYTES, in_workspace, remark};
 use crate::child::{self, Group};
-use crate::tool::{Preview, Tool, ToolContext, ToolError, ToolOutput, parse_arguments, schema_of};
+use crate::tool::{Preview, Tool, ToolContext, ToolError, ToolOutput, read_arguments, schema_of};
 
 /// How long output is waited for after a command's group has ended. Only a process that left the
 /// group can keep the pipe open that long.
@@ -79,6 +80,10 @@ impl Shell {
         Arc::make_mut(&mut self.grants).variables.push(name.into());
         self
     }
+
+    fn read(&self, arguments: &str) -> Result<Arguments, ToolError> {
+        Ok(read_arguments(arguments, &self.spec.parameters, ToolKind::Command)?.0)
+    }
 }
 
 #[async_trait]
@@ -92,7 +97,7 @@ impl Tool for Shell {
     }
 
     async fn preview(&self, arguments: &str, context: &ToolContext) -> Result<Preview, ToolError> {
-        parse_arguments::<Arguments>(arguments)?;
+        self.read(arguments)?;
         let warning = in_workspace(context, |root| {
             let confined = root.context.access != Access::Full;
             Ok(confined.then(|| Sandbox::for_workspace(&root.path).err()).flatten())
@@ -104,7 +109,7 @@ impl Tool for Shell {
     }
 
     async fn call(&self, arguments: &str, context: &ToolContext) -> Result<ToolOutput, ToolError> {
-        let Arguments { command, timeout_seconds } = parse_arguments(arguments)?;
+        let Arguments { command, timeout_seconds } = self.read(arguments)?;
         let grants = self.grants.clone();
         let failed = |error| ToolError(format!("The command could not be run: {error}."));
         let (command, hold) =
@@ -116,17 +121,20 @@ impl Tool for Shell {
         let stop = context.cancellation.child_token();
         let _stop_on_drop = stop.clone().drop_guard();
         let limit = timeout_seconds.filter(|seconds| *seconds > 0);
+        let output = Arc::new(Mutex::new(Output::default()));
+        let (so_far, printed) = (output.clone(), output.clone());
+        context.partial.offer(move || so_far.lock().text());
         let running = tokio::spawn(async move {
-            let ran = run(command, limit, stop).await;
+            let ran = run(command, limit, stop, &printed).await;
             let undone = match hold {
                 Some(hold) => tokio::task::spawn_blocking(|| hold.release()).await?,
                 None => Vec::new(),
             };
-            ran.map(|(output, status)| (output, status, undone))
+            ran.map(|status| (status, undone))
         });
-        let (output, status, undone) = running.await.map_err(ToolError::new)?.map_err(failed)?;
+        let (status, undone) = running.await.map_err(ToolError::new)?.map_err(failed)?;
 
-        let mut text = output.into_text();
+        let mut text = output.lock().text();
         undone.iter().for_each(|change| remark(&mut text, change));
         match status.map(|status| (status.code(), status.signal())) {
             Some((Some(0), _)) if text.is_empty() => remark(&mut text, "Done, with no output."),
@@ -167,22 +175,31 @@ async fn run(
     mut command: Command,
     limit_seconds: Option<u32>,
     stop: CancellationToken,
-) -> io::Result<(Output, Option<ExitStatus>)> {
+    output: &Mutex<Output>,
+) -> io::Result<Option<ExitStatus>> {
     let (reader, writer) = io::pipe()?;
     command.stdout(writer.try_clone()?).stderr(writer);
     let mut reader = pipe::Receiver::from_owned_fd(reader.into())?;
     let (group, mut child) = Group::spawn(command)?;
     let limit = limit_seconds.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.into()));
 
-    let mut output = Output::default();
     let status = tokio::select! {
         ended = tokio::time::timeout(limit, child.wait()) => ended.ok().transpose()?,
-        Err(error) = output.read_all(&mut reader) => return Err(error),
+        Err(error) = read_all(&mut reader, output) => return Err(error),
         () = stop.cancelled() => None,
     };
     drop(group);
-    tokio::time::timeout(LAST_OUTPUT, output.read_all(&mut reader)).await.unwrap_or(Ok(()))?;
-    Ok((output, status))
+    tokio::time::timeout(LAST_OUTPUT, read_all(&mut reader, output)).await.unwrap_or(Ok(()))?;
+    Ok(status)
+}
+
+async fn read_all(reader: &mut pipe::Receiver, output: &Mutex<Output>) -> io::Result<()> {
+    let mut chunk = Vec::with_capacity(64 << 10);
+    while reader.read_buf(&mut chunk).await? > 0 {
+        output.lock().add(&chunk);
+        chunk.clear();
+    }
+    Ok(())
 }
 
 /// The head and the tail of what a command printed.
@@ -196,25 +213,21 @@ struct Output {
 impl Output {
     const HALF: usize = OUTPUT_BYTES / 2;
 
-    async fn read_all(&mut self, reader: &mut pipe::Receiver) -> io::Result<()> {
-        let mut chunk = Vec::with_capacity(64 << 10);
-        while reader.read_buf(&mut chunk).await? > 0 {
-            let (head, tail) = chunk.split_at(chunk.len().min(Self::HALF - self.head.len()));
-            self.head.extend(head);
-            self.tail.extend(tail);
-            let excess = self.tail.len().saturating_sub(Self::HALF);
-            self.tail.drain(..excess);
-            self.dropped += excess as u64;
-            chunk.clear();
-        }
-        Ok(())
+    fn add(&mut self, chunk: &[u8]) {
+        let (head, tail) = chunk.split_at(chunk.len().min(Self::HALF - self.head.len()));
+        self.head.extend(head);
+        self.tail.extend(tail);
+        let excess = self.tail.len().saturating_sub(Self::HALF);
+        self.tail.drain(..excess);
+        self.dropped += excess as u64;
     }
 
-    fn into_text(mut self) -> String {
+    fn text(&self) -> String {
+        let mut bytes = self.head.clone();
         if self.dropped > 0 {
-            self.head.extend(format!("\n[{} bytes were dropped here.]\n", self.dropped).bytes());
+            bytes.extend(format!("\n[{} bytes were dropped here.]\n", self.dropped).bytes());
         }
-        self.head.extend(self.tail);
-        String::from_utf8_lossy(&self.head).into_owned()
+        bytes.extend(&self.tail);
+        String::from_utf8_lossy(&bytes).into_owned()
     }
 }

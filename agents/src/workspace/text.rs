@@ -1,6 +1,12 @@
 //! Text files as people save them: with a byte-order mark, in UTF-16, with CRLF line endings.
 
+use std::time::{Duration, Instant};
+
 use memchr::memmem;
+use similar::{Algorithm, DiffTag};
+
+/// After this long, comparing two texts settles for a coarser answer.
+pub(super) const DIFF_TIME: Duration = Duration::from_secs(1);
 
 /// How a file's text is stored, as its first bytes tell.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,6 +68,17 @@ impl TextFile {
         Some(Self { encoding, body })
     }
 
+    /// Like [`TextFile::decode`], but takes binary bytes as they are.
+    pub(super) fn decode_or_raw(bytes: &[u8]) -> Self {
+        Self::decode(bytes)
+            .unwrap_or_else(|| Self { encoding: Encoding::Plain, body: bytes.into() })
+    }
+
+    /// The text without its byte-order mark, and UTF-16 as UTF-8.
+    pub(super) fn body(&self) -> &[u8] {
+        &self.body
+    }
+
     pub(super) fn encode(&self) -> Vec<u8> {
         let utf16 = |bytes: fn(u16) -> [u8; 2]| {
             [0xfeff].into_iter().chain(self.text().encode_utf16()).flat_map(bytes).collect()
@@ -82,19 +99,41 @@ impl TextFile {
         str::from_utf8(&self.body).is_ok()
     }
 
-    /// `text` in this file's encoding, and with CRLF line endings if this has no others.
-    pub(super) fn rewritten(&self, text: &str) -> Self {
+    /// Whether it has lines that end in CRLF, and no other line feed or carriage return.
+    pub(super) fn is_all_crlf(&self) -> bool {
         let crlf = memmem::find_iter(&self.body, "\r\n").count();
-        let all_crlf = crlf > 0 && crlf == memchr::memchr_iter(b'\n', &self.body).count();
+        crlf > 0 && 2 * crlf == memchr::memchr2_iter(b'\r', b'\n', &self.body).count()
+    }
+
+    /// `text` in this file's encoding. A reader is not shown line endings, so each line that stays
+    /// keeps its own, and a new one ends in CRLF if all the old ones do.
+    pub(super) fn rewritten(&self, text: &str) -> Self {
         let text = match self.encoding {
             Encoding::Plain => text,
             _ => text.trim_start_matches('\u{feff}'),
         };
-        let body = match all_crlf {
-            true => text.replace("\r\n", "\n").replace('\n', "\r\n").into(),
-            false => text.into(),
-        };
-        Self { encoding: self.encoding, body }
+        let crlf = memmem::find_iter(&self.body, "\r\n").count();
+        if crlf == 0 {
+            return Self { encoding: self.encoding, body: text.into() };
+        }
+        let all_crlf = crlf == memchr::memchr_iter(b'\n', &self.body).count();
+        let stored = self.text();
+        let shown = stored.replace("\r\n", "\n");
+        let [stored, shown, new] =
+            [&*stored, &shown, text].map(|text| Vec::from_iter(text.split_inclusive('\n')));
+        let deadline = Some(Instant::now() + DIFF_TIME);
+        let mut body = String::with_capacity(text.len());
+        for part in similar::capture_diff_slices_deadline(Algorithm::Myers, &shown, &new, deadline)
+        {
+            body += &match part.tag() {
+                DiffTag::Equal => stored[part.old_range()].concat(),
+                _ if all_crlf => {
+                    new[part.new_range()].concat().replace("\r\n", "\n").replace('\n', "\r\n")
+                }
+                _ => new[part.new_range()].concat(),
+            };
+        }
+        Self { encoding: self.encoding, body: body.into() }
     }
 
     /// Where `wanted` stands, whichever line endings it and the file have. Places may overlap.
@@ -120,18 +159,18 @@ impl TextFile {
             .collect()
     }
 
-    /// The number of the line on which `place` starts.
-    pub(super) fn line_of(&self, place: &Place) -> usize {
-        1 + memchr::memchr_iter(b'\n', &self.body[..place.start]).count()
+    /// The number of the line that holds the byte at `offset`.
+    pub(super) fn line_at(&self, offset: usize) -> usize {
+        1 + memchr::memchr_iter(b'\n', &self.body[..offset]).count()
     }
 
-    /// Puts `text` in each of `places` that overlaps no earlier one, with the line ending that is
-    /// in use there, and says in how many.
-    pub(super) fn replace(&mut self, places: &[Place], text: &str) -> usize {
+    /// This file with `text` in each of `places` that overlaps no earlier one, with the line ending
+    /// that is in use there.
+    pub(super) fn replaced(&self, places: &[Place], text: &str) -> (Self, Vec<Replacement>) {
         let with_lf = text.replace("\r\n", "\n");
         let with_crlf = with_lf.replace('\n', "\r\n");
         let last_line_end = memchr::memrchr(b'\n', &self.body).unwrap_or(0);
-        let (mut body, mut copied, mut replaced) = (Vec::new(), 0, 0);
+        let (mut body, mut copied, mut made) = (Vec::new(), 0, Vec::new());
         for place in places {
             if place.start < copied {
                 continue;
@@ -141,14 +180,20 @@ impl TextFile {
                 from + memchr::memchr(b'\n', &self.body[from..=last_line_end]).unwrap_or(0);
             let crlf = self.body[..=line_end].ends_with(b"\r\n");
             body.extend_from_slice(&self.body[copied..place.start]);
+            let start = body.len();
             body.extend_from_slice(if crlf { &with_crlf } else { &with_lf }.as_bytes());
             copied = place.end;
-            replaced += 1;
+            made.push(Replacement { old: place.clone(), new: start..body.len() });
         }
         body.extend_from_slice(&self.body[copied..]);
-        self.body = body;
-        replaced
+        (Self { encoding: self.encoding, body }, made)
     }
+}
+
+/// Where a text stood before an edit, and where the one that took its place stands after it.
+pub(super) struct Replacement {
+    pub(super) old: Place,
+    pub(super) new: Place,
 }
 
 /// A range of bytes in a [`TextFile`].

@@ -1,3 +1,4 @@
 //! How tools take their arguments.
 
 mod fitting;
+mod typed;

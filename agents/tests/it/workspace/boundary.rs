@@ -24,7 +24,11 @@ async fn no_path_leaves_the_workspace() {
         assert_fails(bench.call("list_files", json!({ "path": path })).await, "outside");
     }
     assert_fails(bench.write("missing/../../new").await, "does not exist");
-    assert_eq!(bench.call("search", json!({ "pattern": "sec" })).await.unwrap(), "[No matches.]");
+    assert_eq!(
+        bench.call("search", json!({ "pattern": "sec" })).await.unwrap(),
+        "[No matches in the 1 file that was searched.]\n\
+         [Skipped what links lead to (give one as path): absolute, dangling, relative, up.]"
+    );
     assert_eq!(bench.get("../secret"), "secret");
     assert!(!bench.has("../new"));
 }
@@ -96,6 +100,7 @@ async fn no_hook_or_git_setting_can_be_written() {
     bench.write(".gitignore").await.unwrap();
 
     fs::hard_link(bench.root.join("nested/.git/config"), bench.root.join("twin")).unwrap();
+    bench.read("twin").await.unwrap();
     bench.write("twin").await.unwrap();
     assert_eq!(bench.get("nested/.git/config"), "old");
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{Bench, assert_fails, context_in};
 
-fn utf16(text: &str) -> Vec<u8> {
+pub(super) fn utf16(text: &str) -> Vec<u8> {
     format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
 }
 
@@ -77,7 +77,7 @@ async fn a_picture_is_given_as_a_file() {
 async fn a_huge_file_or_line_is_read_in_part() {
     let lines = format!("{}\n", "x".repeat(1023)).repeat(3000);
     let bench = Bench::with(&[("lines", &lines), ("line", &"x".repeat(3 << 20))]);
-    assert!(bench.read("lines").await.unwrap().ends_with("More follows at offset 2049.]"));
+    assert!(bench.read("lines").await.unwrap().ends_with("More follows at offset 49.]"));
     assert!(bench.read("line").await.unwrap().ends_with("[Line 1 is cut after 2097152 bytes.]"));
 }
 
@@ -100,6 +100,7 @@ async fn a_write_makes_folders_keeps_permissions_and_leaves_nothing_else() {
     assert_eq!(bench.write("a/b/c").await.unwrap(), "Created a/b/c (7 bytes).");
     let path = bench.put("a/b/c", "old");
     fs::set_permissions(&path, fs::Permissions::from_mode(0o750)).unwrap();
+    bench.read("a/b/c").await.unwrap();
     assert_eq!(bench.write("a/b/c").await.unwrap(), "Replaced a/b/c (7 bytes).");
     assert_eq!(bench.get("a/b/c"), "changed");
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o750);
@@ -112,6 +113,7 @@ async fn a_write_makes_folders_keeps_permissions_and_leaves_nothing_else() {
 #[tokio::test]
 async fn a_cancelled_write_changes_nothing() {
     let bench = Bench::with(&[("a", "old")]);
+    bench.read("a").await.unwrap();
     oda_agents::internal::cancellation(&bench.context).cancel();
     assert_fails(bench.write("a").await, "cancelled");
     assert_eq!(bench.get("a"), "old");
@@ -187,9 +189,11 @@ async fn a_file_that_is_written_anew_keeps_its_line_endings_and_encoding() {
         ("\u{feff}a\r\nb\r\n".into(), "\u{feff}a\r\né\r\n".into()),
         (wide("\u{feff}a\r\nb\r\n"), wide("\u{feff}a\r\né\r\n")),
         ("a\nb\r\n".into(), "a\né\n".into()),
+        ("a\r\nb\n".into(), "a\r\né\n".into()),
     ];
     for (old, new) in cases {
         let (path, write) = (bench.put("a", old), json!({ "path": "a", "content": "a\né\n" }));
+        bench.read("a").await.unwrap();
         let diff = bench.preview("write_file", write.clone()).await.unwrap().diff.unwrap();
         assert!(diff.contains("\n a") && diff.contains("\n+é"), "{diff}");
         bench.call("write_file", write).await.unwrap();

@@ -3,8 +3,10 @@
 mod boundary;
 mod files;
 mod finding;
+mod mistakes;
 mod repositories;
 mod sandbox;
+mod seen;
 mod shell;
 
 use std::fs;
@@ -14,7 +16,8 @@ use std::sync::Arc;
 use oda_agents::internal::{Protected, tool_context};
 use oda_agents::tool::{Preview, Tool, ToolContext, ToolOutput};
 use oda_agents::workspace::{self, Shell};
-use oda_chat::{Access, CallId};
+use oda_chat::{Access, CallId, Text};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -24,6 +27,8 @@ struct Bench {
     root: PathBuf,
     context: ToolContext,
     shell: Shell,
+    /// Those of the calls so far, oldest first.
+    receipts: Mutex<Vec<Text>>,
     _folder: TempDir,
 }
 
@@ -35,7 +40,14 @@ impl Bench {
         let root = outside.join("workspace");
         fs::create_dir(&root).unwrap();
         let context = context_in(Some(&root), access);
-        Self { outside, root, context, shell: Shell::new(), _folder: folder }
+        Self {
+            outside,
+            root,
+            context,
+            shell: Shell::new(),
+            receipts: Mutex::default(),
+            _folder: folder,
+        }
     }
 
     fn with(files: &[(&str, &str)]) -> Self {
@@ -82,11 +94,17 @@ impl Bench {
         tools.find(|tool| &*tool.spec().name == name).unwrap()
     }
 
+    fn next_context(&self) -> ToolContext {
+        let mut context = self.context.clone();
+        context.receipts = self.receipts.lock().clone().into();
+        context
+    }
+
     async fn output(&self, name: &str, arguments: Value) -> Result<ToolOutput, String> {
-        self.tool(name)
-            .call(&arguments.to_string(), &self.context)
-            .await
-            .map_err(|error| error.to_string())
+        let output = self.tool(name).call(&arguments.to_string(), &self.next_context()).await;
+        let output = output.map_err(|error| error.to_string())?;
+        self.receipts.lock().extend(output.receipt.clone());
+        Ok(output)
     }
 
     async fn call(&self, name: &str, arguments: Value) -> Result<String, String> {
@@ -95,7 +113,10 @@ impl Bench {
 
     async fn preview(&self, name: &str, arguments: Value) -> Result<Preview, String> {
         let arguments = arguments.to_string();
-        self.tool(name).preview(&arguments, &self.context).await.map_err(|error| error.to_string())
+        self.tool(name)
+            .preview(&arguments, &self.next_context())
+            .await
+            .map_err(|error| error.to_string())
     }
 
     async fn read(&self, path: &str) -> Result<String, String> {

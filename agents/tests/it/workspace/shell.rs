@@ -95,6 +95,19 @@ async fn a_command_past_its_own_time_limit_is_ended() {
 }
 
 #[tokio::test]
+async fn the_output_so_far_outlives_a_call_that_is_dropped() {
+    let bench = Bench::new(Access::Full);
+    bench.fifo("life");
+    // The pipe holds less than this, so the first lines have been read once it is written.
+    let command = format!("echo SO-FAR; echo wrong >&2; head -c 1500000 /dev/zero; {LINGER}");
+    tokio::select! {
+        result = bench.run(&command) => panic!("the command ended: {result:?}"),
+        _ = started(&bench) => {}
+    }
+    assert!(bench.context.partial.take().unwrap().starts_with("SO-FAR\nwrong\n"));
+}
+
+#[tokio::test]
 async fn what_a_command_leaves_running_ends_with_it() {
     let bench = Bench::new(Access::Full);
     bench.fifo("life");
