@@ -1,5 +1,8 @@
 //! PgBouncer in front of the database.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use oda_persistence::testing::TestPgBouncer;
 
 use super::*;
@@ -72,4 +75,30 @@ async fn a_pooler_in_session_mode_carries_writes_and_notifications() {
     assert_eq!(next(&*b.peers().unwrap()).await, message(id(&a), "hello"));
     tokio::join!(a.close(), b.close());
     assert_eq!(run(&url, STATE), before);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+async fn a_pooler_in_transaction_mode_is_refused_while_other_clients_keep_it_busy() {
+    let server = TestPostgres::start();
+    let pooler = TestPgBouncer::start(&server, "pool_mode = transaction\ndefault_pool_size = 4");
+    let (url, is_done) = (pooler.url(), Arc::new(AtomicBool::new(false)));
+    let others = [0.001, 0.003, 0.01].map(|seconds| {
+        let (url, is_done) = (url.clone(), is_done.clone());
+        std::thread::spawn(move || {
+            let sleeps = vec![format!("-cSELECT pg_sleep({seconds})"); 100];
+            while !is_done.load(Ordering::Relaxed) {
+                let output = Command::new("psql").args(["-X", "-d", &url]).args(&sleeps).output();
+                assert!(output.unwrap().status.success());
+            }
+        })
+    });
+    for _ in 0..10 {
+        let refusal = refusal(&url).await;
+        assert!(refusal.contains("pool_mode = session"), "{refusal}");
+    }
+    is_done.store(true, Ordering::Relaxed);
+    for other in others {
+        other.join().unwrap();
+    }
 }
