@@ -75,7 +75,9 @@ async fn an_overflow_is_recognised_and_a_summary_is_written() {
         assert_eq!(error.kind, ModelErrorKind::Overflow, "{api}: {error}");
     }
     let short = ask(&[], &[user("Please fix the typo in README.md.")]);
+    let cut = model(Format::OpenAi, 2).summarise(&short, 1, SILENCE, &mut ()).await.unwrap_err();
+    assert!(cut.message.contains("output limit") && cut.usage.output_tokens > 0, "{cut}");
     let (summary, usage) =
-        model(Format::OpenAi, 10).summarise(&short, 1, SILENCE, &mut ()).await.unwrap();
+        model(Format::OpenAi, 300).summarise(&short, 1, SILENCE, &mut ()).await.unwrap();
     assert!(!summary.is_empty() && usage.output_tokens > 0);
 }
