@@ -5,9 +5,11 @@ mod disarm;
 mod hold;
 mod mounts;
 mod repositories;
+mod sockets;
 mod syscalls;
 
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::OnceLock;
@@ -19,6 +21,7 @@ use super::root::Root;
 use super::shell;
 use crate::child;
 use mounts::Mounts;
+use sockets::UnixSockets;
 
 pub(super) use hold::Hold;
 
@@ -59,6 +62,7 @@ const PROLOGUE: &str = concat!(
 pub(super) struct Sandbox {
     program: PathBuf,
     filter: Vec<u8>,
+    sockets: UnixSockets,
 }
 
 impl Sandbox {
@@ -73,7 +77,7 @@ impl Sandbox {
     }
 
     fn find(workspace: &Path) -> Result<Self, String> {
-        let filter = syscalls::filter()?;
+        let strict = syscalls::filter(UnixSockets::PairsOnly)?;
         let path = std::env::var_os("PATH").unwrap_or_default();
         let program = std::env::split_paths(&path)
             .filter(|folder| folder.is_absolute())
@@ -81,14 +85,21 @@ impl Sandbox {
             // A model could have written one that is in the workspace.
             .find(|program| !program.starts_with(workspace))
             .ok_or("bubblewrap (bwrap) is not installed")?;
-        let sandbox = Self { program, filter };
+        let sockets = UnixSockets::Own;
+        let with_sockets =
+            Self { program: program.clone(), filter: syscalls::filter(sockets)?, sockets };
+        let without = Self { program, filter: strict, sockets: UnixSockets::PairsOnly };
+        with_sockets.tried(workspace).or_else(|_| without.tried(workspace))
+    }
 
+    /// This sandbox, if a command runs in it.
+    fn tried(self, workspace: &Path) -> Result<Self, String> {
         let grants = Grants::default();
-        let tried = sandbox
+        let tried = self
             .confine(Mounts::system(&grants, workspace), None, &grants)
             .and_then(|mut command| command.arg(":").stdout(Stdio::null()).as_std_mut().output());
         let complaint = match tried {
-            Ok(output) if output.status.success() => return Ok(sandbox),
+            Ok(output) if output.status.success() => return Ok(self),
             Ok(output) => String::from_utf8_lossy(&output.stderr).trim().replace('\n', " "),
             Err(error) => error.to_string(),
         };
@@ -103,7 +114,10 @@ impl Sandbox {
     }
 
     fn confine(&self, mounts: Mounts, root: Option<&Root>, grants: &Grants) -> io::Result<Command> {
-        let (mounts, handles) = mounts.into_arguments(root)?;
+        let (mounts, mut handles) = mounts.into_arguments(root)?;
+        let launcher = (self.sockets == UnixSockets::Own).then(sockets::launcher).transpose()?;
+        let launch = launcher.as_ref().map(|file| format!("/proc/self/fd/{}", file.as_raw_fd()));
+        handles.extend(launcher);
         let (filter, mut writer) = io::pipe()?;
         writer.write_all(&self.filter)?;
         let mut command = child::command(&self.program, &grants.variables);
@@ -112,7 +126,9 @@ impl Sandbox {
             .args((!grants.network).then_some("--unshare-net"))
             .args(mounts)
             .preserved_fds(handles)
-            .args(["--", shell::program(), "-c", PROLOGUE, shell::program()])
+            .arg("--")
+            .args(launch)
+            .args([shell::program(), "-c", PROLOGUE, shell::program()])
             .env("TMPDIR", "/tmp")
             .env("XDG_CACHE_HOME", "/tmp/.cache")
             .env("npm_config_cache", "/tmp/.cache/npm")

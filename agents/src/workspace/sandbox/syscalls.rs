@@ -1,9 +1,11 @@
 //! The system calls that namespaces do not confine.
 
+use super::sockets::UnixSockets;
+
 /// A seccomp program that refuses every socket but the Internet's, which the network namespace
-/// governs. A Unix socket reaches any listener whose path is visible, read-only or not.
+/// governs, and the Unix ones that `sockets` allows.
 #[cfg(target_os = "linux")]
-pub(super) fn filter() -> Result<Vec<u8>, String> {
+pub(super) fn filter(sockets: UnixSockets) -> Result<Vec<u8>, String> {
     use seccompiler::SeccompCmpOp::{MaskedEq, Ne};
     use seccompiler::{
         BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter,
@@ -19,14 +21,19 @@ pub(super) fn filter() -> Result<Vec<u8>, String> {
         let argument = |index, test, value: i32| {
             SeccompCondition::new(index, SeccompCmpArgLen::Dword, test, value as u64)
         };
-        let families = [libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
+        let unix = (sockets == UnixSockets::Own).then_some(libc::AF_UNIX);
+        let families = [libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK].into_iter().chain(unix);
         let other_family = families.map(|family| argument(0, Ne, family));
-        let other_family = SeccompRule::new(other_family.into_iter().collect::<Result<_, _>>()?)?;
+        let other_family = SeccompRule::new(other_family.collect::<Result<_, _>>()?)?;
         // Either end of a datagram pair can be aimed at another socket afterwards.
         let pair_of = |kind| SeccompRule::new(vec![argument(1, MaskedEq(TYPE), kind)?]);
+        let pairs = match sockets {
+            UnixSockets::Own => vec![other_family.clone()],
+            UnixSockets::PairsOnly => vec![pair_of(libc::SOCK_DGRAM)?, pair_of(libc::SOCK_RAW)?],
+        };
         let refused = [
             (libc::SYS_socket, vec![other_family]),
-            (libc::SYS_socketpair, vec![pair_of(libc::SOCK_DGRAM)?, pair_of(libc::SOCK_RAW)?]),
+            (libc::SYS_socketpair, pairs),
             // A ring opens sockets without the call above.
             (libc::SYS_io_uring_setup, Vec::new()),
             // The kernel's keyrings hold the user's secrets.
@@ -53,6 +60,6 @@ pub(super) fn filter() -> Result<Vec<u8>, String> {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(super) fn filter() -> Result<Vec<u8>, String> {
+pub(super) fn filter(_: UnixSockets) -> Result<Vec<u8>, String> {
     Err("it needs Linux".to_owned())
 }

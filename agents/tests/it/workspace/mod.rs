@@ -8,6 +8,8 @@ mod repositories;
 mod sandbox;
 mod seen;
 mod shell;
+#[cfg(target_os = "linux")]
+mod sockets;
 
 use std::fs;
 use std::path::{Path, PathBuf};

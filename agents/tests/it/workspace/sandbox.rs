@@ -5,7 +5,6 @@ use std::io::ErrorKind;
 use std::net::{TcpListener, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::mpsc::RecvTimeoutError;
@@ -52,7 +51,7 @@ pub(super) fn again_as_nobody(test: &str) -> bool {
     true
 }
 
-fn python(code: &str) -> String {
+pub(super) fn python(code: &str) -> String {
     format!("/usr/bin/python3 -c \"from socket import *; {code}\"")
 }
 
@@ -135,21 +134,6 @@ async fn the_network_is_out_of_reach_until_it_is_granted() {
     bench.run(&format!("{connect} && {send}")).await.unwrap();
     udp.set_nonblocking(false).unwrap();
     assert_eq!(udp.recv(&mut [0]).unwrap(), 1);
-}
-
-#[tokio::test]
-#[ignore = "needs bubblewrap and Python"]
-async fn a_unix_socket_is_out_of_reach_even_in_the_workspace() {
-    let mut bench = sandboxed(&[]).await;
-    let _stream = UnixListener::bind(bench.root.join("stream")).unwrap();
-    let _datagram = UnixDatagram::bind(bench.root.join("datagram")).unwrap();
-    let connect = python("socket(AF_UNIX).connect('stream')");
-    let send = python("socketpair(AF_UNIX, SOCK_DGRAM)[0].sendto(b'a', 'datagram')");
-    assert_fails(bench.run(&connect).await, "not permitted");
-    assert_fails(bench.run(&send).await, "not permitted");
-    bench.run(&python("socketpair(); create_server(('127.0.0.1', 0))")).await.unwrap();
-    bench.context.access = Access::Full;
-    bench.run(&format!("{connect} && {send}")).await.unwrap();
 }
 
 #[tokio::test]
