@@ -106,17 +106,15 @@ impl TextFile {
     }
 
     /// `text` in this file's encoding. A reader is not shown line endings, so each line that stays
-    /// keeps its own, and a new one ends in CRLF if all the old ones do.
+    /// keeps its own, and a new one gets the ending that is in use at its place.
     pub(super) fn rewritten(&self, text: &str) -> Self {
         let text = match self.encoding {
             Encoding::Plain => text,
             _ => text.trim_start_matches('\u{feff}'),
         };
-        let crlf = memmem::find_iter(&self.body, "\r\n").count();
-        if crlf == 0 {
+        if memmem::find(&self.body, b"\r\n").is_none() {
             return Self { encoding: self.encoding, body: text.into() };
         }
-        let all_crlf = crlf == memchr::memchr_iter(b'\n', &self.body).count();
         let stored = self.text();
         let shown = stored.replace("\r\n", "\n");
         let [stored, shown, new] =
@@ -125,9 +123,11 @@ impl TextFile {
         let mut body = String::with_capacity(text.len());
         for part in similar::capture_diff_slices_deadline(Algorithm::Myers, &shown, &new, deadline)
         {
+            let up_to_here = &stored[..stored.len().min(part.old_range().start + 1)];
+            let ended = up_to_here.iter().rfind(|line| line.ends_with('\n'));
             body += &match part.tag() {
                 DiffTag::Equal => stored[part.old_range()].concat(),
-                _ if all_crlf => {
+                _ if ended.is_some_and(|line| line.ends_with("\r\n")) => {
                     new[part.new_range()].concat().replace("\r\n", "\n").replace('\n', "\r\n")
                 }
                 _ => new[part.new_range()].concat(),

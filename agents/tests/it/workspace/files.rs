@@ -188,7 +188,7 @@ async fn a_file_that_is_written_anew_keeps_its_line_endings_and_encoding() {
     let cases = [
         ("\u{feff}a\r\nb\r\n".into(), "\u{feff}a\r\né\r\n".into()),
         (wide("\u{feff}a\r\nb\r\n"), wide("\u{feff}a\r\né\r\n")),
-        ("a\nb\r\n".into(), "a\né\n".into()),
+        ("a\nb\r\n".into(), "a\né\r\n".into()),
         ("a\r\nb\n".into(), "a\r\né\n".into()),
     ];
     for (old, new) in cases {
