@@ -33,6 +33,8 @@ pub(crate) fn start(format: LogFormat) -> Result<Telemetry> {
         ),
     };
     let wanted = variable("ODA_LOG").unwrap_or_else(|| usual.to_owned());
+    // rmcp's lines dump whole errors, URLs included, which Oda reports in its own words.
+    let wanted = if wanted.contains("rmcp") { wanted } else { format!("rmcp=off,{wanted}") };
     let wanted: Targets =
         wanted.parse().context("ODA_LOG is not a filter such as warn,oda=info")?;
 

@@ -1,37 +1,32 @@
 //! One life of a server: from its start until it fails or is closed.
 
-use std::collections::HashMap;
 use std::error::Error;
 use std::path::Path;
 use std::process::Stdio;
-use std::sync::Arc;
 use std::time::Duration;
 
-use reqwest::header::{HeaderName, HeaderValue};
-use rmcp::model::{ClientConfig, Implementation, ProtocolVersion, Tool};
+use rmcp::ServiceError;
+use rmcp::model::{ClientConfig, Implementation, ProtocolVersion, TASKS_EXTENSION_ID, Tool};
 use rmcp::service::{
     ClientInitializeError, ClientLifecycleMode, ClientServiceExt, Peer, RoleClient, RunningService,
 };
-use rmcp::transport::StreamableHttpClientTransport;
-use rmcp::transport::common::client_side_sse::ExponentialBackoff;
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use tokio::io::AsyncReadExt;
-use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
+use tokio::process::{Child, ChildStderr};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::http::{self, HttpError};
+use super::stdio::StdioTransport;
 use super::{Address, McpServer};
 use crate::child::{self, Group};
-use crate::provider;
 
 /// How much of what a server last printed to standard error is kept, to say why it failed.
 const LAST_WORDS_BYTES: usize = 600;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 const MAX_TOOL_PAGES: usize = 100;
 /// How long a server gets to end by itself.
 const GRACE: Duration = Duration::from_secs(2);
 
-type Failure = Box<dyn Error + Send + Sync>;
+pub(super) type Failure = Box<dyn Error + Send + Sync>;
 
 pub(super) struct Connection {
     pub(super) peer: Peer<RoleClient>,
@@ -112,10 +107,13 @@ async fn connect(
     client.client_info = Implementation::new("oda", env!("CARGO_PKG_VERSION"));
     if lifecycle == ClientLifecycleMode::Initialize {
         client.protocol_version = ProtocolVersion::LATEST_WITH_INITIALIZE;
+    } else {
+        client.capabilities.extensions =
+            Some([(TASKS_EXTENSION_ID.into(), Default::default())].into());
     }
     Ok(match &server.address {
         Address::Url(url) => {
-            client.serve_with_lifecycle(http(server, url).await?, lifecycle).await?
+            client.serve_with_lifecycle(http::transport(server, url).await?, lifecycle).await?
         }
         Address::Command(program) => {
             let (started, streams) = spawn(server, program)
@@ -130,10 +128,7 @@ fn is_refusal(failure: &Failure) -> bool {
     matches!(failure.downcast_ref(), Some(ClientInitializeError::JsonRpcError(_)))
 }
 
-fn spawn(
-    server: &McpServer,
-    program: &Path,
-) -> std::io::Result<(Process, (ChildStdout, ChildStdin))> {
+fn spawn(server: &McpServer, program: &Path) -> std::io::Result<(Process, StdioTransport)> {
     let mut command = child::command(program, &server.passed_env);
     command.args(&server.args).envs(server.env.iter().cloned());
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -147,7 +142,7 @@ fn spawn(
         unreachable!("all three streams are piped");
     };
     let last_words = AbortOnDropHandle::new(tokio::spawn(tail(errors)));
-    Ok((Process { group, child, last_words }, (output, input)))
+    Ok((Process { group, child, last_words }, StdioTransport::new(output, input)))
 }
 
 async fn tail(mut errors: ChildStderr) -> Vec<u8> {
@@ -177,43 +172,21 @@ async fn with_last_words(mut why: String, process: Option<Process>) -> String {
     }
 }
 
-async fn http(
-    server: &McpServer,
-    url: &str,
-) -> Result<StreamableHttpClientTransport<reqwest::Client>, Failure> {
-    let mut headers = HashMap::new();
-    for (name, value) in &server.headers {
-        let invalid = || format!("its header {name} has a character that HTTP does not allow");
-        let mut value = HeaderValue::try_from(value).map_err(|_| invalid())?;
-        value.set_sensitive(true);
-        headers.insert(HeaderName::try_from(name).map_err(|_| invalid())?, value);
-    }
-    // A broken stream is resumed, but not for ever: its call has to fail if the server is gone.
-    let mut resuming = ExponentialBackoff::default();
-    resuming.base_duration = Duration::from_millis(100);
-    resuming.max_times = Some(3);
-    let mut config = StreamableHttpClientTransportConfig::with_uri(url)
-        .custom_headers(headers)
-        .max_concurrent_requests(256);
-    config.retry_config = Arc::new(resuming);
-    let mut client = reqwest::Client::builder()
-        .tls_backend_preconfigured(Arc::unwrap_or_clone(provider::tls().await?))
-        // A redirect would take the headers to a host that they were not meant for.
-        .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(CONNECT_TIMEOUT);
-    if url.parse().is_ok_and(|uri| provider::is_local(&uri)) {
-        client = client.no_proxy();
-    }
-    Ok(StreamableHttpClientTransport::with_client(client.build()?, config))
-}
-
-/// The innermost cause of `error`, as the layers around it only name rmcp's own types.
+/// The innermost cause of `error` in a few words. The layers around it only name rmcp's own types,
+/// and some of those print a whole message.
 pub(super) fn describe(error: &(dyn Error + 'static)) -> String {
-    use rmcp::transport::streamable_http_client::StreamableHttpError;
-    let inner: Option<&(dyn Error + 'static)> = match (error.downcast_ref(), error.downcast_ref()) {
-        (Some(ClientInitializeError::TransportError { error, .. }), _) => Some(error),
-        (_, Some(StreamableHttpError::<reqwest::Error>::Client(error))) => Some(error),
-        _ => error.source(),
-    };
-    inner.map_or_else(|| error.to_string(), describe)
+    use ClientInitializeError::{ExpectedInitResponse, ExpectedInitResult, JsonRpcError};
+    const UNEXPECTED: &str = "its answer is not what the protocol asks for";
+    match (error.downcast_ref(), error.downcast_ref(), error.downcast_ref()) {
+        (Some(ClientInitializeError::TransportError { error, .. }), ..) => describe(error),
+        (Some(ExpectedInitResponse(_) | ExpectedInitResult(_)), ..)
+        | (_, Some(ServiceError::UnexpectedResponse), _) => UNEXPECTED.to_owned(),
+        (Some(JsonRpcError(error)), ..) | (_, Some(ServiceError::McpError(error)), _) => {
+            error.message.to_string()
+        }
+        (.., Some(HttpError::Client(error))) => describe(error),
+        (.., Some(HttpError::UnexpectedServerResponse(words))) => words.to_string(),
+        (.., Some(HttpError::SessionExpired)) => "it has forgotten the session".to_owned(),
+        _ => error.source().map_or_else(|| error.to_string(), describe),
+    }
 }

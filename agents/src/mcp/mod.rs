@@ -2,8 +2,15 @@
 //!
 //! Needs the Cargo feature `mcp`, and Unix.
 
+mod call;
 mod connection;
+mod decode;
+mod events;
+mod http;
 mod names;
+mod output;
+mod repair;
+mod stdio;
 mod supervisor;
 mod tool;
 
@@ -166,6 +173,16 @@ impl McpServer {
             self.only.as_ref().is_none_or(|only| named(only, &tool.name))
                 && !named(&self.except, &tool.name)
         });
+        if !call::takes_tasks(&connection.peer) {
+            for tool in offered.extract_if(.., |tool| call::requires_task(tool)) {
+                let (server, tool) = (&self.name, &*tool.name);
+                tracing::warn!(
+                    server,
+                    tool,
+                    "MCP tool is left out: it needs tasks, which its server lacks"
+                );
+            }
+        }
         let server = Arc::new(Supervised::new(self, connection, listed));
         let tools = offered.into_iter().map(|tool| McpTool::new(server.clone(), tool));
         Ok(tools.map(|tool| Arc::new(tool) as Arc<dyn Tool>).collect())

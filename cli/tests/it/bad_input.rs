@@ -156,3 +156,16 @@ fn the_line_after_a_refused_one_is_answered() {
         assert_eq!(shown, "> Next\n\nHeard <Next>\n");
     }
 }
+
+#[test]
+fn an_mcp_server_that_cannot_be_reached_is_one_line_from_every_command() {
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let user = User::new(&["--config", "../team.toml"]);
+    let url = format!("http://{}/mcp?key=hunter2", closed.local_addr().unwrap());
+    let team = "[models.m]\napi = 'demo'\n[agents.main]\nmodel = 'm'\ntools = ['far']";
+    user.write("team.toml", format!("{team}\n[mcp.far]\nurl = '{url}'\n"));
+    for command in [&["serve", "--listen", "127.0.0.1:0"][..], &["chat"], &["run", "Go"]] {
+        user.run(command).refused(&["MCP server far", "Connection refused"]);
+    }
+}

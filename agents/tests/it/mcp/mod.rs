@@ -1,7 +1,11 @@
-//! The MCP client, against a scripted server and against real ones.
+//! The MCP client, against scripted servers and against real ones.
 
 mod real;
+mod results;
+mod rounds;
 mod scripted;
+mod sessions;
+mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,12 +13,14 @@ use std::time::Duration;
 use oda_agents::ChatInfo;
 use oda_agents::tool::{Tool, ToolContext, ToolOutput};
 use oda_chat::{Access, CallId};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
 /// The scripted server, to be run by `sh`.
 pub(crate) const SERVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/mcp/server.sh");
+
+const MAY_HAVE_RUN: &str = "may or may not have taken effect";
 
 pub(crate) async fn call(
     tools: &[Arc<dyn Tool>],
@@ -24,6 +30,10 @@ pub(crate) async fn call(
     let tool = tools.iter().find(|tool| &*tool.spec().name == name).expect(name);
     let context = ToolContext::new(ChatInfo::default(), CallId(1), Access::Full);
     tool.call(&arguments.to_string(), &context).await.map_err(|error| error.to_string())
+}
+
+async fn ask(tools: &[Arc<dyn Tool>], name: &str) -> Result<String, String> {
+    call(tools, name, json!({})).await.map(|output| output.text.to_string())
 }
 
 /// Answers one JSON request with a 403, and gives the request.

@@ -11,7 +11,7 @@ use oda_chat::ToolTraits;
 use serde_json::json;
 use tempfile::{TempDir, tempdir};
 
-use super::{SERVER, call, eventually, refuse_once};
+use super::{SERVER, ask, call, eventually, refuse_once};
 
 fn server(folder: &TempDir) -> McpServer {
     McpServer::command("s", "sh").args([SERVER]).cwd(folder.path())
@@ -23,10 +23,6 @@ fn log(folder: &TempDir) -> String {
 
 fn names(tools: &[Arc<dyn Tool>]) -> Vec<&str> {
     tools.iter().map(|tool| &*tool.spec().name).collect()
-}
-
-async fn ask(tools: &[Arc<dyn Tool>], name: &str) -> Result<String, String> {
-    call(tools, name, json!({})).await.map(|output| output.text.to_string())
 }
 
 async fn failure(server: McpServer) -> String {

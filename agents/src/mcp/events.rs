@@ -1,0 +1,91 @@
+//! Event streams, whose data goes through [`decode`] before rmcp reads it.
+
+use std::io;
+
+use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use rmcp::model::{JsonRpcMessage, RequestId};
+use sse_stream::{Error, Sse};
+
+use super::decode::{self, MAX_MESSAGE_BYTES, TOO_LARGE};
+
+pub(super) type Events = BoxStream<'static, Result<Sse, Error>>;
+
+/// The events that answer `request`.
+pub(super) fn read(response: reqwest::Response, request: RequestId) -> Events {
+    let chunks =
+        stream::try_unfold((response, Parser::default()), async |(mut body, mut parser)| {
+            let chunk = body.chunk().await.map_err(io::Error::other)?;
+            Ok(chunk.map(|chunk| (parser.feed(&chunk), (body, parser))))
+        });
+    let chunks = chunks.map_err(|error: io::Error| Error::Body(error.into()));
+    let events = chunks.map_ok(|events| stream::iter(events).map(Ok)).try_flatten();
+    decoded(events.boxed(), Some(request))
+}
+
+/// `events`, with one valid message in each that has any data. An error without an id is taken to
+/// be for `request`.
+pub(super) fn decoded(events: Events, request: Option<RequestId>) -> Events {
+    let split = move |mut event: Sse| {
+        let mut messages = decode::messages(event.data.take().unwrap_or_default().as_bytes());
+        for message in &mut messages {
+            if let JsonRpcMessage::Error(error) = message {
+                error.id = error.id.take().or_else(|| request.clone());
+            }
+        }
+        let data = messages.iter().map(|message| serde_json::to_string(message).ok());
+        let mut events: Vec<_> = data.map(|data| Sse { data, ..event.clone() }).collect();
+        if events.is_empty() {
+            // Its id and retry time still count.
+            events.push(event);
+        }
+        stream::iter(events).map(Ok)
+    };
+    events.map_ok(split).try_flatten().boxed()
+}
+
+/// The parser of `sse_stream` has no size limit, and fails on a stray byte.
+#[derive(Default)]
+struct Parser {
+    line: Vec<u8>,
+    event: Sse,
+    after_cr: bool,
+}
+
+impl Parser {
+    fn feed(&mut self, chunk: &[u8]) -> Vec<Sse> {
+        let mut events = Vec::new();
+        for piece in chunk.split_inclusive(|byte| matches!(byte, b'\r' | b'\n')) {
+            if std::mem::replace(&mut self.after_cr, piece.ends_with(b"\r")) && piece == b"\n" {
+                continue;
+            }
+            self.line.extend(piece);
+            if self.line.len() + self.event.data.as_ref().map_or(0, String::len) > MAX_MESSAGE_BYTES
+            {
+                // rmcp reads no further than this response.
+                let data = serde_json::to_string(&decode::unreadable(None, TOO_LARGE)).ok();
+                events.push(Sse { data, ..Sse::default() });
+                *self = Self::default();
+            } else if self.line.pop_if(|last| matches!(last, b'\r' | b'\n')).is_some() {
+                events.extend(self.end_line());
+            }
+        }
+        events
+    }
+
+    fn end_line(&mut self) -> Option<Sse> {
+        let bytes = std::mem::take(&mut self.line);
+        let line = String::from_utf8_lossy(&bytes);
+        let (name, value) = line.split_once(':').unwrap_or((&line, ""));
+        let (value, event) = (value.strip_prefix(' ').unwrap_or(value), &mut self.event);
+        match (name.trim_start_matches('\u{FEFF}'), &mut event.data) {
+            _ if line.is_empty() => return Some(std::mem::take(event)),
+            ("data", Some(data)) => data.extend(["\n", value]),
+            ("data", None) => event.data = Some(value.into()),
+            ("event", _) => event.event = Some(value.into()),
+            ("id", _) => event.id = Some(value.into()),
+            ("retry", _) => event.retry = value.parse().ok(),
+            _ => {}
+        }
+        None
+    }
+}

@@ -1,0 +1,126 @@
+//! The transport over a child's standard streams: one message to a line.
+
+use std::collections::{HashSet, VecDeque};
+use std::io;
+
+use rmcp::model::{
+    ClientJsonRpcMessage, ClientNotification, ErrorCode, JsonRpcMessage, RequestId,
+    ServerJsonRpcMessage,
+};
+use rmcp::service::RoleClient;
+use rmcp::transport::Transport;
+use rmcp::transport::async_rw::AsyncRwTransport;
+use tokio::io::{AsyncBufReadExt, BufReader, Empty};
+use tokio::process::{ChildStdin, ChildStdout};
+
+use super::decode::{self, MAX_MESSAGE_BYTES, Outline, TOO_LARGE, UNREADABLE};
+
+pub(super) struct StdioTransport {
+    writer: AsyncRwTransport<RoleClient, Empty, ChildStdin>,
+    reader: BufReader<ChildStdout>,
+    line: Line,
+    decoded: VecDeque<ServerJsonRpcMessage>,
+    unanswered: HashSet<RequestId>,
+}
+
+/// The line that is being read.
+enum Line {
+    Kept(Vec<u8>),
+    TooLarge(Outline),
+}
+
+impl Line {
+    fn extend(&mut self, bytes: &[u8]) {
+        match self {
+            Self::Kept(line) if line.len() + bytes.len() > MAX_MESSAGE_BYTES => {
+                let mut outline = Outline::default();
+                outline.extend(line);
+                outline.extend(bytes);
+                *self = Self::TooLarge(outline);
+            }
+            Self::Kept(line) => line.extend(bytes),
+            Self::TooLarge(outline) => outline.extend(bytes),
+        }
+    }
+
+    fn take(&mut self) -> Vec<ServerJsonRpcMessage> {
+        match std::mem::replace(self, Self::Kept(Vec::new())) {
+            Self::Kept(line) => decode::messages(&line),
+            Self::TooLarge(outline) => Vec::from_iter(outline.failure(TOO_LARGE)),
+        }
+    }
+}
+
+impl StdioTransport {
+    pub(super) fn new(output: ChildStdout, input: ChildStdin) -> Self {
+        Self {
+            writer: AsyncRwTransport::new(tokio::io::empty(), input),
+            reader: BufReader::new(output),
+            line: Line::Kept(Vec::new()),
+            decoded: VecDeque::new(),
+            unanswered: HashSet::new(),
+        }
+    }
+
+    fn accept(&mut self, message: ServerJsonRpcMessage) {
+        let answered = match &message {
+            JsonRpcMessage::Response(response) => Some(&response.id),
+            // One side could not parse a message, and nothing shows which call that leaves waiting.
+            JsonRpcMessage::Error(lost)
+                if lost.id.is_none()
+                    && [UNREADABLE, ErrorCode::PARSE_ERROR].contains(&lost.error.code) =>
+            {
+                let mut error = lost.error.clone();
+                error.code = UNREADABLE;
+                let fail = |id| ServerJsonRpcMessage::error(error.clone(), Some(id));
+                return self.decoded.extend(self.unanswered.drain().map(fail));
+            }
+            JsonRpcMessage::Error(error) => error.id.as_ref(),
+            _ => None,
+        };
+        if let Some(id) = answered {
+            self.unanswered.remove(id);
+        }
+        self.decoded.push_back(message);
+    }
+}
+
+impl Transport<RoleClient> for StdioTransport {
+    type Error = io::Error;
+
+    fn send(
+        &mut self,
+        message: ClientJsonRpcMessage,
+    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        if let JsonRpcMessage::Request(request) = &message {
+            self.unanswered.insert(request.id.clone());
+        } else if let JsonRpcMessage::Notification(sent) = &message
+            && let ClientNotification::CancelledNotification(cancelled) = &sent.notification
+            && let Some(id) = &cancelled.params.request_id
+        {
+            self.unanswered.remove(id);
+        }
+        self.writer.send(message)
+    }
+
+    /// Dropping the future loses nothing.
+    async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
+        while self.decoded.is_empty() {
+            let bytes = self.reader.fill_buf().await.ok().filter(|bytes| !bytes.is_empty())?;
+            let end = memchr::memchr(b'\n', bytes);
+            self.line.extend(&bytes[..end.unwrap_or(bytes.len())]);
+            let read = end.map_or(bytes.len(), |end| end + 1);
+            self.reader.consume(read);
+            if end.is_some() {
+                for message in self.line.take() {
+                    self.accept(message);
+                }
+            }
+        }
+        self.decoded.pop_front()
+    }
+
+    async fn close(&mut self) -> io::Result<()> {
+        self.writer.close().await
+    }
+}
