@@ -10,8 +10,15 @@ use oda::{File, Limits};
 use tokio::sync::mpsc;
 
 /// Drops a byte-order mark, turns the UTF-16 that one announces into UTF-8, and ends lines with LF.
-fn decoded(bytes: impl Read) -> impl Read {
-    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+fn decoded<'a>(mut bytes: impl BufRead + 'a) -> impl Read + 'a {
+    // The decoder waits for three bytes, which a first line such as `y` does not have.
+    let text: Box<dyn Read> = match bytes.fill_buf() {
+        Ok([]) => Box::new(io::empty()),
+        Ok([..0xEF, ..]) => Box::new(bytes),
+        _ => Box::new(
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes),
+        ),
+    };
     LineEnds { text, after_cr: false }
 }
 
@@ -55,7 +62,8 @@ fn message(bytes: Vec<u8>, limit: usize) -> Result<String> {
 /// All of standard input, as one message.
 pub(crate) fn whole(limit: usize) -> Result<String> {
     let mut bytes = Vec::new();
-    let read = decoded(io::stdin()).take((limit as u64).saturating_add(1)).read_to_end(&mut bytes);
+    let read =
+        decoded(io::stdin().lock()).take((limit as u64).saturating_add(1)).read_to_end(&mut bytes);
     read.context("Standard input cannot be read")?;
     Ok(message(bytes, limit)?.trim_end().to_owned())
 }
@@ -64,7 +72,7 @@ pub(crate) fn whole(limit: usize) -> Result<String> {
 pub(crate) fn lines(limit: usize) -> mpsc::Receiver<Result<String>> {
     let (sender, receiver) = mpsc::channel(1);
     std::thread::spawn(move || {
-        let mut input = BufReader::new(decoded(io::stdin()));
+        let mut input = BufReader::new(decoded(io::stdin().lock()));
         loop {
             let (line, more) = match next_line(&mut input, limit) {
                 Ok(None) => return,

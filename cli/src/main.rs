@@ -4,6 +4,7 @@ mod allocator;
 mod chat;
 mod chats;
 mod check;
+mod hangup;
 mod input;
 mod load;
 mod migrate;

@@ -11,7 +11,7 @@ use oda::{Draft, Limits, Outcome, Pause, Update};
 use crate::open::{Opened, Which};
 use crate::options::Options;
 use crate::show::{Audience, Paint, Transcript};
-use crate::signals::{Signals, Stop};
+use crate::signals::{Signals, Stop, enforce_termination};
 use crate::{input, safe};
 
 #[derive(Args)]
@@ -51,6 +51,7 @@ impl Run {
 
     async fn carry_out(&self, opened: &Opened, draft: Option<Draft>) -> Result<ExitCode> {
         let (chat, mut signals) = (&opened.chat, Signals::listen()?);
+        enforce_termination(opened.oda.clone(), std::future::pending())?;
         let mut updates = chat.subscribe(opened.stored).await?;
         let reply = match draft {
             Some(draft) => chat.send(draft).await?,

@@ -2,9 +2,16 @@
 
 use std::io;
 use std::process::ExitCode;
+use std::time::Duration;
 
+use oda::Runtime;
 #[cfg(unix)]
 use tokio::signal::unix::{Signal, SignalKind, signal};
+
+const INTERRUPTED: u8 = 130;
+const TERMINATED: u8 = 143;
+/// How long a command gets to begin its own shutdown, and then to exit after it.
+const GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stop {
@@ -17,8 +24,29 @@ pub(crate) enum Stop {
 impl Stop {
     /// As a shell reports the signal.
     pub(crate) fn exit_code(self) -> ExitCode {
-        ExitCode::from(if self == Self::Interrupt { 130 } else { 143 })
+        ExitCode::from(if self == Self::Interrupt { INTERRUPTED } else { TERMINATED })
     }
+}
+
+/// Ends the process after [`Stop::Terminate`], or once `closed` resolves, if the command does not.
+/// It cannot while it is blocked in a write that nobody reads.
+pub(crate) fn enforce_termination(
+    oda: Runtime,
+    closed: impl Future<Output = ()> + Send + 'static,
+) -> io::Result<()> {
+    let mut signals = Signals::listen()?;
+    tokio::spawn(async move {
+        tokio::select! {
+            () = async { while signals.next().await != Stop::Terminate {} } => {}
+            () = closed => {}
+        }
+        tokio::time::sleep(GRACE).await;
+        oda.shutdown().await;
+        tokio::time::sleep(GRACE).await;
+        let _ = crossterm::terminal::disable_raw_mode();
+        std::process::exit(TERMINATED.into());
+    });
+    Ok(())
 }
 
 /// Listens from now on, and resolves at the first signal of any kind.

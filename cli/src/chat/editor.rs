@@ -20,6 +20,7 @@ use tokio::sync::mpsc;
 
 use super::completion::{self, Completion};
 use super::console::{Console, Frame, Key};
+use crate::hangup;
 use crate::show::{Paint, Tone};
 
 const REFRESH: Duration = Duration::from_millis(30);
@@ -129,7 +130,11 @@ impl Console for Editor {
     async fn stop(&mut self, lines: String) {
         self.screen.state.lock().stopping = true;
         self.interrupt.store(true, Relaxed);
-        while self.keys.recv().await.is_some() {}
+        // The editor's thread never returns from reading a terminal that has closed.
+        tokio::select! {
+            () = async { while self.keys.recv().await.is_some() {} } => {}
+            () = hangup::closed() => return,
+        }
         let unprinted = std::mem::take(&mut self.screen.state.lock().unprinted);
         let _ = io::stdout().write_all((unprinted + &lines).as_bytes());
     }

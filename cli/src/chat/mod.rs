@@ -17,28 +17,43 @@ use anyhow::Result;
 
 use self::editor::Editor;
 use self::teletype::Teletype;
-use crate::open::Which;
+use crate::hangup;
+use crate::open::{Opened, Which};
 use crate::options::Options;
 use crate::show::Paint;
+use crate::signals::{Signals, Stop, enforce_termination};
 
 pub(crate) async fn run(options: &Options, which: &Which) -> Result<ExitCode> {
+    let has_person = hangup::has_terminal();
     let opened = which.find(options, true).await?.open().await?;
-    let paint = Paint::of(&io::stdout());
-    let has_person = io::stdin().is_terminal() && io::stdout().is_terminal();
-    let outcome = if !has_person {
-        piped::run(&opened).await
-    } else if paint.is_terminal()
-        && io::stderr().is_terminal()
-        && crossterm::cursor::position().is_ok()
-    {
-        terminal::run(&opened, paint, Editor::new(paint)).await
-    } else {
-        let teletype = Teletype::new(opened.oda.limits().message_bytes);
-        terminal::run(&opened, Paint::PLAIN, teletype).await
-    };
+    let outcome = if has_person { attend(&opened).await } else { piped::run(&opened).await };
     let id = opened.chat.id();
-    if opened.close().await? && has_person && outcome.is_ok() {
+    let is_kept = opened.close().await?;
+    // A terminal that closes may first show as a signal, a failed write or the end of input.
+    if has_person && !hangup::has_terminal() {
+        return Ok(Stop::Terminate.exit_code());
+    }
+    if is_kept && has_person && outcome.is_ok() {
         crate::complain(format!("Saved. To come back, add --resume {id}"));
     }
     outcome
+}
+
+/// Chats at the terminal, with the line editor if the terminal can show it.
+async fn attend(opened: &Opened) -> Result<ExitCode> {
+    let (signals, paint) = (Signals::listen()?, Paint::of(&io::stdout()));
+    enforce_termination(opened.oda.clone(), hangup::closed())?;
+    let can_edit = tokio::task::spawn_blocking(move || {
+        paint.is_terminal() && io::stderr().is_terminal() && crossterm::cursor::position().is_ok()
+    });
+    let can_edit = tokio::select! {
+        can_edit = can_edit => can_edit?,
+        () = hangup::closed() => return Ok(Stop::Terminate.exit_code()),
+    };
+    if can_edit {
+        terminal::run(opened, paint, Editor::new(paint), signals).await
+    } else {
+        let teletype = Teletype::new(opened.oda.limits().message_bytes);
+        terminal::run(opened, Paint::PLAIN, teletype, signals).await
+    }
 }

@@ -10,7 +10,7 @@ use super::commands::Then;
 use super::session::Session;
 use crate::open::Opened;
 use crate::show::{Audience, Paint, Transcript};
-use crate::signals::{Signals, Stop};
+use crate::signals::{Signals, Stop, enforce_termination};
 use crate::{complain, input};
 
 struct Piped {
@@ -21,6 +21,7 @@ struct Piped {
 
 pub(super) async fn run(opened: &Opened) -> Result<ExitCode> {
     let mut signals = Signals::listen()?;
+    enforce_termination(opened.oda.clone(), std::future::pending())?;
     let transcript = Transcript::new(Audience::Script, Paint::PLAIN);
     let session = Session::new(opened, opened.stored, transcript).await?;
     let mut piped = Piped { session, failed: false };

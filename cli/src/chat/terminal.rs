@@ -11,9 +11,9 @@ use super::commands::Then;
 use super::console::{Console, Frame, Key};
 use super::session::Session;
 use crate::open::Opened;
-use crate::safe;
 use crate::show::{self, Audience, Paint, Tone, Transcript, count};
 use crate::signals::{Signals, Stop};
+use crate::{hangup, safe};
 
 /// How much of a reopened chat is shown again.
 const REPLAYED_EVENTS: u64 = 200;
@@ -28,8 +28,12 @@ struct Terminal<C> {
     may_quit: bool,
 }
 
-pub(super) async fn run<C: Console>(opened: &Opened, paint: Paint, console: C) -> Result<ExitCode> {
-    let signals = Signals::listen()?;
+pub(super) async fn run<C: Console>(
+    opened: &Opened,
+    paint: Paint,
+    console: C,
+    signals: Signals,
+) -> Result<ExitCode> {
     let skipped = opened.stored.saturating_sub(REPLAYED_EVENTS);
     let mut session =
         Session::new(opened, skipped, Transcript::new(Audience::Reader, paint)).await?;
@@ -68,8 +72,10 @@ impl<C: Console> Terminal<C> {
     async fn converse(&mut self, mut signals: Signals) -> Result<ExitCode> {
         let mut clock = tokio::time::interval(Duration::from_secs(1));
         clock.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
+        let mut closed = std::pin::pin!(hangup::closed());
         loop {
             let key = tokio::select! {
+                () = &mut closed => return Ok(Stop::Terminate.exit_code()),
                 key = self.console.next() => Some(key?),
                 stop = signals.next() => match stop {
                     Stop::Interrupt => Some(Key::Interrupt(String::new())),
