@@ -309,6 +309,18 @@ impl Usage {
         Self { input_tokens, output_tokens, ..Self::default() }
     }
 
+    /// Its fields in the order in which stores keep them.
+    #[doc(hidden)]
+    pub fn to_array(self) -> [u64; 4] {
+        let Self { input_tokens, cached_tokens, output_tokens, cost_micros } = self;
+        [input_tokens, cached_tokens, output_tokens, cost_micros]
+    }
+
+    #[doc(hidden)]
+    pub fn from_array([input_tokens, cached_tokens, output_tokens, cost_micros]: [u64; 4]) -> Self {
+        Self { input_tokens, cached_tokens, output_tokens, cost_micros }
+    }
+
     /// Tokens read and written.
     pub fn tokens(&self) -> u64 {
         self.input_tokens.saturating_add(self.output_tokens)

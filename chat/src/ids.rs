@@ -56,44 +56,45 @@ as_text!(ChatId, CallRef, RequestId, Digest);
 pub struct ChatId {
     // Two halves keep the id aligned to 8 bytes, and so keep every type that holds one small.
     tree: [u64; 2],
-    node: u64,
+    number: u64,
 }
 
 impl ChatId {
-    /// The chat at `node` in `tree`. Node 0 is the root.
+    /// The chat with this `number` in `tree`. The root has 0.
     #[doc(hidden)]
-    pub fn from_parts(tree: u128, node: u64) -> Self {
-        Self { tree: [(tree >> 64) as u64, tree as u64], node }
+    pub fn from_parts(tree: u128, number: u64) -> Self {
+        Self { tree: [(tree >> 64) as u64, tree as u64], number }
     }
 
-    /// The tree and the node.
+    /// The tree, and its number in the tree.
     #[doc(hidden)]
     pub fn parts(self) -> (u128, u64) {
-        (u128::from(self.tree[0]) << 64 | u128::from(self.tree[1]), self.node)
+        (u128::from(self.tree[0]) << 64 | u128::from(self.tree[1]), self.number)
     }
 
     /// The chat at the top of this one's tree.
     pub fn root(self) -> Self {
-        Self { node: 0, ..self }
+        Self { number: 0, ..self }
     }
 
     /// Whether it runs below another agent.
     pub fn is_helper(self) -> bool {
-        self.node != 0
+        self.number != 0
     }
 
     /// The helper that this chat's `call` starts.
     pub(crate) fn child(self, call: CallId) -> Self {
-        let hash = blake3::hash([self.node.to_le_bytes(), call.0.to_le_bytes()].as_flattened());
-        let node = hash.as_bytes()[..8].iter().fold(0, |node, &byte| node << 8 | u64::from(byte));
-        Self { node: node | 1, ..self }
+        let hash = blake3::hash([self.number.to_le_bytes(), call.0.to_le_bytes()].as_flattened());
+        let number =
+            hash.as_bytes()[..8].iter().fold(0, |number, &byte| number << 8 | u64::from(byte));
+        Self { number: number | 1, ..self }
     }
 }
 
 impl fmt::Display for ChatId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}{:016x}", self.tree[0], self.tree[1])?;
-        if self.is_helper() { write!(f, "-{:016x}", self.node) } else { Ok(()) }
+        if self.is_helper() { write!(f, "-{:016x}", self.number) } else { Ok(()) }
     }
 }
 
@@ -107,7 +108,7 @@ impl FromStr for ChatId {
         };
         match text.split_once('-') {
             None => Ok(Self::from_parts(hex(text, 32)?, 0)),
-            Some((tree, node)) => Ok(Self::from_parts(hex(tree, 32)?, hex(node, 16)? as u64)),
+            Some((tree, number)) => Ok(Self::from_parts(hex(tree, 32)?, hex(number, 16)? as u64)),
         }
     }
 }

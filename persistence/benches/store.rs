@@ -8,8 +8,8 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use oda_persistence::{
-    Append, Epoch, Head, LogId, LogWrite, NewTree, Records, RedbStore, RequestChange, RequestKey,
-    Store, Totals, TreeId,
+    Append, Backend, Epoch, Head, LogId, LogWrite, NewTree, Records, RedbStore, RequestChange,
+    RequestKey, TreeId, Usage,
 };
 
 #[global_allocator]
@@ -63,22 +63,24 @@ impl Script {
     fn append(&mut self, id: u128, stage: usize) -> Append {
         let tree = TreeId(id);
         let mut append = Append { tree, epoch: Epoch::FIRST, ..Append::default() };
-        append.spent = Totals { input_tokens: 900, output_tokens: 50, ..Totals::default() };
+        append.spent = Usage::new(900, 50);
         let owner = || format!("user-{}", id % OWNERS).into();
-        let sizes = |stage: usize, node| if node == 0 { CYCLE[stage].0 } else { CYCLE[stage].1 };
-        for node in (0..2).filter(|node| !sizes(stage, *node).is_empty()) {
-            let mut records = Records::with_capacity(sizes(stage, node).iter().sum::<usize>() + 32);
-            for bytes in sizes(stage, node) {
+        let sizes =
+            |stage: usize, number| if number == 0 { CYCLE[stage].0 } else { CYCLE[stage].1 };
+        for number in (0..2).filter(|number| !sizes(stage, *number).is_empty()) {
+            let mut records =
+                Records::with_capacity(sizes(stage, number).iter().sum::<usize>() + 32);
+            for bytes in sizes(stage, number) {
                 records.push_with(|out| self.json(*bytes, out));
             }
-            let position = (0..stage).map(|earlier| sizes(earlier, node).len() as u64).sum();
-            append.logs.push(LogWrite { node, position, records, snapshot: None });
+            let position = (0..stage).map(|earlier| sizes(earlier, number).len() as u64).sum();
+            append.logs.push(LogWrite { number, position, records, snapshot: None });
         }
         if CYCLE[stage].2 {
             let resume_at_ms = (stage != REVIEW && stage != CYCLE.len() - 1).then_some(0);
             append.head = Some(Head { resume_at_ms, summary: self.value(200) });
         }
-        let key = RequestKey { log: LogId { tree, node: 0 }, call: 3 };
+        let key = RequestKey { log: LogId { tree, number: 0 }, call: 3 };
         if stage == 0 {
             append.create = Some(NewTree { owner: owner(), key: Some(id.to_string().into()) });
         } else if stage == REVIEW {
@@ -93,7 +95,7 @@ impl Script {
 
 /// Takes `trees` new trees through their first `stages` appends, `at_once` at a time in batches of
 /// `batch`, and prints what that cost.
-async fn drive(store: &dyn Store, name: &str, load: Load) {
+async fn drive(store: &dyn Backend, name: &str, load: Load) {
     let Load { trees, at_once, batch, stages } = load;
     let first =
         store.trees(None, None, 1).await.unwrap().pop().map_or(1, |tree| tree.unwrap().id.0 + 1);
@@ -160,7 +162,7 @@ fn peak_mib() -> u64 {
     line.split_whitespace().find_map(|kib| kib.parse::<u64>().ok()).unwrap_or(0) / 1024
 }
 
-async fn time_listing(store: &dyn Store, stored: u128) {
+async fn time_listing(store: &dyn Backend, stored: u128) {
     let started = Instant::now();
     for page in 0..200 {
         let before = TreeId(stored - page * (stored - 900) / 200);

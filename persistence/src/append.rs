@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use oda_chat::Usage;
 
 use crate::{Digest, Epoch, Records, RequestKey, TreeId};
 
@@ -23,8 +24,8 @@ pub struct Append {
     pub requests: Vec<RequestChange>,
     /// Content that the tree refers to from now on.
     pub blobs: Vec<Blob>,
-    /// Added to the totals of the tree's owner.
-    pub spent: Totals,
+    /// Added to the totals of the tree's owner. Deleting a tree does not lower them.
+    pub spent: Usage,
 }
 
 impl Append {
@@ -44,7 +45,7 @@ impl Append {
     /// Whether there is any state of a store in which it could be taken.
     pub(crate) fn is_coherent(&self) -> bool {
         let mut logs = self.logs.iter().enumerate();
-        logs.all(|(index, log)| self.logs[..index].iter().all(|other| other.node != log.node))
+        logs.all(|(index, log)| self.logs[..index].iter().all(|other| other.number != log.number))
             && (self.create.is_none()
                 || self.epoch == Epoch::FIRST && self.logs.iter().all(|log| log.position == 0))
     }
@@ -63,7 +64,7 @@ pub struct NewTree {
 #[derive(Debug, Clone, Default)]
 pub struct LogWrite {
     /// Which log.
-    pub node: u64,
+    pub number: u64,
     /// How many records the writer expects the log to hold already.
     pub position: u64,
     /// The records, which take the sequence numbers after `position`.
@@ -105,26 +106,4 @@ pub struct Blob {
     /// The content. `None` refers to content that another tree holds, and the append is
     /// [`Stale`](crate::StoreError::Stale) if none does.
     pub bytes: Option<Bytes>,
-}
-
-/// Running sums for one owner. Deleting a tree does not lower them.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Totals {
-    /// Tokens read by models.
-    pub input_tokens: u64,
-    /// Those of the input tokens that came from a cache.
-    pub cached_tokens: u64,
-    /// Tokens written by models.
-    pub output_tokens: u64,
-    /// Cost, in millionths of the currency that prices were given in.
-    pub cost_micros: u64,
-}
-
-impl std::ops::AddAssign for Totals {
-    fn add_assign(&mut self, more: Self) {
-        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
-        self.cached_tokens = self.cached_tokens.saturating_add(more.cached_tokens);
-        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
-        self.cost_micros = self.cost_micros.saturating_add(more.cost_micros);
-    }
 }

@@ -4,7 +4,7 @@ use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use crate::{
     Append, Blob, Claim, Epoch, Head, Inventory, LogId, LogWrite, NewTree, RequestChange,
-    StoreError, StoredTree, Totals, TreeId,
+    StoreError, StoredTree, TreeId, Usage,
 };
 
 const PAGE_TREES: usize = 1024;
@@ -13,7 +13,7 @@ const TREES_AT_ONCE: usize = 32;
 const APPEND_BYTES: usize = 4 << 20;
 /// The summary of a tree whose copy is not whole yet.
 const UNFINISHED: &[u8] = b"\0unfinished copy";
-/// Totals change only through appends, so a short-lived tree with this id carries them.
+/// Usage change only through appends, so a short-lived tree with this id carries them.
 const CARRIER: TreeId = TreeId(u128::MAX - 1);
 
 /// What [`copy_store`] copied and checked.
@@ -34,7 +34,7 @@ pub struct Copied {
 pub enum CopyError {
     /// One of the stores failed.
     #[error(transparent)]
-    Store(#[from] StoreError),
+    Backend(#[from] StoreError),
     /// One tree could not be read or written.
     #[error("chat {:032x} cannot be copied: {cause}", tree.0)]
     Tree {
@@ -107,7 +107,7 @@ async fn each_tree<F: Future<Output = Result<Copied, CopyError>>>(
         before = Some(*last);
         let named = |tree| {
             visit(tree).map_err(move |error| match error {
-                CopyError::Store(cause) => CopyError::Tree { tree, cause },
+                CopyError::Backend(cause) => CopyError::Tree { tree, cause },
                 error => error,
             })
         };
@@ -147,8 +147,8 @@ async fn copy_tree(
     let contents = from.contents(tree.id).await?;
     let mut append = unfinished(tree.id, NewTree { owner: tree.owner, key: tree.key });
     let mut bytes = 0;
-    for node in contents.nodes {
-        let log = LogId { tree: tree.id, node };
+    for number in contents.numbers {
+        let log = LogId { tree: tree.id, number };
         let (mut snapshot, mut position) = (from.snapshot(log).await?, 0);
         loop {
             // A snapshot covers the write that brings it, so that write ends where it does.
@@ -159,12 +159,13 @@ async fn copy_tree(
             if end == position && snapshot.is_none() {
                 break;
             }
-            if bytes >= APPEND_BYTES || append.logs.last().is_some_and(|last| last.node == node) {
+            if bytes >= APPEND_BYTES || append.logs.last().is_some_and(|last| last.number == number)
+            {
                 flush(to, &mut append).await?;
                 bytes = 0;
             }
             bytes += records.as_bytes().len() + snapshot.as_ref().map_or(0, Vec::len);
-            append.logs.push(LogWrite { node, position, records, snapshot });
+            append.logs.push(LogWrite { number, position, records, snapshot });
             position = end;
         }
     }
@@ -200,8 +201,8 @@ async fn compare_tree(
     let contents = from.contents(id).await?;
     same(&contents, &to.contents(id).await?, id, "contents")?;
     let mut copied = Copied { trees: 1, records: 0, requests: tree.requests.len() as u64 };
-    for node in contents.nodes {
-        let (log, mut position) = (LogId { tree: id, node }, 0);
+    for number in contents.numbers {
+        let (log, mut position) = (LogId { tree: id, number }, 0);
         same(from.snapshot(log).await?, to.snapshot(log).await?, id, "snapshots")?;
         loop {
             let records = from.read(log, position, usize::MAX).await?;
@@ -224,13 +225,9 @@ fn same<T: PartialEq>(source: T, target: T, tree: TreeId, what: &str) -> Result<
     (source == target).then_some(()).ok_or_else(differs)
 }
 
-fn shortfall(have: Totals, want: Totals) -> Totals {
-    Totals {
-        input_tokens: want.input_tokens.saturating_sub(have.input_tokens),
-        cached_tokens: want.cached_tokens.saturating_sub(have.cached_tokens),
-        output_tokens: want.output_tokens.saturating_sub(have.output_tokens),
-        cost_micros: want.cost_micros.saturating_sub(have.cost_micros),
-    }
+fn shortfall(have: Usage, want: Usage) -> Usage {
+    let (have, want) = (have.to_array(), want.to_array());
+    Usage::from_array(std::array::from_fn(|field| want[field].saturating_sub(have[field])))
 }
 
 fn vanished() -> StoreError {

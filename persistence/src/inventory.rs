@@ -4,20 +4,20 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::{Digest, Store, StoreError, TreeId};
+use crate::{Backend, Digest, StoreError, TreeId};
 
 /// What a tree is made of, in ascending order.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Contents {
     /// The logs that have records or a snapshot.
-    pub nodes: Vec<u64>,
+    pub numbers: Vec<u64>,
     /// The blobs that it refers to.
     pub blobs: Vec<Digest>,
 }
 
 /// A store that can name all that it holds, without understanding any record.
 #[async_trait]
-pub trait Inventory: Store {
+pub trait Inventory: Backend {
     /// Up to `limit` trees older than `before`, newest first.
     async fn tree_ids(
         &self,

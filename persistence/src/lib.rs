@@ -1,6 +1,7 @@
 //! Durable storage for trees of append-only logs. Records are opaque bytes here.
 
 mod append;
+mod backend;
 mod copy;
 mod error;
 mod inventory;
@@ -10,20 +11,20 @@ mod postgres;
 mod records;
 mod redb_store;
 mod segment;
-mod store;
 #[cfg(feature = "testing")]
 pub mod testing;
 
-pub use append::{Append, Blob, Head, LogWrite, NewTree, RequestChange, Totals};
+pub use append::{Append, Blob, Head, LogWrite, NewTree, RequestChange};
+pub use backend::{
+    Backend, Claim, Digest, Epoch, Listed, LogId, RequestKey, Snapshot, StoredRequest, StoredTree,
+    TreeId,
+};
 pub use copy::{Copied, CopyError, compare_stores, copy_store};
 pub use error::StoreError;
 pub use inventory::{Contents, Inventory};
+pub use oda_chat::Usage;
 pub use peers::{MAX_MESSAGE_BYTES, MAX_WHISPER_BYTES, NodeId, PeerEvent, Peers, Tip};
 #[cfg(feature = "postgres")]
 pub use postgres::PostgresStore;
 pub use records::Records;
 pub use redb_store::{RedbStore, Verification};
-pub use store::{
-    Claim, Digest, Epoch, Listed, LogId, RequestKey, Snapshot, Store, StoredRequest, StoredTree,
-    TreeId,
-};

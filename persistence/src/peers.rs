@@ -52,7 +52,7 @@ pub struct Tip {
 
 /// Carries opaque messages between the nodes of one store, through its database.
 ///
-/// To reach a tree's holder: [`claim`](crate::Store::claim) the tree, and on
+/// To reach a tree's holder: [`claim`](crate::Backend::claim) the tree, and on
 /// [`Elsewhere`](crate::Claim::Elsewhere), [`send`](Self::send) to that node. The holder may
 /// release the tree or die before it reads the message, so a sender that gets no answer claims
 /// again, and a message must be safe to act on twice.

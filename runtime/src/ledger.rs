@@ -185,7 +185,7 @@ impl<A> Ledger<A> {
             append.head = Some(Head { resume_at_ms, summary });
         }
         for log in &mut append.logs {
-            log.snapshot = self.snapshot_if_due(ChatId::from_parts(append.tree.0, log.node));
+            log.snapshot = self.snapshot_if_due(ChatId::from_parts(append.tree.0, log.number));
         }
         (self.blobs_in_flight, self.pressing) = (!append.blobs.is_empty(), false);
         self.behind_flight = Some(std::mem::take(&mut self.behind_staged));

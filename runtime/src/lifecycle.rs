@@ -130,7 +130,7 @@ async fn assemble(mut builder: Builder) -> Result<(Store, Router), Error> {
 }
 
 async fn assemble_on(builder: Builder, store: &Store) -> Result<Router, Error> {
-    let store: Arc<dyn oda_persistence::Store> = store.backend.clone();
+    let store: Arc<dyn oda_persistence::Backend> = store.backend.clone();
     let Builder {
         agents,
         models,

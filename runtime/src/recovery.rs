@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use oda_chat::{ChatId, Record, State, Tree};
-use oda_persistence::{Blob, Epoch, Records, Store};
+use oda_persistence::{Backend, Blob, Epoch, Records};
 
 use crate::ledger::{Face, Ledger};
 use crate::stored::{decode, decode_record, log_id, summary, tree_id};
@@ -13,7 +13,7 @@ const PAGE: usize = 4_096;
 
 /// Passes each record of `chat` past `after` to `visit`, with its bytes, while that says to go on.
 async fn scan(
-    store: &dyn Store,
+    store: &dyn Backend,
     chat: ChatId,
     mut after: u64,
     mut visit: impl FnMut(&Record, &[u8]) -> bool,
@@ -40,7 +40,7 @@ async fn scan(
 
 /// Folds one log, and gives the `seq` of the snapshot that it started from. A snapshot that cannot
 /// be read is passed over, since the log has all that it had.
-pub async fn fold(store: &dyn Store, chat: ChatId) -> Result<(State, u64), Error> {
+pub async fn fold(store: &dyn Backend, chat: ChatId) -> Result<(State, u64), Error> {
     let snapshot = store.snapshot(log_id(chat)).await.ok().flatten();
     let mut state =
         snapshot.and_then(|s| decode(chat, &s.bytes).ok()).unwrap_or_else(|| State::new(chat));
@@ -54,7 +54,7 @@ pub async fn fold(store: &dyn Store, chat: ChatId) -> Result<(State, u64), Error
 }
 
 /// Loads a chat and the helpers that run below it, for the holder of the claim `epoch`.
-pub async fn load<A>(store: &dyn Store, root: ChatId, epoch: Epoch) -> Result<Ledger<A>, Error> {
+pub async fn load<A>(store: &dyn Backend, root: ChatId, epoch: Epoch) -> Result<Ledger<A>, Error> {
     let stored = store.tree(tree_id(root)).await?.ok_or_else(Error::no_such_chat)?;
     let face = summary(&stored).ok().map(|shown| Face {
         standing: shown.standing(),
@@ -93,7 +93,7 @@ pub struct Fork {
 impl Fork {
     /// Copies `from` up to the last point between steps that is not past `seq`.
     pub async fn read(
-        store: &dyn Store,
+        store: &dyn Backend,
         from: ChatId,
         seq: Option<u64>,
         to: ChatId,

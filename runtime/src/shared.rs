@@ -7,7 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use oda_agents::internal::{Blobs, Protected};
 use oda_chat::{Env, Limits, Roster, Text};
-use oda_persistence::{NodeId, Store};
+use oda_persistence::{Backend, NodeId};
 use parking_lot::Mutex;
 
 use crate::Stats;
@@ -19,7 +19,7 @@ use crate::jobs::Pool;
 use crate::members::Members;
 
 pub(crate) struct Shared {
-    pub(crate) store: Arc<dyn Store>,
+    pub(crate) store: Arc<dyn Backend>,
     /// The way to the other nodes, if the store is one that nodes share.
     pub(crate) cluster: Option<Arc<Cluster>>,
     pub(crate) blobs: Arc<dyn Blobs>,

@@ -3,7 +3,7 @@
 use oda_chat::{ChatId, Event, Record};
 use oda_persistence::{Append, Blob, Epoch, LogWrite, NewTree, Records, RequestChange, TreeId};
 
-use crate::stored::{encode, encode_record, request_key, totals};
+use crate::stored::{encode, encode_record, request_key};
 
 /// Records share their texts with the tree. They are encoded only when their batch is taken, so a
 /// long queue of trees holds no second copy.
@@ -36,15 +36,15 @@ impl Staged {
 /// Adds a record to its log, with what it changes in the store's indexes.
 fn write(append: &mut Append, chat: ChatId, record: &Record) {
     const USUAL_BYTES: usize = 1_536;
-    let node = chat.parts().1;
-    let log = append.logs.iter().position(|log| log.node == node).unwrap_or_else(|| {
+    let number = chat.parts().1;
+    let log = append.logs.iter().position(|log| log.number == number).unwrap_or_else(|| {
         let (position, records) = (record.seq - 1, Records::with_capacity(USUAL_BYTES));
-        append.logs.push(LogWrite { node, position, records, snapshot: None });
+        append.logs.push(LogWrite { number, position, records, snapshot: None });
         append.logs.len() - 1
     });
     append.logs[log].records.push_with(|bytes| encode_record(bytes, record));
     if let Some(usage) = record.event.usage() {
-        append.spent += totals(usage);
+        append.spent += usage;
     }
     match &record.event {
         Event::RequestOpened { request, .. } if !chat.is_helper() => {

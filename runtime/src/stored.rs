@@ -1,7 +1,7 @@
 //! How the rules' names and values appear to the store, which knows nothing of them.
 
-use oda_chat::{CallId, CallRef, ChatId, ChatSummary, Record, RequestId, Usage};
-use oda_persistence::{LogId, RequestKey, StoredTree, Totals, TreeId};
+use oda_chat::{CallId, CallRef, ChatId, ChatSummary, Record, RequestId};
+use oda_persistence::{LogId, RequestKey, StoredTree, TreeId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -14,7 +14,7 @@ pub fn tree_id(chat: ChatId) -> TreeId {
 
 /// The log of a chat or helper.
 pub fn log_id(chat: ChatId) -> LogId {
-    LogId { tree: tree_id(chat), node: chat.parts().1 }
+    LogId { tree: tree_id(chat), number: chat.parts().1 }
 }
 
 pub(crate) fn root_id(tree: TreeId) -> ChatId {
@@ -28,21 +28,7 @@ pub(crate) fn request_key(
 }
 
 pub(crate) fn request_id(RequestKey { log, call }: RequestKey) -> RequestId {
-    RequestId(CallRef { chat: ChatId::from_parts(log.tree.0, log.node), call: CallId(call) })
-}
-
-pub(crate) fn totals(
-    Usage { input_tokens, cached_tokens, output_tokens, cost_micros, .. }: Usage,
-) -> Totals {
-    Totals { input_tokens, cached_tokens, output_tokens, cost_micros }
-}
-
-pub(crate) fn usage(
-    Totals { input_tokens, cached_tokens, output_tokens, cost_micros }: Totals,
-) -> Usage {
-    let mut usage = Usage::new(input_tokens, output_tokens);
-    (usage.cached_tokens, usage.cost_micros) = (cached_tokens, cost_micros);
-    usage
+    RequestId(CallRef { chat: ChatId::from_parts(log.tree.0, log.number), call: CallId(call) })
 }
 
 /// Writes MessagePack with the names and values that the value's JSON has.

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::database::Database;
 use super::rows::{call_id, field, hash, one};
-use crate::{Append, Epoch, NodeId, RequestChange, StoreError, Totals, segment};
+use crate::{Append, Epoch, NodeId, RequestChange, StoreError, Usage, segment};
 
 const APPEND: &str = "SELECT oda_append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13,
     $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32,
@@ -35,7 +35,7 @@ pub(super) struct Columns {
     keys: Optional,
     key_hashes: Optional,
     log_of: Vec<i32>,
-    log_nodes: Vec<i64>,
+    log_numbers: Vec<i64>,
     log_positions: Vec<i64>,
     segments: Blocks,
     segment_afters: Vec<i64>,
@@ -56,18 +56,18 @@ pub(super) struct Columns {
 #[derive(Default)]
 struct Blocks {
     of: Vec<i32>,
-    nodes: Vec<i64>,
+    numbers: Vec<i64>,
     seqs: Vec<i64>,
     lengths: Vec<i64>,
     blocks: Vec<Vec<u8>>,
 }
 
 impl Blocks {
-    fn push(&mut self, of: i32, node: u64, seq: u64, bytes: &[u8]) {
+    fn push(&mut self, of: i32, number: u64, seq: u64, bytes: &[u8]) {
         let mut block = Vec::new();
         segment::compress(bytes, &mut block);
         self.of.push(of);
-        self.nodes.push(node as i64);
+        self.numbers.push(number as i64);
         self.seqs.push(seq as i64);
         self.lengths.push(bytes.len() as i64);
         self.blocks.push(block);
@@ -109,17 +109,17 @@ impl Columns {
         for log in &append.logs {
             if append.create.is_none() {
                 self.log_of.push(of);
-                self.log_nodes.push(log.node as i64);
+                self.log_numbers.push(log.number as i64);
                 self.log_positions.push(log.position as i64);
             }
             let runs = std::iter::once(log.records.as_bytes());
             let Ok(()) = segment::split(log.position, runs, buffer, |after, last, bytes| {
                 self.segment_afters.push(after as i64);
-                self.segments.push(of, log.node, last, bytes);
+                self.segments.push(of, log.number, last, bytes);
                 Ok::<_, Infallible>(())
             });
             if let Some(bytes) = &log.snapshot {
-                self.snapshots.push(of, log.node, log.position + log.records.count(), bytes);
+                self.snapshots.push(of, log.number, log.position + log.records.count(), bytes);
             }
         }
         let last_changes = append.requests.into_iter().map(|change| match change {
@@ -140,11 +140,9 @@ impl Columns {
             self.digests.push(blob.digest.into());
             self.contents.push(blob.bytes);
         }
-        if append.spent != Totals::default() {
-            let Totals { input_tokens, cached_tokens, output_tokens, cost_micros } = append.spent;
+        if append.spent != Usage::default() {
             self.spent_of.push(of);
-            let amounts = [input_tokens, cached_tokens, output_tokens, cost_micros];
-            for (column, amount) in self.spent.iter_mut().zip(amounts) {
+            for (column, amount) in self.spent.iter_mut().zip(append.spent.to_array()) {
                 column.push(amount as i64);
             }
         }
@@ -163,10 +161,10 @@ impl Columns {
             &(node.0 as i64),
             &self.trees, &self.epochs, &self.resumes, &self.summaries,
             &self.new_of, &self.owners, &self.owner_hashes, &self.keys, &self.key_hashes,
-            &self.log_of, &self.log_nodes, &self.log_positions,
-            &segments.of, &segments.nodes, &self.segment_afters, &segments.seqs,
+            &self.log_of, &self.log_numbers, &self.log_positions,
+            &segments.of, &segments.numbers, &self.segment_afters, &segments.seqs,
             &segments.lengths, &segments.blocks,
-            &snapshots.of, &snapshots.nodes, &snapshots.seqs, &snapshots.lengths, &snapshots.blocks,
+            &snapshots.of, &snapshots.numbers, &snapshots.seqs, &snapshots.lengths, &snapshots.blocks,
             &self.request_of, &self.calls, &self.deciders, &self.decider_hashes, &self.bodies,
             &self.blob_of, &self.digests, &contents,
             &self.spent_of, &spent[0], &spent[1], &spent[2], &spent[3],

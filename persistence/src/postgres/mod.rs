@@ -23,14 +23,14 @@ use tokio_util::task::TaskTracker;
 use self::database::Database;
 use self::node::Node;
 use crate::{
-    Append, Claim, Contents, Digest, Epoch, Inventory, Listed, LogId, NodeId, PeerEvent, Peers,
-    Records, RequestKey, Snapshot, Store, StoreError, StoredRequest, StoredTree, Tip, Totals,
-    TreeId,
+    Append, Backend, Claim, Contents, Digest, Epoch, Inventory, Listed, LogId, NodeId, PeerEvent,
+    Peers, Records, RequestKey, Snapshot, StoreError, StoredRequest, StoredTree, Tip, TreeId,
+    Usage,
 };
 
 const LEASE: Duration = Duration::from_secs(8);
 
-/// A [`Store`] in a PostgreSQL database. Each one that is connected is a node.
+/// A [`Backend`] in a PostgreSQL database. Each one that is connected is a node.
 ///
 /// Dropping it closes it in the background.
 pub struct PostgresStore {
@@ -146,7 +146,7 @@ impl fmt::Debug for PostgresStore {
 }
 
 #[async_trait]
-impl Store for PostgresStore {
+impl Backend for PostgresStore {
     async fn append(&self, batch: Vec<Append>) -> Vec<Result<(), StoreError>> {
         let mut outcomes = vec![Err(StoreError::Stale); batch.len()];
         let held = |append: &Append| !self.link.node.has_released(append.tree, append.epoch);
@@ -249,7 +249,7 @@ impl Store for PostgresStore {
         self.link.call(async |node| node.database.waiting().await).await
     }
 
-    async fn totals(&self, owner: &str) -> Result<Totals, StoreError> {
+    async fn totals(&self, owner: &str) -> Result<Usage, StoreError> {
         let owner = owner.to_owned();
         self.link.call(async move |node| node.database.totals(&owner).await).await
     }

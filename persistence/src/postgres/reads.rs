@@ -9,7 +9,7 @@ use super::rows::{self, call_id, capped, field, hash, one, unsigned, uuid};
 use crate::segment::{Page, READ_BYTES};
 use crate::{
     Contents, Digest, LogId, Records, RequestKey, Snapshot, StoreError, StoredRequest, StoredTree,
-    Tip, Totals, TreeId,
+    Tip, TreeId, Usage,
 };
 
 const SEGMENTS_PER_QUERY: usize = 2048;
@@ -45,14 +45,14 @@ impl Database {
                 FROM oda_segments WHERE tree = $1 AND node = $2 AND last_seq > $3
                 ORDER BY last_seq LIMIT $4
             ) s WHERE reach - length < $5::bigint AND after_seq < $6 ORDER BY last_seq";
-        let (tree, node) = (uuid(log.tree), log.node as i64);
+        let (tree, number) = (uuid(log.tree), log.number as i64);
         let (most, end) =
             (limit.min(SEGMENTS_PER_QUERY), capped(after.saturating_add(limit as u64)));
         let mut page = Page::new(after, limit);
         while !page.is_full() {
             let position = capped(page.position());
             let rows = self
-                .query(sql, &[&tree, &node, &position, &capped(most), &capped(READ_BYTES), &end])
+                .query(sql, &[&tree, &number, &position, &capped(most), &capped(READ_BYTES), &end])
                 .await?;
             let mut fetched = 0;
             for row in &rows {
@@ -74,18 +74,18 @@ impl Database {
                     ORDER BY last_seq DESC LIMIT 1), 0),
                 (SELECT summary FROM oda_trees WHERE id = l.tree)
             FROM unnest($1::uuid[], $2::bigint[]) WITH ORDINALITY l (tree, node, i) ORDER BY i";
-        let (trees, nodes): (Vec<_>, Vec<_>) =
-            logs.iter().map(|log| (uuid(log.tree), log.node as i64)).unzip();
+        let (trees, numbers): (Vec<_>, Vec<_>) =
+            logs.iter().map(|log| (uuid(log.tree), log.number as i64)).unzip();
         let tip = |row| {
             let (seq, summary) = (unsigned(row, 0)?, field::<Option<Vec<u8>>>(row, 1)?);
             Ok(summary.map(|summary| Tip { seq, summary }))
         };
-        self.query(sql, &[&trees, &nodes]).await?.iter().map(tip).collect()
+        self.query(sql, &[&trees, &numbers]).await?.iter().map(tip).collect()
     }
 
     pub(super) async fn snapshot(&self, log: LogId) -> Result<Option<Snapshot>, StoreError> {
         let sql = "SELECT seq, length, block FROM oda_snapshots WHERE tree = $1 AND node = $2";
-        let rows = self.query(sql, &[&uuid(log.tree), &(log.node as i64)]).await?;
+        let rows = self.query(sql, &[&uuid(log.tree), &(log.number as i64)]).await?;
         Ok(rows.first().map(rows::block).transpose()?.map(|(seq, bytes)| Snapshot { seq, bytes }))
     }
 
@@ -175,7 +175,7 @@ impl Database {
         unsigned(one(&self.query(sql, &[]).await?)?, 0)
     }
 
-    pub(super) async fn totals(&self, owner: &str) -> Result<Totals, StoreError> {
+    pub(super) async fn totals(&self, owner: &str) -> Result<Usage, StoreError> {
         let sql = "SELECT sum(input_tokens)::text, sum(cached_tokens)::text,
             sum(output_tokens)::text, sum(cost_micros)::text FROM oda_totals WHERE owner_hash = $1";
         let rows = self.query(sql, &[&hash(&[owner])]).await?;
@@ -183,12 +183,7 @@ impl Database {
             let digits = field::<Option<&str>>(one(&rows)?, index)?;
             Ok::<_, StoreError>(digits.map_or(0, |digits| digits.parse().unwrap_or(u64::MAX)))
         };
-        Ok(Totals {
-            input_tokens: sum(0)?,
-            cached_tokens: sum(1)?,
-            output_tokens: sum(2)?,
-            cost_micros: sum(3)?,
-        })
+        Ok(Usage::from_array([sum(0)?, sum(1)?, sum(2)?, sum(3)?]))
     }
 
     pub(super) async fn tree_ids(
@@ -207,12 +202,13 @@ impl Database {
     pub(super) async fn contents(&self, tree: TreeId) -> Result<Contents, StoreError> {
         let sql = "SELECT node FROM oda_segments WHERE tree = $1
             UNION SELECT node FROM oda_snapshots WHERE tree = $1";
-        let nodes = self.query(sql, &[&uuid(tree)]).await?;
-        let mut nodes = nodes.iter().map(|row| unsigned(row, 0)).collect::<Result<Vec<_>, _>>()?;
-        nodes.sort_unstable();
+        let numbers = self.query(sql, &[&uuid(tree)]).await?;
+        let mut numbers =
+            numbers.iter().map(|row| unsigned(row, 0)).collect::<Result<Vec<_>, _>>()?;
+        numbers.sort_unstable();
         let sql = "SELECT digest FROM oda_tree_blobs WHERE tree = $1 ORDER BY digest";
         let blobs = self.query(sql, &[&uuid(tree)]).await?;
-        Ok(Contents { nodes, blobs: blobs.iter().map(rows::digest).collect::<Result<_, _>>()? })
+        Ok(Contents { numbers, blobs: blobs.iter().map(rows::digest).collect::<Result<_, _>>()? })
     }
 
     pub(super) async fn shared_blobs(&self) -> Result<Vec<Digest>, StoreError> {

@@ -24,7 +24,7 @@ pub(super) fn uuid(tree: TreeId) -> Uuid {
 }
 
 pub(super) fn call_id(key: RequestKey) -> Uuid {
-    Uuid::from_u64_pair(key.log.node, key.call)
+    Uuid::from_u64_pair(key.log.number, key.call)
 }
 
 /// A count or position, as far as a bigint reaches.
@@ -67,9 +67,9 @@ pub(super) fn block(row: &Row) -> Result<(u64, Vec<u8>), StoreError> {
 
 /// From the columns `tree, call, decider, body`.
 pub(super) fn request(row: &Row) -> Result<StoredRequest, StoreError> {
-    let (node, call) = field::<Uuid>(row, 1)?.as_u64_pair();
+    let (number, call) = field::<Uuid>(row, 1)?.as_u64_pair();
     Ok(StoredRequest {
-        key: RequestKey { log: LogId { tree: tree_id(row)?, node }, call },
+        key: RequestKey { log: LogId { tree: tree_id(row)?, number }, call },
         decider: text(field(row, 2)?)?,
         body: field(row, 3)?,
     })

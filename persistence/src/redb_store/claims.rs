@@ -130,13 +130,14 @@ impl Claims {
         let held = self.writable(round, append.tree, append.epoch)?;
         let facts = held.facts(view, append.tree)?;
         for log in &append.logs {
-            if *facts.length(view, LogId { tree: append.tree, node: log.node })? != log.position {
+            if *facts.length(view, LogId { tree: append.tree, number: log.number })? != log.position
+            {
                 return Err(StoreError::Stale);
             }
         }
 
         for log in &append.logs {
-            *facts.length(view, LogId { tree: append.tree, node: log.node })? +=
+            *facts.length(view, LogId { tree: append.tree, number: log.number })? +=
                 log.records.count();
         }
         if let Some(head) = &append.head {
@@ -145,9 +146,9 @@ impl Claims {
         round.waiting = round.waiting.saturating_sub((!facts.open.is_empty()).into());
         for change in &append.requests {
             let (RequestChange::Open { key, .. } | RequestChange::Close(key)) = change;
-            facts.open.retain(|open| *open != (key.log.node, key.call));
+            facts.open.retain(|open| *open != (key.log.number, key.call));
             if matches!(change, RequestChange::Open { .. }) {
-                facts.open.push((key.log.node, key.call));
+                facts.open.push((key.log.number, key.call));
             }
         }
         round.waiting += u64::from(!facts.open.is_empty());
@@ -241,7 +242,11 @@ impl Held {
                     resume_at_ms: stored.head.resume_at_ms,
                     lengths: Vec::new(),
                     complete: false,
-                    open: stored.requests.iter().map(|it| (it.key.log.node, it.key.call)).collect(),
+                    open: stored
+                        .requests
+                        .iter()
+                        .map(|it| (it.key.log.number, it.key.call))
+                        .collect(),
                 }))
             }
         }
@@ -250,11 +255,11 @@ impl Held {
 
 impl Facts {
     fn length(&mut self, view: &View, log: LogId) -> Result<&mut u64, StoreError> {
-        let index = match self.lengths.binary_search_by_key(&log.node, |(node, _)| *node) {
+        let index = match self.lengths.binary_search_by_key(&log.number, |(number, _)| *number) {
             Ok(index) => index,
             Err(index) => {
                 let length = if self.complete { 0 } else { contain(|| view.length(log))? };
-                self.lengths.insert(index, (log.node, length));
+                self.lengths.insert(index, (log.number, length));
                 index
             }
         };

@@ -1,6 +1,6 @@
 //! The primitives that journal entries and rows are made of.
 
-use crate::{StoreError, Totals, TreeId, segment};
+use crate::{StoreError, TreeId, Usage, segment};
 
 /// Writes what [`Reader`] reads.
 pub(super) trait Put {
@@ -14,7 +14,7 @@ pub(super) trait Put {
         self.bytes(text.as_bytes());
     }
 
-    fn totals(&mut self, totals: Totals) {
+    fn totals(&mut self, totals: Usage) {
         self.number(totals.input_tokens);
         self.number(totals.cached_tokens);
         self.number(totals.output_tokens);
@@ -108,13 +108,8 @@ impl<'a> Reader<'a> {
         (self.byte()? != 0).then(|| read(self)).transpose()
     }
 
-    pub(super) fn totals(&mut self) -> Result<Totals, StoreError> {
-        Ok(Totals {
-            input_tokens: self.number()?,
-            cached_tokens: self.number()?,
-            output_tokens: self.number()?,
-            cost_micros: self.number()?,
-        })
+    pub(super) fn totals(&mut self) -> Result<Usage, StoreError> {
+        Ok(Usage::from_array([self.number()?, self.number()?, self.number()?, self.number()?]))
     }
 
     /// Expands all that is left.

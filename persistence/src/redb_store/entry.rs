@@ -4,9 +4,7 @@ use bytes::Bytes;
 
 use super::codec::{Put, Reader, malformed};
 use super::overlay::{Delta, Generation, Opened};
-use crate::{
-    Append, Digest, LogId, NewTree, RequestChange, RequestKey, StoreError, Totals, TreeId,
-};
+use crate::{Append, Digest, LogId, NewTree, RequestChange, RequestKey, StoreError, TreeId, Usage};
 
 /// Content up to this size travels in the journal. Larger content goes straight to its table.
 pub(super) const INLINE_BLOB_BYTES: usize = 16 << 10;
@@ -47,7 +45,7 @@ impl Entry {
             }
         }
         let out = &mut self.0;
-        if append.spent != Totals::default() {
+        if append.spent != Usage::default() {
             out.push(SPENT);
             out.text(owner);
             out.totals(append.spent);
@@ -63,14 +61,14 @@ impl Entry {
             let end = log.position + log.records.count();
             if end > log.position {
                 out.push(RECORDS);
-                out.number(log.node);
+                out.number(log.number);
                 out.number(log.position);
                 out.number(end);
                 out.bytes(log.records.as_bytes());
             }
             if let Some(snapshot) = &log.snapshot {
                 out.push(SNAPSHOT);
-                out.number(log.node);
+                out.number(log.number);
                 out.number(end);
                 out.bytes(snapshot);
             }
@@ -86,7 +84,7 @@ impl Entry {
                 RequestChange::Close(key) => (CLOSE, key),
             };
             out.push(tag);
-            out.number(key.log.node);
+            out.number(key.log.number);
             out.number(key.call);
             if let RequestChange::Open { decider, body, .. } = change {
                 out.text(decider);
@@ -202,7 +200,7 @@ fn apply_append(
                 delta.head = Some((resume_at_ms, entry.slice_ref(reader.bytes()?)));
             }
             tag @ (OPEN | CLOSE) => {
-                let log = LogId { tree, node: reader.number()? };
+                let log = LogId { tree, number: reader.number()? };
                 let key = RequestKey { log, call: reader.number()? };
                 delta.requests.retain(|(other, _)| *other != key);
                 if tag == OPEN {

@@ -41,11 +41,11 @@ pub use self::upkeep::Verification;
 use self::view::View;
 use self::writer::{Change, Command, GenerationSize, Reply, Write, Writer};
 use crate::{
-    Append, Claim, Contents, Digest, Epoch, Inventory, Listed, LogId, Records, RequestKey,
-    Snapshot, Store, StoreError, StoredRequest, StoredTree, Totals, TreeId,
+    Append, Backend, Claim, Contents, Digest, Epoch, Inventory, Listed, LogId, Records, RequestKey,
+    Snapshot, StoreError, StoredRequest, StoredTree, TreeId, Usage,
 };
 
-/// A [`Store`] in a folder on this machine, written by one process at a time.
+/// A [`Backend`] in a folder on this machine, written by one process at a time.
 ///
 /// Dropping it closes it, and blocks until that is done.
 pub struct RedbStore {
@@ -176,7 +176,7 @@ impl fmt::Debug for RedbStore {
 }
 
 #[async_trait]
-impl Store for RedbStore {
+impl Backend for RedbStore {
     async fn append(&self, batch: Vec<Append>) -> Vec<Result<(), StoreError>> {
         let count = batch.len();
         self.write(Change::Append(batch)).await.unwrap_or_else(|error| vec![Err(error); count])
@@ -248,7 +248,7 @@ impl Store for RedbStore {
         Ok(self.shared.view.0.read().active.progress.waiting)
     }
 
-    async fn totals(&self, owner: &str) -> Result<Totals, StoreError> {
+    async fn totals(&self, owner: &str) -> Result<Usage, StoreError> {
         let owner = owner.to_owned();
         self.look(move |view| view.totals(&owner)).await
     }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::blobs::Pin;
 use super::tables::Progress;
-use crate::{Digest, NewTree, RequestKey, StoredRequest, Totals, TreeId};
+use crate::{Digest, NewTree, RequestKey, StoredRequest, TreeId, Usage};
 
 /// What a tree costs in memory beside its journal entries, roughly.
 const DELTA_BYTES: usize = 768;
@@ -29,7 +29,7 @@ pub(super) struct Generation {
     pub(super) keys: HashMap<Vec<u8>, TreeId>,
     pub(super) contents: FxHashMap<Digest, Bytes>,
     pub(super) shared: BTreeSet<Digest>,
-    pub(super) spent: BTreeMap<Arc<str>, Totals>,
+    pub(super) spent: BTreeMap<Arc<str>, Usage>,
     pub(super) pins: Vec<Arc<Pin>>,
 }
 
@@ -74,22 +74,23 @@ impl Delta {
         self.deleted || self.created.is_some()
     }
 
-    pub(super) fn log(&self, node: u64) -> Option<&LogDelta> {
-        self.logs.iter().find(|log| log.node == node)
+    pub(super) fn log(&self, number: u64) -> Option<&LogDelta> {
+        self.logs.iter().find(|log| log.number == number)
     }
 
-    pub(super) fn log_mut(&mut self, node: u64) -> &mut LogDelta {
-        let index = self.logs.binary_search_by_key(&node, |log| log.node).unwrap_or_else(|index| {
-            self.logs.insert(index, LogDelta { node, runs: Vec::new(), snapshot: None });
-            index
-        });
+    pub(super) fn log_mut(&mut self, number: u64) -> &mut LogDelta {
+        let index =
+            self.logs.binary_search_by_key(&number, |log| log.number).unwrap_or_else(|index| {
+                self.logs.insert(index, LogDelta { number, runs: Vec::new(), snapshot: None });
+                index
+            });
         &mut self.logs[index]
     }
 }
 
 #[derive(Clone)]
 pub(super) struct LogDelta {
-    pub(super) node: u64,
+    pub(super) number: u64,
     /// Framed records, behind the log's length before and after them.
     pub(super) runs: Vec<(Range<u64>, Bytes)>,
     pub(super) snapshot: Option<(u64, Bytes)>,

@@ -24,7 +24,7 @@ pub(super) fn settle(
     }
     let Settler { tables, mut value } = settler;
     let logs = trees.iter().flat_map(|&(tree, delta)| {
-        delta.logs.iter().map(move |log| (LogId { tree, node: log.node }, log))
+        delta.logs.iter().map(move |log| (LogId { tree, number: log.number }, log))
     });
     segments::append(&mut tables.segments, logs)?;
     for (digest, bytes) in &generation.contents {
@@ -56,7 +56,7 @@ impl Settler<'_, '_> {
         self.head(tree, delta)?;
         for log in &delta.logs {
             if let Some((seq, bytes)) = &log.snapshot {
-                let id = key::log(LogId { tree, node: log.node });
+                let id = key::log(LogId { tree, number: log.number });
                 put(&mut self.tables.snapshots, &id, &mut self.value, |value| {
                     value.number(*seq);
                     value.compressed(bytes);

@@ -139,7 +139,7 @@ pub(super) mod key {
     }
 
     pub(crate) fn log(log: LogId) -> [u8; LOG_BYTES] {
-        join(&tree(log.tree), &log.node.to_be_bytes())
+        join(&tree(log.tree), &log.number.to_be_bytes())
     }
 
     /// A part of the segment that follows a log's first `position` records.
@@ -152,7 +152,7 @@ pub(super) mod key {
     }
 
     pub(crate) fn read_request(mut key: Reader<'_>) -> Result<RequestKey, StoreError> {
-        let log = LogId { tree: key.tree()?, node: key.ordinal()? };
+        let log = LogId { tree: key.tree()?, number: key.ordinal()? };
         Ok(RequestKey { log, call: key.ordinal()? })
     }
 

@@ -194,8 +194,8 @@ fn verify_tree(
     let tree = view.tree(id)?.ok_or_else(|| lacking("its head"))?;
     *waiting += u64::from(!tree.requests.is_empty());
     let contents = view.contents(id)?;
-    for node in contents.nodes {
-        let (log, mut seq) = (LogId { tree: id, node }, 0);
+    for number in contents.numbers {
+        let (log, mut seq) = (LogId { tree: id, number }, 0);
         while let count @ 1.. = view.read(log, seq, usize::MAX)?.count() {
             seq += count;
         }

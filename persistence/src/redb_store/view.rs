@@ -13,7 +13,7 @@ use super::{blobs, segments};
 use crate::segment::Page;
 use crate::{
     Contents, Digest, Head, LogId, Records, RequestKey, Snapshot, StoreError, StoredRequest,
-    StoredTree, Totals, TreeId,
+    StoredTree, TreeId, Usage,
 };
 
 #[derive(Clone)]
@@ -123,7 +123,7 @@ impl View {
     pub(super) fn length(&self, log: LogId) -> Result<u64, StoreError> {
         let mut length = None;
         let stored = self.descend(log.tree, |delta| {
-            length = length.or_else(|| Some(delta.log(log.node)?.runs.last()?.0.end));
+            length = length.or_else(|| Some(delta.log(log.number)?.runs.last()?.0.end));
         })?;
         let (None, Some(stored)) = (length, stored) else { return Ok(length.unwrap_or(0)) };
         segments::length(&stored.tables.segments, log)
@@ -132,7 +132,7 @@ impl View {
     pub(super) fn read(&self, log: LogId, after: u64, limit: usize) -> Result<Records, StoreError> {
         let mut recent = Vec::new();
         let stored = self.descend(log.tree, |delta| {
-            let runs = delta.log(log.node).map_or(&[][..], |log| &log.runs);
+            let runs = delta.log(log.number).map_or(&[][..], |log| &log.runs);
             let wanted = &runs[runs.partition_point(|(seqs, _)| seqs.end <= after)..];
             recent.splice(..0, wanted.iter().take(limit).cloned());
         })?;
@@ -151,7 +151,7 @@ impl View {
     pub(super) fn snapshot(&self, log: LogId) -> Result<Option<Snapshot>, StoreError> {
         let mut newest = None;
         let stored = self.descend(log.tree, |delta| {
-            newest = newest.take().or_else(|| delta.log(log.node)?.snapshot.clone());
+            newest = newest.take().or_else(|| delta.log(log.number)?.snapshot.clone());
         })?;
         match (newest, stored) {
             (None, Some(stored)) => stored.tables.snapshots.row(&key::log(log), |mut value| {
@@ -200,9 +200,9 @@ impl View {
         }
     }
 
-    pub(super) fn totals(&self, owner: &str) -> Result<Totals, StoreError> {
+    pub(super) fn totals(&self, owner: &str) -> Result<Usage, StoreError> {
         let layers = self.0.read();
-        let mut totals = Totals::default();
+        let mut totals = Usage::default();
         for spent in layers.generations().filter_map(|generation| generation.spent.get(owner)) {
             totals += *spent;
         }
@@ -214,21 +214,21 @@ impl View {
     }
 
     pub(super) fn contents(&self, tree: TreeId) -> Result<Contents, StoreError> {
-        let (mut nodes, mut blobs) = (BTreeSet::new(), BTreeSet::new());
+        let (mut numbers, mut blobs) = (BTreeSet::new(), BTreeSet::new());
         let stored = self.descend(tree, |delta| {
-            nodes.extend(delta.logs.iter().map(|log| log.node));
+            numbers.extend(delta.logs.iter().map(|log| log.number));
             blobs.extend(&delta.blobs);
         })?;
         if let Some(stored) = stored {
             let (tables, id) = (&stored.tables, key::tree(tree));
             for row in tables.segments.under(&id)?.chain(tables.snapshots.under(&id)?) {
-                nodes.insert(row?.key_after(id.len()).ordinal()?);
+                numbers.insert(row?.key_after(id.len()).ordinal()?);
             }
             for row in tables.tree_blobs.under(&id)? {
                 blobs.insert(row?.key_after(id.len()).array()?);
             }
         }
-        Ok(Contents { nodes: Vec::from_iter(nodes), blobs: Vec::from_iter(blobs) })
+        Ok(Contents { numbers: Vec::from_iter(numbers), blobs: Vec::from_iter(blobs) })
     }
 }
 

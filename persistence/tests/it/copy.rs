@@ -1,7 +1,7 @@
 //! Copying one store into another.
 
 use oda_persistence::testing::SimulatedDisk;
-use oda_persistence::{CopyError, Epoch, Inventory, Store, compare_stores, copy_store};
+use oda_persistence::{Backend, CopyError, Epoch, Inventory, compare_stores, copy_store};
 
 use crate::model::agree;
 use crate::support::{blob, claim, create, noise, to};

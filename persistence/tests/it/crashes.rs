@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use oda_persistence::testing::SimulatedDisk;
-use oda_persistence::{Epoch, RedbStore, Store, StoreError, TreeId};
+use oda_persistence::{Backend, Epoch, RedbStore, StoreError, TreeId};
 
 use crate::model::{Change, Model};
 use crate::support::{blob, create, eventually, log, noise, texts, to};

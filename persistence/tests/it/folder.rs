@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use oda_persistence::{Epoch, RedbStore, Store, StoreError, TreeId};
+use oda_persistence::{Backend, Epoch, RedbStore, StoreError, TreeId};
 use tempfile::{TempDir, tempdir};
 
 use crate::model::agree;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use oda_persistence::{
-    Append, Blob, Claim, Digest, Epoch, Inventory, RequestChange, Snapshot, Store, StoreError,
+    Append, Backend, Blob, Claim, Digest, Epoch, Inventory, RequestChange, Snapshot, StoreError,
     StoredRequest, StoredTree, TreeId,
 };
 
@@ -27,7 +27,7 @@ pub(crate) enum Change {
 }
 
 impl Change {
-    pub(crate) async fn send(self, store: &dyn Store) -> Vec<Result<(), StoreError>> {
+    pub(crate) async fn send(self, store: &dyn Backend) -> Vec<Result<(), StoreError>> {
         match self {
             Self::Append(batch) => store.append(batch).await,
             Self::Delete(tree, epoch) => vec![store.delete(tree, epoch).await],
@@ -54,7 +54,7 @@ pub(crate) struct Model {
 
 impl Model {
     /// Claims or releases a tree.
-    pub(crate) async fn shuffle_claims(&mut self, store: &dyn Store, random: &mut Rng) {
+    pub(crate) async fn shuffle_claims(&mut self, store: &dyn Backend, random: &mut Rng) {
         let tree = TreeId(random.u128(..TREES));
         if let Some(&epoch) = self.claims.get(&tree).filter(|_| random.bool()) {
             store.release(tree, epoch);
@@ -92,15 +92,15 @@ impl Model {
             None => create(id.0, person),
             Some(_) => to(id.0, self.epoch(id)),
         };
-        for node in 0..NODES {
+        for number in 0..NODES {
             if random.bool() {
-                let length = tree.map_or(0, |tree| tree.logs[node as usize].len() as u64);
+                let length = tree.map_or(0, |tree| tree.logs[number as usize].len() as u64);
                 let position = length + u64::from(random.u32(..30) == 0);
                 let records = (0..random.usize(..4)).map(|_| {
                     let most = if random.u32(..200) == 0 { 70_000 } else { 300 };
                     noise(random.u64(..), random.usize(..most))
                 });
-                draft = draft.records(node, position, records);
+                draft = draft.records(number, position, records);
                 if random.u32(..5) == 0 {
                     draft = draft.snapshot(noise(random.u64(..), 40));
                 }
@@ -111,9 +111,10 @@ impl Model {
             draft = draft.head(resume_at_ms, &random.u32(..).to_string());
         }
         for _ in 0..random.u32(..3) {
-            let (node, call) = (random.u64(..2), random.u64(..2));
+            let (number, call) = (random.u64(..2), random.u64(..2));
             let opens = random.u32(..3) == 0;
-            draft = if opens { draft.open(node, call, person) } else { draft.close(node, call) };
+            draft =
+                if opens { draft.open(number, call, person) } else { draft.close(number, call) };
         }
         if random.u32(..6) == 0 {
             let mut blob = some_blob(random.u64(..6));
@@ -156,13 +157,13 @@ impl Model {
             _ => return false,
         };
         for write in &append.logs {
-            let log = &mut tree.logs[write.node as usize];
+            let log = &mut tree.logs[write.number as usize];
             if log.len() as u64 != write.position {
                 return false;
             }
             log.extend(write.records.iter().map(<[u8]>::to_vec));
             if let Some(bytes) = write.snapshot.clone() {
-                tree.snapshots[write.node as usize] =
+                tree.snapshots[write.number as usize] =
                     Some(Snapshot { seq: log.len() as u64, bytes });
             }
         }
@@ -192,7 +193,11 @@ impl Model {
     }
 
     /// Names the first way in which a store differs.
-    pub(crate) async fn compare(&self, store: &dyn Store, random: &mut Rng) -> Result<(), String> {
+    pub(crate) async fn compare(
+        &self,
+        store: &dyn Backend,
+        random: &mut Rng,
+    ) -> Result<(), String> {
         macro_rules! same {
             ($call:expr, $expected:expr) => {
                 let (found, expected) = ($call, $expected);
@@ -205,15 +210,15 @@ impl Model {
         for id in (0..TREES).map(TreeId) {
             let tree = self.trees.get(&id);
             same!(store.tree(id).await, tree.map(|tree| tree.stored.clone()));
-            for node in 0..NODES as usize {
-                let log = log(id.0, node as u64);
-                let all = tree.map_or(&[][..], |tree| &tree.logs[node]);
+            for number in 0..NODES as usize {
+                let log = log(id.0, number as u64);
+                let all = tree.map_or(&[][..], |tree| &tree.logs[number]);
                 for (after, limit) in [(0, usize::MAX), (random.usize(..=all.len()), 2)] {
                     let read = store.read(log, after as u64, limit).await;
                     let expected = all[after..].iter().take(limit);
                     same!(read.map(|records| records.iter().eq(expected)), true);
                 }
-                same!(store.snapshot(log).await, tree.and_then(|it| it.snapshots[node].clone()));
+                same!(store.snapshot(log).await, tree.and_then(|it| it.snapshots[number].clone()));
             }
             for Blob { digest, bytes } in &blobs {
                 let readable = self.shared.contains(digest)

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use oda_persistence::{Blob, Epoch, RedbStore, Store, TreeId};
+use oda_persistence::{Backend, Blob, Epoch, RedbStore, TreeId};
 use tempfile::tempdir;
 
 use crate::support::{create, listed, log, request, texts, to};

@@ -1,7 +1,7 @@
 //! Taking a database of format 1 to the present format.
 
 use oda_persistence::testing::TestPostgres;
-use oda_persistence::{PostgresStore, Store, TreeId};
+use oda_persistence::{Backend, PostgresStore, TreeId};
 
 use crate::support::create;
 

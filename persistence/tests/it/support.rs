@@ -4,8 +4,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use oda_persistence::{
-    Append, Blob, Claim, Epoch, Head, LogId, LogWrite, NewTree, Records, RequestChange, RequestKey,
-    Store, StoreError, TreeId,
+    Append, Backend, Blob, Claim, Epoch, Head, LogId, LogWrite, NewTree, Records, RequestChange,
+    RequestKey, StoreError, TreeId,
 };
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
@@ -19,12 +19,12 @@ pub(crate) async fn eventually(holds: impl AsyncFn() -> bool) {
     tokio::time::timeout(PATIENCE, waiting).await.expect("it never came true");
 }
 
-pub(crate) fn log(tree: u128, node: u64) -> LogId {
-    LogId { tree: TreeId(tree), node }
+pub(crate) fn log(tree: u128, number: u64) -> LogId {
+    LogId { tree: TreeId(tree), number }
 }
 
-pub(crate) fn request(tree: u128, node: u64, call: u64) -> RequestKey {
-    RequestKey { log: log(tree, node), call }
+pub(crate) fn request(tree: u128, number: u64, call: u64) -> RequestKey {
+    RequestKey { log: log(tree, number), call }
 }
 
 /// Content that does not compress.
@@ -62,13 +62,13 @@ impl Draft {
 
     pub(crate) fn records(
         mut self,
-        node: u64,
+        number: u64,
         position: u64,
         items: impl IntoIterator<Item: AsRef<[u8]>>,
     ) -> Self {
         let mut records = Records::default();
         items.into_iter().for_each(|item| records.push(item.as_ref()));
-        self.0.logs.push(LogWrite { node, position, records, snapshot: None });
+        self.0.logs.push(LogWrite { number, position, records, snapshot: None });
         self
     }
 
@@ -82,15 +82,15 @@ impl Draft {
         self
     }
 
-    pub(crate) fn open(mut self, node: u64, call: u64, decider: &str) -> Self {
-        let key = request(self.0.tree.0, node, call);
+    pub(crate) fn open(mut self, number: u64, call: u64, decider: &str) -> Self {
+        let key = request(self.0.tree.0, number, call);
         let body = format!("for {decider}").into();
         self.0.requests.push(RequestChange::Open { key, decider: decider.into(), body });
         self
     }
 
-    pub(crate) fn close(mut self, node: u64, call: u64) -> Self {
-        self.0.requests.push(RequestChange::Close(request(self.0.tree.0, node, call)));
+    pub(crate) fn close(mut self, number: u64, call: u64) -> Self {
+        self.0.requests.push(RequestChange::Close(request(self.0.tree.0, number, call)));
         self
     }
 
@@ -104,29 +104,34 @@ impl Draft {
         self
     }
 
-    pub(crate) async fn attempt(self, store: &dyn Store) -> Result<(), StoreError> {
+    pub(crate) async fn attempt(self, store: &dyn Backend) -> Result<(), StoreError> {
         store.append(vec![self.0]).await.pop().unwrap()
     }
 
-    pub(crate) async fn commit(self, store: &dyn Store) {
+    pub(crate) async fn commit(self, store: &dyn Backend) {
         self.attempt(store).await.unwrap();
     }
 }
 
-pub(crate) async fn claim(store: &dyn Store, tree: u128) -> Epoch {
+pub(crate) async fn claim(store: &dyn Backend, tree: u128) -> Epoch {
     match store.claim(TreeId(tree)).await.unwrap() {
         Claim::Held(epoch) => epoch,
         other => panic!("tree {tree} was not claimed: {other:?}"),
     }
 }
 
-pub(crate) async fn texts(store: &dyn Store, log: LogId, after: u64, limit: usize) -> Vec<String> {
+pub(crate) async fn texts(
+    store: &dyn Backend,
+    log: LogId,
+    after: u64,
+    limit: usize,
+) -> Vec<String> {
     let records = store.read(log, after, limit).await.unwrap();
     records.iter().map(|record| String::from_utf8(record.to_vec()).unwrap()).collect()
 }
 
 pub(crate) async fn listed(
-    store: &dyn Store,
+    store: &dyn Backend,
     owner: Option<&str>,
     before: Option<u128>,
     limit: usize,

@@ -12,7 +12,7 @@ use crate::admission::Permit;
 use crate::call::{Answer, Call, Op};
 use crate::lifecycle::Running;
 use crate::shared::Shared;
-use crate::{Builder, Chat, Error, ErrorKind, Page, Stats, Store, stored};
+use crate::{Builder, Chat, Error, ErrorKind, Page, Stats, Store};
 
 /// The owner of a chat that the host opens without naming one.
 pub(super) const DEFAULT_OWNER: &str = "default";
@@ -129,7 +129,7 @@ impl Runtime {
 
     /// What this user's chats have used, deleted ones included.
     pub async fn usage(&self) -> Result<Usage, Error> {
-        Ok(stored::usage(self.shared().store.totals(self.user().unwrap_or(DEFAULT_OWNER)).await?))
+        Ok(self.shared().store.totals(self.user().unwrap_or(DEFAULT_OWNER)).await?)
     }
 
     /// The agents that users of a server may open chats with, by name and description, the main

@@ -144,8 +144,8 @@ impl Store {
     async fn read_tree(&self, tree: TreeId) -> Result<u64, StoreError> {
         let store = &self.backend;
         let (contents, mut records) = (store.contents(tree).await?, 0);
-        for node in contents.nodes {
-            let (log, mut read) = (LogId { tree, node }, 0);
+        for number in contents.numbers {
+            let (log, mut read) = (LogId { tree, number }, 0);
             store.snapshot(log).await?;
             while let more @ 1.. = store.read(log, read, usize::MAX).await?.count() {
                 read += more;

@@ -8,13 +8,13 @@ use bytes::Bytes;
 use oda_agents::internal::Blobs;
 use oda_agents::tool::{Tool, ToolContext, tool_with_context};
 use oda_chat::{ChatId, Digest, READ_OUTPUT};
-use oda_persistence::Store;
+use oda_persistence::Backend;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::stored::tree_id;
 
-pub(crate) struct StoredBlobs(pub(crate) Arc<dyn Store>);
+pub(crate) struct StoredBlobs(pub(crate) Arc<dyn Backend>);
 
 #[async_trait]
 impl Blobs for StoredBlobs {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use oda::model::ScriptedModel;
 use oda::testing::tree_id;
 use oda::{Agent, Builder, ChatId, ErrorKind, Event, Outcome, Runtime, tool};
-use oda_persistence::{Append, Claim, LogWrite, Records, Store};
+use oda_persistence::{Append, Backend, Claim, LogWrite, Records};
 
 use crate::support::*;
 

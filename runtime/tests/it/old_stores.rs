@@ -11,7 +11,7 @@ use oda::{
     Agent, Chat, ChatId, Decision, Delivery, Draft, Event, File, Mode, NewChat, Outcome, Pause,
     Reply, Runtime, SharedModel, ToolOutput, ToolSpec, Usage, tool,
 };
-use oda_persistence::{Inventory, LogId, RedbStore, Store};
+use oda_persistence::{Backend, Inventory, LogId, RedbStore};
 use serde_json::{Value, json};
 
 use crate::support::{Nothing, PRESENT, answer, asked, ended, events_of, eventually, limits, obey};
@@ -105,8 +105,8 @@ async fn read_events(folder: &Path) -> BTreeSet<String> {
     assert!(store.verify().await.unwrap().is_sound());
     let mut kinds = BTreeSet::new();
     for tree in store.tree_ids(None, usize::MAX).await.unwrap() {
-        for node in store.contents(tree).await.unwrap().nodes {
-            for bytes in store.read(LogId { tree, node }, 0, usize::MAX).await.unwrap().iter() {
+        for number in store.contents(tree).await.unwrap().numbers {
+            for bytes in store.read(LogId { tree, number }, 0, usize::MAX).await.unwrap().iter() {
                 let (_, _, written): (u64, u64, Value) = rmp_serde::from_slice(bytes).unwrap();
                 let read = oda::testing::decode_record(ChatId::default(), bytes).unwrap().event;
                 assert!(keeps(&json!(read), &written), "{written} reads as {read:?}");

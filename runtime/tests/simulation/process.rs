@@ -7,7 +7,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use oda::testing::{Fork, Ledger, Release, fold, load, tree_id};
 use oda_chat::*;
-use oda_persistence::{Append, Claim, RedbStore, Store, StoreError};
+use oda_persistence::{Append, Backend, Claim, RedbStore, StoreError};
 
 use crate::seen::{Order, Seen, Wish};
 use crate::{agents, now};

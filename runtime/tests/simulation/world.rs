@@ -6,7 +6,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use oda_chat::*;
 use oda_persistence::testing::SimulatedDisk;
-use oda_persistence::{Store, StoreError};
+use oda_persistence::{Backend, StoreError};
 
 use crate::check::Checker;
 use crate::process::Process;

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use oda_persistence::testing::TestPostgres;
 use oda_persistence::{
-    Claim, Epoch, MAX_MESSAGE_BYTES, MAX_WHISPER_BYTES, NodeId, PeerEvent, Peers, PostgresStore,
-    Store, StoreError, TreeId,
+    Backend, Claim, Epoch, MAX_MESSAGE_BYTES, MAX_WHISPER_BYTES, NodeId, PeerEvent, Peers,
+    PostgresStore, StoreError, TreeId,
 };
 
 use crate::support::{PATIENCE, claim, create, eventually, log, texts, to};

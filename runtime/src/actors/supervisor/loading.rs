@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use actix::{Context, Handler};
 use oda_chat::{ChatId, Input};
-use oda_persistence::{Claim, NodeId, Store};
+use oda_persistence::{Backend, Claim, NodeId};
 
 use super::{SetAside, Slot, Supervisor};
 use crate::actors::live::Live;
@@ -30,7 +30,7 @@ pub(super) enum Found {
 
 messages!(Settled);
 
-async fn claim_and_fold(store: &dyn Store, root: ChatId) -> Found {
+async fn claim_and_fold(store: &dyn Backend, root: ChatId) -> Found {
     let epoch = match store.claim(tree_id(root)).await {
         Ok(Claim::Held(epoch)) => epoch,
         Ok(Claim::Elsewhere(node)) => return Found::Elsewhere(node),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use oda::{Agent, Builder, Chat, Runtime};
 use oda_persistence::testing::TestPostgres;
-use oda_persistence::{NodeId, PostgresStore, Store};
+use oda_persistence::{Backend, NodeId, PostgresStore};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
 

@@ -11,7 +11,7 @@ mod store;
 use std::collections::{BTreeMap, BTreeSet};
 
 use oda_chat::{CallOutcome, CallRef, ChatId, Event, History, Limits, Record};
-use oda_persistence::{Records, RedbStore, Store};
+use oda_persistence::{Backend, Records, RedbStore};
 
 use crate::now;
 use crate::seen::{Order, Seen};

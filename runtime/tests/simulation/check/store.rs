@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use oda::testing::{decode, decode_record, fold, log_id, tree_id};
 use oda_chat::{ChatId, ChatSummary, Digest, Event, Request, RequestId, State};
-use oda_persistence::{Inventory, Records, RedbStore, Store};
+use oda_persistence::{Backend, Inventory, Records, RedbStore};
 
 use super::{Log, Tree};
 use crate::now;
@@ -17,16 +17,16 @@ pub(super) fn read(store: &RedbStore, trees: &mut BTreeMap<ChatId, Tree>) -> Vec
     }
     let mut grown = Vec::new();
     for (&root, tree) in trees {
-        let nodes = now(store.contents(tree_id(root))).unwrap().nodes;
+        let numbers = now(store.contents(tree_id(root))).unwrap().numbers;
         if !stored.contains(&tree_id(root)) {
             assert!(tree.logs.is_empty() || tree.may_be_deleted, "chat {root} is lost");
-            assert!(nodes.is_empty(), "logs outlive chat {root}");
+            assert!(numbers.is_empty(), "logs outlive chat {root}");
             tree.deleted = tree.may_be_deleted;
             continue;
         }
         assert!(!tree.deleted, "the deleted chat {root} is back");
         tree.may_be_deleted = false;
-        let chats = nodes.iter().map(|&node| ChatId::from_parts(root.parts().0, node));
+        let chats = numbers.iter().map(|&number| ChatId::from_parts(root.parts().0, number));
         let chats: BTreeSet<_> = chats.chain(tree.logs.keys().copied()).collect();
         let read = |chat: &&ChatId| read_log(store, **chat, tree.logs.entry(**chat).or_default());
         grown.extend((chats.iter().filter(read).count() > 0).then_some(root));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use crate::{Append, Head, NodeId, Peers, Records, StoreError, Totals};
+use crate::{Append, Head, NodeId, Peers, Records, StoreError, Usage};
 
 /// A chat and its helpers. Later trees have larger ids.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,7 +17,7 @@ pub struct LogId {
     /// The tree.
     pub tree: TreeId,
     /// 0 for the root; any other number for a helper.
-    pub node: u64,
+    pub number: u64,
 }
 
 /// Names one claim on a tree. A later claim has another, which fences the earlier out.
@@ -41,12 +41,12 @@ pub struct RequestKey {
     pub call: u64,
 }
 
-/// The answer to [`Store::claim`].
+/// The answer to [`Backend::claim`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Claim {
     /// The caller is the tree's only writer until it releases it.
     Held(Epoch),
-    /// Another node holds the tree, and its lease is running. [`Store::peers`] reaches it.
+    /// Another node holds the tree, and its lease is running. [`Backend::peers`] reaches it.
     Elsewhere(NodeId),
     /// There is no such tree.
     Missing,
@@ -95,7 +95,7 @@ pub struct StoredRequest {
 /// A read shows every append that has succeeded, and nothing that is not durable. No method blocks
 /// its thread on the disk, and each may be called from any tokio runtime.
 #[async_trait]
-pub trait Store: Send + Sync + 'static {
+pub trait Backend: Send + Sync + 'static {
     /// Commits a batch, and answers for each append, in order, once it is durable or refused.
     ///
     /// A tree has at most one append in a batch, and its writer waits for the answer before it
@@ -154,7 +154,7 @@ pub trait Store: Send + Sync + 'static {
     async fn waiting(&self) -> Result<u64, StoreError>;
 
     /// What an owner's trees have spent.
-    async fn totals(&self, owner: &str) -> Result<Totals, StoreError>;
+    async fn totals(&self, owner: &str) -> Result<Usage, StoreError>;
 
     /// The failure that stops writes now, if there is one. A store recovers by itself.
     fn health(&self) -> Result<(), StoreError>;
