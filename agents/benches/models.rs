@@ -8,7 +8,7 @@ use std::hint::black_box;
 use std::sync::Arc;
 use std::time::Duration;
 
-use oda_agents::internal::{Ask, Setup, model_request};
+use oda_agents::internal::{Setup, model_request};
 use oda_agents::model::{Model, ScriptedModel, SharedModel};
 use oda_agents::provider::{Format, Provider};
 use oda_chat::{Author, CallOutcome, Entry, Reply, ToolResult, ToolSpec};

@@ -4,7 +4,6 @@
 pub use crate::agent::{AgentDefinition, AnswerFormat, Instructions, definition};
 pub use crate::context::{Blobs, chat_info};
 pub use crate::model::request::{Setup, model_request};
-pub use crate::model::shared::Ask;
 #[cfg(feature = "providers")]
 pub use crate::provider::format::{FORMATS, read_recording};
 pub use crate::tool::context::{Protected, cancellation, tool_context};

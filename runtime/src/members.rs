@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use oda_agents::internal::{AgentDefinition, Ask, Instructions, Setup, definition};
+use oda_agents::internal::{AgentDefinition, Instructions, Setup, definition};
 use oda_agents::model::SharedModel;
 use oda_agents::tool::Tool;
 use oda_agents::{Agent, ChatInfo};

@@ -10,7 +10,7 @@ mod refusals;
 pub(crate) mod request;
 mod retry;
 mod scripted;
-pub(crate) mod shared;
+mod shared;
 mod summary;
 mod telemetry;
 

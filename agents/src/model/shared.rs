@@ -18,10 +18,10 @@ use super::{
 /// Clones share their limits and slow down together. Set it up first, and clone it afterwards.
 #[derive(Clone)]
 #[must_use]
-pub struct SharedModel(Arc<Shared>);
+pub struct SharedModel(Arc<Inner>);
 
 #[derive(Clone)]
-struct Shared {
+struct Inner {
     model: Arc<dyn Model>,
     name: Option<Text>,
     context_tokens: Option<u64>,
@@ -46,7 +46,7 @@ impl fmt::Debug for SharedModel {
 impl SharedModel {
     /// Shares `model`, with the default [`Retry`] and no limits.
     pub fn new(model: impl Model) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(Inner {
             model: Arc::new(model),
             name: None,
             context_tokens: None,
@@ -59,28 +59,28 @@ impl SharedModel {
 
     /// Sets the name by which a person picks it, in place of the model's own.
     pub fn named(self, name: impl Into<Text>) -> Self {
-        self.with(|shared| shared.name = Some(name.into()))
+        self.with(|inner| inner.name = Some(name.into()))
     }
 
     /// Sets the size of its window, so that chats are compacted before they fill it.
     pub fn context_tokens(self, tokens: u64) -> Self {
-        self.with(|shared| shared.context_tokens = Some(tokens))
+        self.with(|inner| inner.context_tokens = Some(tokens))
     }
 
     /// Sets how failed attempts are retried.
     pub fn retry(self, retry: Retry) -> Self {
-        self.with(|shared| shared.retry = retry)
+        self.with(|inner| inner.retry = retry)
     }
 
     /// Sets the prices from which each reply's [`Usage::cost_micros`] is worked out.
     pub fn prices(self, prices: Prices) -> Self {
-        self.with(|shared| shared.prices = Some(prices))
+        self.with(|inner| inner.prices = Some(prices))
     }
 
     /// Asks `model` for any reply that this one has failed to give, unless the chat is too long
     /// or a safety system blocked it.
     pub fn fallback(self, model: impl Into<SharedModel>) -> Self {
-        self.with(|shared| shared.fallback = Some(model.into()))
+        self.with(|inner| inner.fallback = Some(model.into()))
     }
 
     /// Limits the requests under way at once. Zero lifts the limit.
@@ -98,7 +98,7 @@ impl SharedModel {
         self.limit(|limits| limits.tokens_per_minute = most)
     }
 
-    fn with(mut self, change: impl FnOnce(&mut Shared)) -> Self {
+    fn with(mut self, change: impl FnOnce(&mut Inner)) -> Self {
         change(Arc::make_mut(&mut self.0));
         self
     }
@@ -106,7 +106,7 @@ impl SharedModel {
     fn limit(self, change: impl FnOnce(&mut Limits)) -> Self {
         let mut limits = self.0.gate.limits;
         change(&mut limits);
-        self.with(|shared| shared.gate = Arc::new(Gate::new(limits)))
+        self.with(|inner| inner.gate = Arc::new(Gate::new(limits)))
     }
 
     /// The name by which a person picks it.
@@ -122,7 +122,7 @@ impl SharedModel {
         span: &Span,
         progress: &mut dyn Progress,
     ) -> Result<Reply, ModelError> {
-        let Shared { model, retry, prices, gate, .. } = &*self.0;
+        let Inner { model, retry, prices, gate, .. } = &*self.0;
         let mut attempt = 0;
         loop {
             attempt += 1;
@@ -163,41 +163,16 @@ fn estimated_output_tokens(reply: &Reply) -> u64 {
     (reply.text.len() + reply.reasoning.len() + calls) as u64 / BYTES_PER_TOKEN
 }
 
-/// How the runtime uses a [`SharedModel`].
-pub trait Ask {
+/// How the runtime uses it.
+#[doc(hidden)]
+impl SharedModel {
     /// The size of its window, if that is known.
-    fn window(&self) -> Option<u64>;
-
-    /// Says why the model cannot take `file`, if it cannot.
-    fn check_file(&self, file: &File) -> Result<(), String>;
-
-    /// Gets a reply, within the limits and with retries. An attempt that is quiet for longer than
-    /// `silence` fails; waiting for a turn does not count. Dropping the future cancels it.
-    fn reply(
-        &self,
-        request: &ModelRequest,
-        silence: Duration,
-        progress: &mut dyn Progress,
-    ) -> impl Future<Output = Result<Reply, ModelError>> + Send;
-
-    /// Summarises the first `entries` of the request's history, piece by piece if they do not fit
-    /// in one request. `progress` hears only of retries. The usage, of the result or the error,
-    /// covers every request but those retries.
-    fn summarise(
-        &self,
-        request: &ModelRequest,
-        entries: usize,
-        silence: Duration,
-        progress: &mut dyn Progress,
-    ) -> impl Future<Output = Result<(String, Usage), ModelError>> + Send;
-}
-
-impl Ask for SharedModel {
-    fn window(&self) -> Option<u64> {
+    pub fn window(&self) -> Option<u64> {
         self.0.context_tokens
     }
 
-    fn check_file(&self, file: &File) -> Result<(), String> {
+    /// Says why the model cannot take `file`, if it cannot.
+    pub fn check_file(&self, file: &File) -> Result<(), String> {
         let attachment = file.attachment();
         let tokens = attachment.bytes / BYTES_PER_TOKEN;
         let checked = match self.window() {
@@ -210,7 +185,9 @@ impl Ask for SharedModel {
         checked.map_err(|reason| format!("The model {model} cannot read {file}: {reason}."))
     }
 
-    async fn reply(
+    /// Gets a reply, within the limits and with retries. An attempt that is quiet for longer than
+    /// `silence` fails; waiting for a turn does not count. Dropping the future cancels it.
+    pub async fn reply(
         &self,
         request: &ModelRequest,
         silence: Duration,
@@ -237,7 +214,10 @@ impl Ask for SharedModel {
         }
     }
 
-    async fn summarise(
+    /// Summarises the first `entries` of the request's history, piece by piece if they do not fit
+    /// in one request. `progress` hears only of retries. The usage, of the result or the error,
+    /// covers every request but those retries.
+    pub async fn summarise(
         &self,
         request: &ModelRequest,
         entries: usize,

@@ -8,7 +8,6 @@ use std::time::Duration;
 use oda_chat::{Author, Entry, Reply, Stop, Usage};
 
 use super::media::plain_text;
-use super::shared::Ask;
 use super::{ModelError, ModelErrorKind, ModelRequest, Progress, Setup, SharedModel};
 use crate::line::{GAP, clip};
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use oda_agents::internal::{AgentDefinition, Ask, Instructions, definition};
+use oda_agents::internal::{AgentDefinition, Instructions, definition};
 use oda_agents::model::{DemoModel, ModelRequest};
 use oda_agents::team::{BuiltIn, ModelSpec, StartedTeam, Team};
 use oda_agents::tool::{Tool, ToolContext, tool};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use oda_agents::internal::{Ask, Setup, fit_arguments, model_request};
+use oda_agents::internal::{Setup, fit_arguments, model_request};
 use oda_agents::model::{ModelError, ModelErrorKind, Progress};
 use oda_chat::{Attempt, History, Input, Job, Mode, ModelFailure, State, Text, Work};
 use parking_lot::Mutex;

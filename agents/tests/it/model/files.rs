@@ -1,4 +1,3 @@
-use oda_agents::internal::Ask;
 use oda_agents::model::{ScriptedModel, SharedModel};
 use oda_chat::File;
 

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use oda_agents::internal::Ask;
 use oda_agents::model::{ModelError, ModelErrorKind, ScriptedModel, SharedModel};
 use oda_chat::{Reply, Usage};
 use tokio::task::JoinSet;

@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use oda_agents::internal::Ask;
 use oda_agents::model::ModelErrorKind::{self, Fatal, Overflow, RateLimited, Transient};
 use oda_agents::model::{
     Model, ModelError, ModelRequest, Prices, Progress, Retry, ScriptedModel, SharedModel,

@@ -1,7 +1,6 @@
 use std::fmt::{Debug, Write};
 use std::sync::Arc;
 
-use oda_agents::internal::Ask;
 use oda_agents::model::{ScriptedModel, SharedModel};
 use oda_chat::{Reply, Usage};
 use parking_lot::Mutex;

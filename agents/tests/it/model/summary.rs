@@ -1,6 +1,5 @@
 use std::time::Duration;
 
-use oda_agents::internal::Ask;
 use oda_agents::model::{ModelError, ModelErrorKind, ModelRequest, ScriptedModel, SharedModel};
 use oda_chat::{Entry, File, Reply, Stop, Usage};
 

@@ -1,7 +1,7 @@
 //! Files, in each provider's form.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use oda_agents::internal::{Ask, FORMATS};
+use oda_agents::internal::FORMATS;
 use oda_agents::model::{Model, ModelRequest, SharedModel};
 use oda_agents::provider::{Format, Provider};
 use oda_chat::{Entry, File, Reply, ToolResult};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use oda_agents::internal::{Ask, FORMATS, read_recording};
+use oda_agents::internal::{FORMATS, read_recording};
 use oda_agents::model::ModelErrorKind::{Blocked, Overflow, Transient};
 use oda_agents::model::{Model, ModelError, Prices, Progress, Retry, ScriptedModel, SharedModel};
 use oda_agents::provider::Format;

@@ -1,6 +1,6 @@
 //! All three formats against llama.cpp's server, which `.ci/outside/local-model` starts.
 
-use oda_agents::internal::{Ask, FORMATS};
+use oda_agents::internal::FORMATS;
 use oda_agents::model::{ModelErrorKind, ModelRequest, SharedModel};
 use oda_agents::provider::{Format, Provider};
 use oda_chat::{Entry, File, Stop, ToolSpec};

@@ -1,7 +1,7 @@
 //! A server that refuses some of a chat's images or PDFs.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use oda_agents::internal::{Ask, FORMATS};
+use oda_agents::internal::FORMATS;
 use oda_agents::model::{ModelErrorKind, Prices, Retry, SharedModel};
 use oda_agents::provider::Format;
 use oda_chat::{Entry, File, Reply, ToolResult};

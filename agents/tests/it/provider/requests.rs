@@ -1,6 +1,6 @@
 //! What is sent.
 
-use oda_agents::internal::{Ask, FORMATS};
+use oda_agents::internal::FORMATS;
 use oda_agents::model::{Model, ModelRequest, Prices, SharedModel};
 use oda_agents::provider::{Format, Provider};
 use oda_chat::{Author, CallId, CallOutcome, Entry, Reply, ToolResult};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use oda_agents::internal::{Ask, FORMATS};
+use oda_agents::internal::FORMATS;
 use oda_agents::model::ModelErrorKind::{Fatal, Transient};
 use oda_agents::model::{Model, Retry, SharedModel};
 use oda_agents::provider::{Format, Provider};
