@@ -95,8 +95,9 @@ fn a_typo_lists_every_command_and_never_reaches_the_model() {
 fn an_approval_shows_the_diff_and_the_helper_that_asks() {
     let mock = Mock::start(|asked| match (asked.is_helper(), asked.results()) {
         (false, 0) => Answer::Call("delegate", json!({ "task": "Repaint." })),
-        (true, step @ 0..3) => {
-            let content = format!("The lamp is shade {step}.\n");
+        (true, 0) => Answer::Call("read_file", json!({ "path": "README.md" })),
+        (true, step @ 1..4) => {
+            let content = format!("The lamp is shade {}.\n", step - 1);
             Answer::Call("write_file", json!({ "path": "README.md", "content": content }))
         }
         _ => say("Finished."),
@@ -113,10 +114,10 @@ fn an_approval_shows_the_diff_and_the_helper_that_asks() {
             "Denied: too dark",
             "+The lamp is shade 1.",
             "Always allowed: 1. write_file",
-            "h1 helper (done, 136 tokens): Repaint.",
+            "h1 helper (done, 170 tokens): Repaint.",
             "Transcript of h1",
             "Their reason: too dark",
-            "180 tokens in and 24 out",
+            "210 tokens in and 28 out",
         ],
     );
     assert_eq!(
@@ -245,7 +246,10 @@ fn no_text_can_steer_the_terminal_in_any_subcommand() {
         0 => Answer::Call("delegate", json!({ "task": HOSTILE })),
         1 => Answer::Call("read_file", json!({ "path": HOSTILE })),
         2 => Answer::Call("exit_plan_mode", json!({ "plan": format!("# {HOSTILE}") })),
-        3 => Answer::Call("write_file", json!({ "path": HOSTILE, "content": HOSTILE })),
+        3 => Answer::Call(
+            "write_file",
+            json!({ "path": format!("./{HOSTILE}"), "content": HOSTILE }),
+        ),
         4 => Answer::Call("ask_user", json!({ "question": HOSTILE, "options": [HOSTILE] })),
         _ => say(HOSTILE),
     });
@@ -255,6 +259,7 @@ fn no_text_can_steer_the_terminal_in_any_subcommand() {
     let lines =
         format!("/attach {typed}\n/plan {typed}\n1\n3\n1\n/helpers\n/transcript h1\nFail\n");
     let chat = user.pipe(&["chat"], lines);
+    assert!(chat.out.contains("Approval for write_file"), "{chat:?}");
     let id = user.newest();
     let others: [&[&str]; 9] = [
         &["run", "Go"],

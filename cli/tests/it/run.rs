@@ -149,17 +149,25 @@ fn a_chat_is_not_continued_into_a_task_and_says_what_resuming_one_changes() {
 
 #[test]
 fn a_write_whose_file_was_edited_since_its_diff_was_shown_is_not_run() {
-    let mock = Mock::start(|asked| match asked.results() {
-        0 => Answer::Call("write_file", json!({ "path": "a.txt", "content": "new\n" })),
-        _ => say("Over."),
-    });
-    let user = User::of(&mock);
-    user.write("work/a.txt", "old\n");
-    user.pipe(&["chat"], "Write\n").ok();
-    user.write("work/a.txt", "mine\n");
-    user.pipe(&["chat", "--continue"], "/approve\n").ok();
-    assert_eq!(std::fs::read_to_string(user.path("work/a.txt")).unwrap(), "mine\n");
-    assert!(mock.asked()[1].mentions("no longer what the user approved"));
+    let write = json!({ "path": "a.txt", "content": "new\n" });
+    let edit = json!({ "path": "a.txt", "old_text": "old", "new_text": "new" });
+    for (tool, arguments, reason) in [
+        ("write_file", write, "has changed since you saw it"),
+        ("edit_file", edit, "no longer what the user approved"),
+    ] {
+        let mock = Mock::start(move |asked| match asked.results() {
+            0 => Answer::Call("read_file", json!({ "path": "a.txt" })),
+            1 => Answer::Call(tool, arguments.clone()),
+            _ => say("Over."),
+        });
+        let user = User::of(&mock);
+        user.write("work/a.txt", "old\n");
+        assert!(user.pipe(&["chat"], "Write\n").ok().contains(&format!("Approval for {tool}")));
+        user.write("work/a.txt", "old and mine\n");
+        user.pipe(&["chat", "--continue"], "/approve\n").ok();
+        assert_eq!(std::fs::read_to_string(user.path("work/a.txt")).unwrap(), "old and mine\n");
+        assert!(mock.asked()[2].mentions(reason), "{}", mock.asked()[2].last());
+    }
 }
 
 #[test]
