@@ -7,6 +7,7 @@ mod chat;
 mod durability;
 mod load;
 mod mock;
+mod plan_cycle;
 mod postgres;
 mod run;
 mod serve;

@@ -12,7 +12,7 @@ use crate::user::{PATIENCE, User, assert_in_order, json_lines};
 
 const SERVE: [&str; 3] = ["serve", "--listen", "127.0.0.1:0"];
 
-struct Server {
+pub(crate) struct Server {
     child: Child,
     output: Lines<BufReader<ChildStdout>>,
     address: String,
@@ -28,11 +28,11 @@ impl Server {
         Self { child, output, address, token: "secret-token".into() }
     }
 
-    fn with_token(user: &User, flags: &[&str]) -> Self {
+    pub(crate) fn with_token(user: &User, flags: &[&str]) -> Self {
         Self::start(user.command(&SERVE).args(flags).env("ODA_TOKEN", "secret-token"))
     }
 
-    fn send(&self, request: &str, body: &str) -> BufReader<TcpStream> {
+    pub(crate) fn send(&self, request: &str, body: &str) -> BufReader<TcpStream> {
         let mut socket = TcpStream::connect(&self.address).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         let (token, length) = (&self.token, body.len());
@@ -45,12 +45,12 @@ impl Server {
         BufReader::new(socket)
     }
 
-    fn call(&self, request: &str, body: &str) -> Value {
+    pub(crate) fn call(&self, request: &str, body: &str) -> Value {
         let response = std::io::read_to_string(self.send(request, body)).unwrap();
         serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap()
     }
 
-    fn open(&self) -> String {
+    pub(crate) fn open(&self) -> String {
         format!("/v1/chats/{}", self.call("POST /v1/chats", "")["id"].as_str().unwrap())
     }
 
