@@ -236,7 +236,7 @@ fn spans_go_to_the_collector_without_the_prompt() {
 #[test]
 #[ignore = "needs curl and jq"]
 fn the_curl_walk_of_the_docs_approves_a_plan() {
-    let page = include_str!("../../../docs/http.md");
+    let page = include_str!("../../docs/http.md");
     let walk = page.split("```sh\n").nth(2).unwrap().split_once("```").unwrap().0;
     let user = User::demo();
     let server = Server::with_token(&user, &[]);
