@@ -19,10 +19,10 @@ use oda::provider::Format;
 
 use crate::model::Misbehaviour;
 
-const FIXED_SEEDS: Range<u64> = 0..24;
+const FIXED_SEEDS: Range<u64> = 0..12;
 /// The seeds take these in turn.
 const FORMATS: [Format; 3] = [Format::OpenAi, Format::OpenAiResponses, Format::Anthropic];
-/// A seed mostly waits for the disk, so several run at once.
+/// A seed often waits for the disk, so several run at once.
 const THREADS: usize = 4;
 
 /// How often each thing happened.

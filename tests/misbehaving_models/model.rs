@@ -90,10 +90,13 @@ impl Model {
 
     pub(crate) fn reply(&mut self, request: &Request, planning: bool, tally: &mut Tally) -> Reply {
         self.remember_reads(request);
-        let may_plan = planning && !request.is_from_helper();
+        let may_plan = planning && !request.is_from_helper() && !request.is_for_summary();
         let mut reply = self.answer();
+        // Few requests allow the first two, so they get better odds.
         if request.is_from_helper() && self.rng.u8(..10) == 0 {
             self.repeats.push(Misbehaviour::MisplacedPlan);
+        } else if may_plan && self.rng.u8(..6) == 0 {
+            self.repeats.push(Misbehaviour::WriteAfterPlan);
         } else if self.repeats.is_empty() && self.rng.u8(..100) < 45 {
             let kinds = Misbehaviour::possible_in(self.format).filter(|kind| match kind {
                 _ if request.is_for_summary() => {
@@ -125,7 +128,7 @@ impl Model {
 
     fn sound_calls(&mut self, may_plan: bool, is_helper: bool) -> Vec<Call> {
         match self.rng.u8(..20) {
-            0..5 if may_plan => vec![self.plan(), self.change()][..self.rng.usize(1..=2)].to_vec(),
+            0..3 if may_plan => vec![self.plan()],
             0..3 => Vec::new(),
             3..11 => vec![self.read()],
             11..17 => vec![self.change()],
