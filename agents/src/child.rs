@@ -48,6 +48,12 @@ pub(crate) fn command(program: impl AsRef<OsStr>, passed: &[String]) -> Command 
     command
 }
 
+/// The shell that runs command lines.
+#[cfg(feature = "workspace")]
+pub(crate) fn shell() -> &'static str {
+    if std::path::Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" }
+}
+
 /// A process group that ends when this is dropped, or when the runtime dies in any way.
 pub(crate) struct Group {
     id: Pid,

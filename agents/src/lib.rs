@@ -8,7 +8,9 @@ mod child;
 mod context;
 #[doc(hidden)]
 pub mod internal;
-mod line;
+mod json;
+#[cfg(feature = "providers")]
+mod lines;
 #[cfg(feature = "mcp")]
 pub mod mcp;
 pub mod model;
@@ -16,6 +18,7 @@ pub mod model;
 pub mod provider;
 #[cfg(feature = "team-file")]
 pub mod team;
+mod text;
 pub mod tool;
 #[cfg(feature = "workspace")]
 pub mod workspace;

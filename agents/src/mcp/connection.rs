@@ -1,4 +1,4 @@
-//! One life of a server: from its start until it fails or is closed.
+//! One connection to a server, from its start until it fails or is closed.
 
 use std::error::Error;
 use std::path::Path;
@@ -15,18 +15,18 @@ use tokio::process::{Child, ChildStderr};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::McpServer;
 use super::http::{self, HttpError};
+use super::server::Address;
 use super::stdio::StdioTransport;
-use super::{Address, McpServer};
 use crate::child::{self, Group};
+use crate::provider::BoxError;
 
 /// How much of what a server last printed to standard error is kept, to say why it failed.
-const LAST_WORDS_BYTES: usize = 600;
+const STDERR_TAIL_BYTES: usize = 600;
 const MAX_TOOL_PAGES: usize = 100;
 /// How long a server gets to end by itself.
 const GRACE: Duration = Duration::from_secs(2);
-
-pub(super) type Failure = Box<dyn Error + Send + Sync>;
 
 pub(super) struct Connection {
     pub(super) peer: Peer<RoleClient>,
@@ -37,7 +37,7 @@ pub(super) struct Connection {
 struct Process {
     group: Group,
     child: Child,
-    last_words: AbortOnDropHandle<Vec<u8>>,
+    stderr_tail: AbortOnDropHandle<Vec<u8>>,
 }
 
 impl Connection {
@@ -59,7 +59,7 @@ impl Connection {
             // One order, whichever the server lists them in, keeps providers' prompt caches warm.
             tools.sort_by(|a, b| a.name.cmp(&b.name));
             tools.dedup_by(|a, b| a.name == b.name);
-            Ok::<_, Failure>((service, tools))
+            Ok::<_, BoxError>((service, tools))
         };
         let why = match timeout(server.start_timeout, opening).await {
             Ok(Ok((service, tools))) => {
@@ -69,11 +69,12 @@ impl Connection {
             Ok(Err(error)) => describe(&*error),
             Err(_) => format!("it gave no answer in {:?}", server.start_timeout),
         };
-        Err(server.scrub(&with_last_words(why, process).await))
+        Err(server.scrub(&with_stderr_tail(why, process).await))
     }
 
     /// Waits until the server has gone. It may be called once.
     pub(super) async fn lost(&mut self) {
+        debug_assert!(self.service.is_some(), "it is called once");
         let exited = async {
             match &mut self.process {
                 Some(process) => drop(process.child.wait().await),
@@ -94,7 +95,7 @@ impl Connection {
     /// Ends the server, and adds to `why` what it last printed.
     pub(super) async fn close(self, why: String) -> String {
         drop(self.service);
-        with_last_words(why, self.process).await
+        with_stderr_tail(why, self.process).await
     }
 }
 
@@ -102,7 +103,7 @@ async fn connect(
     server: &McpServer,
     lifecycle: ClientLifecycleMode,
     process: &mut Option<Process>,
-) -> Result<RunningService<RoleClient, ClientConfig>, Failure> {
+) -> Result<RunningService<RoleClient, ClientConfig>, BoxError> {
     let mut client = ClientConfig::default();
     client.client_info = Implementation::new("oda", env!("CARGO_PKG_VERSION"));
     if lifecycle == ClientLifecycleMode::Initialize {
@@ -124,7 +125,7 @@ async fn connect(
     })
 }
 
-fn is_refusal(failure: &Failure) -> bool {
+fn is_refusal(failure: &BoxError) -> bool {
     matches!(failure.downcast_ref(), Some(ClientInitializeError::JsonRpcError(_)))
 }
 
@@ -141,30 +142,30 @@ fn spawn(server: &McpServer, program: &Path) -> std::io::Result<(Process, StdioT
     else {
         unreachable!("all three streams are piped");
     };
-    let last_words = AbortOnDropHandle::new(tokio::spawn(tail(errors)));
-    Ok((Process { group, child, last_words }, StdioTransport::new(output, input)))
+    let stderr_tail = AbortOnDropHandle::new(tokio::spawn(tail(errors)));
+    Ok((Process { group, child, stderr_tail }, StdioTransport::new(output, input)))
 }
 
 async fn tail(mut errors: ChildStderr) -> Vec<u8> {
     let (mut tail, mut chunk, mut cut) = (Vec::new(), [0; 4096], false);
     while let Ok(read @ 1..) = errors.read(&mut chunk).await {
         tail.extend(&chunk[..read]);
-        cut |= tail.drain(..tail.len().saturating_sub(LAST_WORDS_BYTES)).len() > 0;
+        cut |= tail.drain(..tail.len().saturating_sub(STDERR_TAIL_BYTES)).len() > 0;
     }
     // The rest of a word that was cut could be part of a secret, which would not be recognised.
     let whole_words = tail.iter().position(u8::is_ascii_whitespace).unwrap_or(tail.len());
     tail.split_off(if cut { whole_words } else { 0 })
 }
 
-async fn with_last_words(mut why: String, process: Option<Process>) -> String {
-    let Some(Process { group, mut child, last_words }) = process else { return why };
+async fn with_stderr_tail(mut why: String, process: Option<Process>) -> String {
+    let Some(Process { group, mut child, stderr_tail }) = process else { return why };
     if let Ok(Ok(status)) = timeout(GRACE, child.wait()).await
         && !status.success()
     {
         why = format!("it ended with {status}");
     }
     drop(group);
-    match timeout(GRACE, last_words).await {
+    match timeout(GRACE, stderr_tail).await {
         Ok(Ok(words)) if !words.trim_ascii().is_empty() => {
             format!("{why}; it last printed: {}", String::from_utf8_lossy(&words))
         }

@@ -8,8 +8,9 @@ use serde::Deserialize;
 use serde_json::{Deserializer, Value, json};
 
 use super::repair::repair;
+use crate::json::nesting::Nesting;
 
-pub(super) const MAX_MESSAGE_BYTES: usize = 16 << 20;
+pub(super) const MAX_MESSAGE_BYTES: usize = crate::lines::MAX_EVENT_BYTES;
 pub(super) const TOO_LARGE: &str = "it is over the limit of 16 MiB";
 pub(super) const UNKNOWN_CONTENT: &str = "[Content of an unknown kind is left out.]";
 /// rmcp's types lack the task fields of revision 2025-11-25. This key stands in for them, in a
@@ -110,9 +111,7 @@ pub(super) const UNREADABLE: ErrorCode = ErrorCode(-31_700);
 pub(super) struct Outline {
     /// The text so far, without white space and nested values.
     top: String,
-    depth: usize,
-    in_string: bool,
-    escaped: bool,
+    nesting: Nesting,
 }
 
 impl Outline {
@@ -120,17 +119,11 @@ impl Outline {
 
     pub(super) fn extend(&mut self, bytes: &[u8]) {
         for &byte in bytes {
-            if self.depth <= 1 && byte.is_ascii_graphic() && self.top.len() < Self::MAX_BYTES {
+            let depth = self.nesting.open_objects + self.nesting.open_arrays;
+            if depth <= 1 && byte.is_ascii_graphic() && self.top.len() < Self::MAX_BYTES {
                 self.top.push(byte.into());
             }
-            match byte {
-                _ if self.escaped => self.escaped = false,
-                b'\\' => self.escaped = self.in_string,
-                b'"' => self.in_string = !self.in_string,
-                b'{' | b'[' if !self.in_string => self.depth += 1,
-                b'}' | b']' if !self.in_string => self.depth = self.depth.saturating_sub(1),
-                _ => {}
-            }
+            self.nesting.push(byte);
         }
     }
 

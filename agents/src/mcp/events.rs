@@ -7,6 +7,7 @@ use rmcp::model::{JsonRpcMessage, RequestId};
 use sse_stream::{Error, Sse};
 
 use super::decode::{self, MAX_MESSAGE_BYTES, TOO_LARGE};
+use crate::lines::{Lines, TooLarge};
 
 pub(super) type Events = BoxStream<'static, Result<Sse, Error>>;
 
@@ -46,46 +47,36 @@ pub(super) fn decoded(events: Events, request: Option<RequestId>) -> Events {
 /// The parser of `sse_stream` has no size limit, and fails on a stray byte.
 #[derive(Default)]
 struct Parser {
-    line: Vec<u8>,
+    lines: Lines,
     event: Sse,
-    after_cr: bool,
 }
 
 impl Parser {
     fn feed(&mut self, chunk: &[u8]) -> Vec<Sse> {
-        let mut events = Vec::new();
-        for piece in chunk.split_inclusive(|byte| matches!(byte, b'\r' | b'\n')) {
-            if std::mem::replace(&mut self.after_cr, piece.ends_with(b"\r")) && piece == b"\n" {
-                continue;
+        let (mut events, event) = (Vec::new(), &mut self.event);
+        let fed = self.lines.feed(chunk, |line| {
+            let (name, value) = line.split_once(':').unwrap_or((line, ""));
+            let value = value.strip_prefix(' ').unwrap_or(value);
+            match (name.trim_start_matches('\u{FEFF}'), &mut event.data) {
+                _ if line.is_empty() => events.push(std::mem::take(event)),
+                ("data", Some(data)) if data.len() + value.len() > MAX_MESSAGE_BYTES => {
+                    return Err(TooLarge);
+                }
+                ("data", Some(data)) => data.extend(["\n", value]),
+                ("data", None) => event.data = Some(value.into()),
+                ("event", _) => event.event = Some(value.into()),
+                ("id", _) => event.id = Some(value.into()),
+                ("retry", _) => event.retry = value.parse().ok(),
+                _ => {}
             }
-            self.line.extend(piece);
-            if self.line.len() + self.event.data.as_ref().map_or(0, String::len) > MAX_MESSAGE_BYTES
-            {
-                // rmcp reads no further than this response.
-                let data = serde_json::to_string(&decode::unreadable(None, TOO_LARGE)).ok();
-                events.push(Sse { data, ..Sse::default() });
-                *self = Self::default();
-            } else if self.line.pop_if(|last| matches!(last, b'\r' | b'\n')).is_some() {
-                events.extend(self.end_line());
-            }
+            Ok(())
+        });
+        if let Err(TooLarge) = fed {
+            // rmcp reads no further than this response.
+            let data = serde_json::to_string(&decode::unreadable(None, TOO_LARGE)).ok();
+            events.push(Sse { data, ..Sse::default() });
+            *self = Self::default();
         }
         events
-    }
-
-    fn end_line(&mut self) -> Option<Sse> {
-        let bytes = std::mem::take(&mut self.line);
-        let line = String::from_utf8_lossy(&bytes);
-        let (name, value) = line.split_once(':').unwrap_or((&line, ""));
-        let (value, event) = (value.strip_prefix(' ').unwrap_or(value), &mut self.event);
-        match (name.trim_start_matches('\u{FEFF}'), &mut event.data) {
-            _ if line.is_empty() => return Some(std::mem::take(event)),
-            ("data", Some(data)) => data.extend(["\n", value]),
-            ("data", None) => event.data = Some(value.into()),
-            ("event", _) => event.event = Some(value.into()),
-            ("id", _) => event.id = Some(value.into()),
-            ("retry", _) => event.retry = value.parse().ok(),
-            _ => {}
-        }
-        None
     }
 }

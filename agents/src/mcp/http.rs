@@ -20,10 +20,9 @@ use rmcp::transport::streamable_http_client::{
 use serde_json::json;
 
 use super::McpServer;
-use super::connection::Failure;
 use super::decode::{self, MAX_MESSAGE_BYTES, TOO_LARGE};
 use super::events::{self, Events};
-use crate::provider;
+use crate::provider::{self, BoxError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
@@ -37,7 +36,7 @@ type Headers = HashMap<HeaderName, HeaderValue>;
 pub(super) async fn transport(
     server: &McpServer,
     url: &str,
-) -> Result<StreamableHttpClientTransport<Client>, Failure> {
+) -> Result<StreamableHttpClientTransport<Client>, BoxError> {
     let mut headers = HashMap::new();
     for (name, value) in &server.headers {
         let invalid = || format!("its header {name} has a character that HTTP does not allow");
@@ -80,7 +79,7 @@ pub(super) struct Client {
 }
 
 /// An answer with a status other than success.
-struct Refusal {
+struct ErrorResponse {
     status: StatusCode,
     error: Option<ErrorData>,
     /// The error's message, or else the start of the body.
@@ -93,7 +92,10 @@ impl Client {
         for (name, value) in headers {
             post = post.header(name, value);
         }
-        session.into_iter().fold(post, |post, session| post.header(SESSION, session))
+        if let Some(session) = session {
+            post = post.header(SESSION, session);
+        }
+        post
     }
 
     /// Whether the server refuses even a ping in this session. The status for a forgotten session
@@ -104,7 +106,7 @@ impl Client {
         let ping = self.post(uri, Some(session), headers).json(&ping).timeout(PROBE_TIMEOUT);
         match ping.send().await {
             Ok(response) if !response.status().is_success() => {
-                let error = Refusal::read(response).await.error;
+                let error = ErrorResponse::read(response).await.error;
                 error.is_none_or(|error| error.code != ErrorCode::METHOD_NOT_FOUND)
             }
             _ => false,
@@ -139,16 +141,17 @@ impl StreamableHttpClient for Client {
             let Some(request) = request else { return Ok(Posted::Accepted) };
             return answer(response, request, session.is_some()).await;
         }
-        let refusal = Refusal::read(response).await;
-        if let Some(session) = session.filter(|_| refusal.status != StatusCode::TOO_MANY_REQUESTS) {
+        let rejected = ErrorResponse::read(response).await;
+        if let Some(session) = session.filter(|_| rejected.status != StatusCode::TOO_MANY_REQUESTS)
+        {
             let is_forgotten = self.has_forgotten(&uri, &session, &headers).await;
-            if is_forgotten || refusal.status == StatusCode::NOT_FOUND {
+            if is_forgotten || rejected.status == StatusCode::NOT_FOUND {
                 *self.lost.lock() = Some(session);
-                let is_unserved = is_forgotten && refusal.blames_session();
-                return Err(if is_unserved { HttpError::SessionExpired } else { refusal.into() });
+                let is_unserved = is_forgotten && rejected.blames_session();
+                return Err(if is_unserved { HttpError::SessionExpired } else { rejected.into() });
             }
         }
-        refusal.answer(request)
+        rejected.answer(request)
     }
 
     async fn get_stream(
@@ -202,7 +205,7 @@ async fn answer(
     Ok(Posted::Json(answer.unwrap_or_else(missing), session))
 }
 
-impl Refusal {
+impl ErrorResponse {
     async fn read(response: Response) -> Self {
         let (status, is_page) = (response.status(), has_type(&response, "text/html"));
         let body = body(response).await.ok().flatten().unwrap_or_default();
@@ -237,8 +240,8 @@ impl Refusal {
     }
 }
 
-impl From<Refusal> for HttpError {
-    fn from(Refusal { status, words, .. }: Refusal) -> Self {
+impl From<ErrorResponse> for HttpError {
+    fn from(ErrorResponse { status, words, .. }: ErrorResponse) -> Self {
         let colon = if words.is_empty() { "" } else { ": " };
         Self::UnexpectedServerResponse(format!("HTTP {status}{colon}{words}").into())
     }

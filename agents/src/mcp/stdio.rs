@@ -18,18 +18,18 @@ use super::decode::{self, MAX_MESSAGE_BYTES, Outline, TOO_LARGE, UNREADABLE};
 pub(super) struct StdioTransport {
     writer: AsyncRwTransport<RoleClient, Empty, ChildStdin>,
     reader: BufReader<ChildStdout>,
-    line: Line,
+    line: PartialLine,
     decoded: VecDeque<ServerJsonRpcMessage>,
     unanswered: HashSet<RequestId>,
 }
 
 /// The line that is being read.
-enum Line {
+enum PartialLine {
     Kept(Vec<u8>),
     TooLarge(Outline),
 }
 
-impl Line {
+impl PartialLine {
     fn extend(&mut self, bytes: &[u8]) {
         match self {
             Self::Kept(line) if line.len() + bytes.len() > MAX_MESSAGE_BYTES => {
@@ -56,7 +56,7 @@ impl StdioTransport {
         Self {
             writer: AsyncRwTransport::new(tokio::io::empty(), input),
             reader: BufReader::new(output),
-            line: Line::Kept(Vec::new()),
+            line: PartialLine::Kept(Vec::new()),
             decoded: VecDeque::new(),
             unanswered: HashSet::new(),
         }

@@ -8,13 +8,14 @@ use rmcp::model::{CallToolRequestParams, JsonObject};
 use serde_json::{Value, json};
 
 use super::call::{CallError, call, call_as_task, requires_task};
+use super::monitor::ServerHandle;
 use super::names::tool_name;
 use super::output::output;
-use super::supervisor::Supervised;
+use crate::json::schema::visit;
 use crate::tool::{Tool, ToolContext, ToolError, ToolOutput, parse_arguments};
 
 pub(super) struct McpTool {
-    server: Arc<Supervised>,
+    server: Arc<ServerHandle>,
     /// What the server calls it.
     name: String,
     spec: ToolSpec,
@@ -23,30 +24,33 @@ pub(super) struct McpTool {
 }
 
 impl McpTool {
-    pub(super) fn new(server: Arc<Supervised>, offered: rmcp::model::Tool) -> Self {
+    pub(super) fn new(server: Arc<ServerHandle>, offered: rmcp::model::Tool) -> Self {
         let is_task = requires_task(&offered);
         let mut parameters = Arc::unwrap_or_clone(offered.input_schema);
         // Some providers refuse a schema that has the first of these, or lacks the others.
         parameters.remove("$schema");
         parameters.entry("type").or_insert(json!("object"));
         parameters.entry("properties").or_insert(json!({}));
-        parameters.values_mut().for_each(drop_infinite_bounds);
+        let mut parameters = Value::from(parameters);
+        visit(&mut parameters, &mut drop_infinite_bounds);
         let description = offered.description.as_deref().or(offered.title.as_deref());
         let spec = ToolSpec::new(
             tool_name(&server.server().name, &offered.name),
             description.unwrap_or_default(),
-            parameters.into(),
+            parameters,
         );
         Self { server, name: offered.name.into_owned(), spec, is_task }
     }
 }
 
 /// Has the server checked if a call ends in any way but with its answer.
-struct Unanswered<'a>(Option<&'a Supervised>);
+struct Unanswered<'a>(Option<&'a ServerHandle>);
 
 impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
-        self.0.inspect(|server| server.doubt());
+        if let Some(server) = self.0 {
+            server.request_ping();
+        }
     }
 }
 
@@ -93,17 +97,10 @@ impl Tool for McpTool {
 }
 
 /// Drops bounds such as `"maximum": Infinity`, which limit nothing and which providers refuse.
-fn drop_infinite_bounds(schema: &mut Value) {
+fn drop_infinite_bounds(schema: &mut JsonObject) {
     const BOUNDS: [&str; 4] = ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"];
-    match schema {
-        Value::Object(keywords) => {
-            keywords.retain(|name, value| {
-                let number = value.as_str().and_then(|word| word.parse::<f64>().ok());
-                !BOUNDS.contains(&name.as_str()) || number.is_none_or(f64::is_finite)
-            });
-            keywords.values_mut().for_each(drop_infinite_bounds);
-        }
-        Value::Array(schemas) => schemas.iter_mut().for_each(drop_infinite_bounds),
-        _ => {}
-    }
+    schema.retain(|name, value| {
+        let number = value.as_str().and_then(|word| word.parse::<f64>().ok());
+        !BOUNDS.contains(&name.as_str()) || number.is_none_or(f64::is_finite)
+    });
 }

@@ -25,22 +25,23 @@ impl Media {
     /// Text, images and PDFs.
     pub const ALL: Self = Self { images: true, pdfs: true, ..Self::TEXT };
 
-    /// Says what is against a file, as far as its type and size tell.
+    /// Says why the model cannot take a file, judging by its type and size alone.
     pub(crate) fn check_kind(&self, file: &Attachment) -> Result<(), String> {
-        match () {
-            () if file.is_text() => Ok(()),
-            () if file.is_image() && !self.images => Err("it is not set to take images".into()),
-            () if file.is_image() && file.bytes > self.max_image_bytes => Err(format!(
-                "the image has {} bytes, and the limit is {}",
-                file.bytes, self.max_image_bytes
-            )),
-            () if file.is_pdf() && !self.pdfs => Err("it is not set to take PDFs".into()),
-            () if file.is_image() || file.is_pdf() => Ok(()),
-            () => Err(format!("it takes no files of the type {:?}", file.media_type)),
+        if file.is_image() && !self.images {
+            Err("it is not set to take images".into())
+        } else if file.is_image() && file.bytes > self.max_image_bytes {
+            let (bytes, limit) = (file.bytes, self.max_image_bytes);
+            Err(format!("the image has {bytes} bytes, and the limit is {limit}"))
+        } else if file.is_pdf() && !self.pdfs {
+            Err("it is not set to take PDFs".into())
+        } else if file.is_text() || file.is_image() || file.is_pdf() {
+            Ok(())
+        } else {
+            Err(format!("it takes no files of the type {:?}", file.media_type))
         }
     }
 
-    /// Says what is against a file. A server would refuse every request that held such a one.
+    /// Says why the model cannot take a file. A server would refuse every request that held it.
     pub(crate) fn check(&self, file: &Attachment, content: &[u8]) -> Result<(), String> {
         self.check_kind(file)?;
         if file.is_image() {

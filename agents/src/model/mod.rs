@@ -1,37 +1,24 @@
 //! Models: the trait, and the handle through which chats share one.
 
-mod attempt;
-mod demo;
 mod error;
-mod gate;
 mod media;
-mod prices;
-mod refusals;
 pub(crate) mod request;
-mod retry;
 mod scripted;
 mod shared;
-mod summary;
-mod telemetry;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use oda_chat::{Reply, Usage};
 
-pub use demo::DemoModel;
 pub use error::{ModelError, ModelErrorKind};
 pub use media::Media;
 #[cfg(feature = "providers")]
 pub(crate) use media::plain_text;
-pub use prices::Prices;
 pub use request::ModelRequest;
 pub(crate) use request::Setup;
-pub use retry::Retry;
-pub use scripted::ScriptedModel;
-pub use shared::SharedModel;
-
-const BYTES_PER_TOKEN: u64 = 4;
+pub use scripted::{DemoModel, ScriptedModel};
+pub use shared::{Prices, Retry, SharedModel};
 
 /// Something that answers a conversation.
 #[async_trait]

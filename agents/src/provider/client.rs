@@ -4,18 +4,17 @@ use std::time::Duration;
 
 use hyper::header::CONTENT_TYPE;
 use hyper::{StatusCode, Uri};
-use oda_chat::{Digest, Reply, Text, Usage};
+use oda_chat::{Digest, Reply, Text};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::connect::Route;
-use super::endpoint::Endpoint;
-use super::files::Files;
-use super::heads::{Head, Heads};
-use super::search::Search;
-use super::stream::{Phase, ReplyStream};
-use super::transport::{Response, Transport};
-use super::turns::Turn;
-use super::{Format, ProviderError, Settings, anthropic, blame, chat, failure, responses, turns};
+use super::formats::preamble::Preambles;
+use super::http::connect::Route;
+use super::http::endpoint::Endpoint;
+use super::http::transport::{Response, Transport};
+use super::reply::{Assembler, Phase, ReplyStream};
+use super::request::{Files, messages};
+use super::settings::Settings;
+use super::{Format, ProviderError, failure, formats};
 use crate::model::{ModelError, ModelErrorKind, ModelRequest, Progress};
 
 /// How long a server may take to send its usage once it has said why the model stopped.
@@ -33,19 +32,19 @@ const SEARCHING: &str = "The model server refused some of this chat's files. Fin
 pub(super) struct Client {
     pub(super) uri: Uri,
     transport: Transport,
-    /// The subject of its errors.
+    /// The words that start its errors, which name the server.
     server: String,
     secrets: Vec<String>,
     /// Whether it sends neither a key nor a header that could hold one.
     is_anonymous: bool,
-    /// Marks the replies of this model at this host, which alone gets their private parts back.
+    /// Identifies this model at this host. Reasoning and call ids go back only to their origin.
     origin: Text,
-    heads: Heads,
+    preambles: Preambles,
 }
 
 impl Client {
     pub(super) fn new(settings: &Settings) -> Result<Self, ProviderError> {
-        check(settings)?;
+        settings.check()?;
         let endpoint = Endpoint::new(settings)?;
         let server = format!("The model server at {}", endpoint.authority());
         let Endpoint { uri, headers, secrets } = endpoint;
@@ -55,7 +54,15 @@ impl Client {
         let origin = Digest::of(origin.as_bytes()).to_string()[..8].into();
         let transport =
             Transport::new(Route::new(uri.clone(), settings.proxy.as_deref())?, headers);
-        Ok(Self { uri, transport, server, secrets, is_anonymous, origin, heads: Heads::default() })
+        Ok(Self {
+            uri,
+            transport,
+            server,
+            secrets,
+            is_anonymous,
+            origin,
+            preambles: Preambles::default(),
+        })
     }
 
     pub(super) async fn reply(
@@ -65,64 +72,52 @@ impl Client {
         progress: &mut dyn Progress,
     ) -> Result<Reply, ModelError> {
         let mut files = Files::read(request, settings.media(), &self.origin).await?;
-        let (mut search, mut refusal) = (None::<Search>, String::new());
-        // Each further round has learnt of one more thing that the server refuses.
+        // The request is made again, without counting as a retry, for as long as each refusal names a
+        // field or a file that it can do without.
         loop {
-            let head = self.heads.get(settings, &request.setup);
-            let (body, prefix) = self.body(settings, &head, request, &files);
-            let is_mostly_one_file = files.largest_bytes() > body.len() as u64 / 2;
+            let preamble = self.preambles.get(settings, &request.setup);
+            let (body, prefix) = {
+                let messages = messages::of(&request.history, &files, &self.origin);
+                formats::body(settings, &preamble, request, &messages)
+            };
+            let body_bytes = body.len();
             let response = self.transport.post(body.into()).await.map_err(|e| self.present(e))?;
             let status = response.head.status;
             let should_retry = failure::should_retry(&response.head.headers);
-            let is_probe = search.as_ref().is_some_and(Search::is_probe);
             let result = if status.is_success() {
-                let mut unseen = Unseen(progress);
-                let listener: &mut dyn Progress =
-                    if is_probe { &mut unseen } else { &mut *unseen.0 };
-                let mut stream = ReplyStream::new(settings.api, request.tools(), listener);
-                stream.note_left_out(files.left_out());
+                let mut reply = Assembler::new(request.tools(), progress);
+                (reply.is_hidden, reply.replay.left_out) = (files.is_probe(), files.left_out());
+                let stream = ReplyStream::new(formats::decoder(settings.api), reply);
                 self.read(response, stream, prefix).await
             } else {
                 Err(Box::pin(self.rejection(response)).await)
             };
-            let void = match (result, &mut search) {
-                (Ok(reply), Some(search)) if is_probe => {
-                    search.on_accepted();
+            let discarded = match result {
+                Ok(reply) if files.is_probe() => {
+                    files.on_probe_accepted();
                     let probe = ModelError::new(ModelErrorKind::Transient, SEARCHING);
                     ModelError { usage: reply.usage, ..probe }
                 }
-                (Ok(reply), _) => {
-                    files.tell(&refusal, progress);
+                Ok(reply) => {
+                    files.tell(progress);
                     return Ok(reply);
                 }
-                (Err(error), _) if self.heads.learn(&error, &head, settings, &request.history) => {
-                    self.present(error)
-                }
-                (Err(error), search) => {
-                    let goes_on =
-                        match (blame::suspects(&error, status, is_mostly_one_file), search) {
-                            (None, _) => false,
-                            (Some(_), Some(search)) => search.on_refused(),
-                            (Some(suspects), search) => {
-                                let count = files.rank(suspects);
-                                *search = Some(Search::new(count));
-                                refusal = self.present(error.clone()).message;
-                                count > 0
-                            }
-                        };
-                    if !goes_on {
+                Err(error) => {
+                    let shown = self.present(error.clone());
+                    let can_adapt =
+                        self.preambles.learn(&error, &preamble, settings, &request.history)
+                            || files.on_refused(&error, status, body_bytes, &shown.message);
+                    if !can_adapt {
                         return Err(self.explain(error, settings, status, should_retry));
                     }
-                    self.present(error)
+                    shown
                 }
             };
-            if let Some(search) = &search {
-                files.select(&search.selection());
-            }
             // Only a request that began as a success can have streamed text or used tokens.
-            match status.is_success() {
-                true => progress.retrying(&void, Duration::ZERO),
-                false => progress.alive(),
+            if status.is_success() {
+                progress.retrying(&discarded, Duration::ZERO);
+            } else {
+                progress.alive();
             }
         }
     }
@@ -140,38 +135,13 @@ impl Client {
         should_retry: Option<bool>,
     ) -> ModelError {
         let needs_responses = settings.api == Format::OpenAi && failure::asks_for_responses(&error);
-        let mut error = self.present(failure::advised(error, should_retry));
+        let mut error = self.present(failure::with_retry_advice(error, should_retry));
         if status == StatusCode::UNAUTHORIZED && self.is_anonymous {
             error.message += NO_KEY;
         } else if needs_responses {
             error.message += USE_RESPONSES;
         }
         error
-    }
-
-    fn body(
-        &self,
-        settings: &Settings,
-        head: &Head,
-        request: &ModelRequest,
-        files: &Files,
-    ) -> (Vec<u8>, Option<Digest>) {
-        const FRAMING_BYTES: usize = 160;
-        let turns: Vec<Turn> = turns::of(&request.history, files, &self.origin);
-        let text: usize = request.history.iter().map(|e| e.text().len() + FRAMING_BYTES).sum();
-        let mut body = Vec::with_capacity(head.json.len() + text + text / 2);
-        body.extend(head.json.as_bytes());
-        let mut prefix = None;
-        match settings.api {
-            Format::OpenAi => {
-                let field = head.reasoning_field(settings);
-                chat::write(&mut body, &turns, settings, field, &request.setup);
-            }
-            Format::OpenAiResponses => responses::write(&mut body, &turns),
-            Format::Anthropic => prefix = Some(anthropic::write(&mut body, &turns, &request.setup)),
-        }
-        body.extend(b"]}");
-        (body, prefix)
     }
 
     async fn read(
@@ -231,49 +201,4 @@ impl Client {
         }
         error
     }
-}
-
-/// Hears a probe, whose words the person is not shown.
-struct Unseen<'a>(&'a mut dyn Progress);
-
-impl Progress for Unseen<'_> {
-    fn text(&mut self, _: &str) {
-        self.0.alive();
-    }
-
-    fn reasoning(&mut self, _: &str) {
-        self.0.alive();
-    }
-
-    fn alive(&mut self) {
-        self.0.alive();
-    }
-
-    fn still_reasoning(&mut self) {
-        self.0.still_reasoning();
-    }
-
-    fn used(&mut self, usage: Usage) {
-        self.0.used(usage);
-    }
-
-    fn wrote_cache(&mut self, tokens: u64) {
-        self.0.wrote_cache(tokens);
-    }
-}
-
-fn check(settings: &Settings) -> Result<(), ProviderError> {
-    let reserved = ["messages", "input", "stream"];
-    let problem = if settings.name.trim().is_empty() {
-        "The model has no name.".to_owned()
-    } else if settings.temperature.is_some_and(|t| !t.is_finite() || t < 0.0) {
-        "The temperature must be a number, 0 or more.".to_owned()
-    } else if settings.max_output_tokens == Some(0) {
-        "The output limit must be at least one token.".to_owned()
-    } else if let Some((name, _)) = settings.body.iter().find(|(n, _)| reserved.contains(&&**n)) {
-        format!("The body field {name} is Oda's to set.")
-    } else {
-        return Ok(());
-    };
-    Err(ProviderError(problem))
 }

@@ -6,8 +6,8 @@ use hyper::header::{HeaderMap, LOCATION, RETRY_AFTER};
 use hyper::http::response::Parts;
 use serde_json::Value;
 
-use crate::line::one_line;
 use crate::model::{ModelError, ModelErrorKind};
+use crate::text::one_line;
 
 const MAX_MESSAGE_CHARACTERS: usize = 700;
 
@@ -127,7 +127,7 @@ pub(super) fn of_response(head: &Parts, body: &str) -> ModelError {
     error.message = match (error.message.as_str(), status) {
         ("", 404) => format!("answered 404{name}. Check the base URL, which includes its /v1"),
         ("", _) => format!("answered {status}{name}"),
-        (said, _) => format!("answered {status}{name}{code}: {said}"),
+        (explanation, _) => format!("answered {status}{name}{code}: {explanation}"),
     };
     error
 }
@@ -137,7 +137,7 @@ pub(super) fn in_stream(body: &str) -> ModelError {
     let (mut error, code) = classify(None, body, None);
     error.message = match error.message.as_str() {
         "" => "reported an error".to_owned(),
-        said => format!("reported an error{code}: {said}"),
+        explanation => format!("reported an error{code}: {explanation}"),
     };
     error
 }
@@ -148,7 +148,7 @@ pub(super) fn should_retry(headers: &HeaderMap) -> Option<bool> {
 }
 
 /// Lets `x-should-retry` overrule the status, as the vendors' own clients do.
-pub(super) fn advised(mut error: ModelError, should_retry: Option<bool>) -> ModelError {
+pub(super) fn with_retry_advice(mut error: ModelError, should_retry: Option<bool>) -> ModelError {
     error.kind = match (error.kind, should_retry) {
         (ModelErrorKind::Transient | ModelErrorKind::RateLimited, Some(false)) => {
             ModelErrorKind::Fatal
@@ -167,7 +167,7 @@ pub(super) fn asks_for_responses(error: &ModelError) -> bool {
     )
 }
 
-/// Makes a predicate into one bounded line about `subject`, with no secret in it.
+/// Puts `subject` before the message, and makes it one bounded line with no secret in it.
 pub(super) fn present(mut error: ModelError, subject: &str, secrets: &[String]) -> ModelError {
     for secret in secrets {
         error.message = error.message.replace(secret, "[redacted]");
@@ -184,13 +184,13 @@ fn classify(status: Option<u16>, body: &str, hint: Option<Duration>) -> (ModelEr
     let json: Value = serde_json::from_str(body).unwrap_or_else(|_| body.into());
     let outer = json.get(0).unwrap_or(&json);
     let error = outer.get("error").filter(|error| error.is_object()).unwrap_or(outer);
-    let said = said(error);
+    let explanation = explanation(error);
     let labels = ["code", "type", "status"].map(|field| &error[field]);
     // OpenRouter and Azure keep the telling code further in.
     let inner = [&error["metadata"]["error_type"], &error["innererror"]["code"]];
     let names: Vec<_> = labels.iter().chain(&inner).filter_map(|label| label.as_str()).collect();
     let codes = names.join(" ");
-    let text = format!("{codes} {said}").to_lowercase();
+    let text = format!("{codes} {explanation}").to_lowercase();
     let status = status.or_else(|| {
         let number = |label: &Value| label.as_u64().or_else(|| label.as_str()?.parse().ok());
         let mut numbers = labels.into_iter().filter_map(number);
@@ -221,16 +221,16 @@ fn classify(status: Option<u16>, body: &str, hint: Option<Duration>) -> (ModelEr
         _ => ModelErrorKind::Fatal,
     };
     let code = inner[0].as_str().or(error["code"].as_str());
-    let code = code.filter(|code| !code.is_empty() && !said.is_empty());
+    let code = code.filter(|code| !code.is_empty() && !explanation.is_empty());
     let code = code.map(|code| format!(" ({code})")).unwrap_or_default();
-    let message = if said.is_empty() { codes } else { said };
+    let message = if explanation.is_empty() { codes } else { explanation };
     (ModelError { retry_after: hint, ..ModelError::new(kind, message) }, code)
 }
 
 /// The server's own explanation.
-fn said(error: &Value) -> String {
+fn explanation(error: &Value) -> String {
     let fields = ["message", "error", "detail", "msg"].into_iter().map(|field| &error[field]);
-    let mut said = match fields.chain([error]).find(|value| !value.is_null()) {
+    let mut explanation = match fields.chain([error]).find(|value| !value.is_null()) {
         Some(Value::String(text)) => text.trim().to_owned(),
         Some(Value::Object(fields)) if fields.is_empty() => String::new(),
         Some(other) => other.to_string(),
@@ -238,12 +238,12 @@ fn said(error: &Value) -> String {
     };
     // A gateway's own message says little; the upstream provider's is beside it.
     if let Some(upstream) = error["metadata"]["raw"].as_str() {
-        said += &format!(" {upstream}");
+        explanation += &format!(" {upstream}");
     }
     // Alibaba's messages start with their status, as in `<400>`.
-    match said.strip_prefix('<').is_some_and(|tag| !tag.starts_with(char::is_numeric)) {
-        true => page_title(&said).unwrap_or_default().to_owned(),
-        false => said,
+    match explanation.strip_prefix('<').is_some_and(|tag| !tag.starts_with(char::is_numeric)) {
+        true => page_title(&explanation).unwrap_or_default().to_owned(),
+        false => explanation,
     }
 }
 

@@ -3,11 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use oda_chat::Reply;
-
-use super::stream::ReplyStream;
-use super::{ProviderError, failure};
-use crate::model::ModelError;
+use super::ProviderError;
 
 /// The format that a server speaks: a team file's `api`. It parses from its name, and displays as it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,18 +53,6 @@ impl Format {
             Self::Anthropic => "/messages",
         }
     }
-}
-
-/// Reads a recorded response body, given in any pieces, as it would be read from a server.
-pub fn read_recording<'a>(
-    api: Format,
-    pieces: impl IntoIterator<Item = &'a [u8]>,
-) -> Result<Reply, ModelError> {
-    let mut progress = ();
-    let mut stream = ReplyStream::new(api, &[], &mut progress);
-    let fed = pieces.into_iter().try_for_each(|piece| stream.feed(piece));
-    let reply = fed.and_then(|()| stream.finish(&"recording".into(), None));
-    reply.map_err(|error| failure::present(error, "The recorded server", &[]))
 }
 
 impl fmt::Display for Format {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use serde::Deserialize;
-use serde::de::{Deserializer, Visitor};
+use serde::de::{Deserializer, IgnoredAny, Visitor};
 use serde_json::value::RawValue;
 
 /// A field that may be missing or of any type. It is decoded only when asked.
@@ -153,3 +153,26 @@ impl WriteJson for Vec<u8> {
         }
     }
 }
+
+/// Whether `json` is a JSON object that a server would take.
+pub(super) fn is_object(json: &str) -> bool {
+    // Skipping over a string does not notice half of a surrogate pair, which servers refuse.
+    json.trim_start().starts_with('{')
+        && match json.contains("\\u") {
+            true => serde_json::from_str::<serde_json::Value>(json).is_ok(),
+            false => serde_json::from_str::<IgnoredAny>(json).is_ok(),
+        }
+}
+
+/// Declares structs that borrow from JSON, and in which every field is [`Loose`].
+macro_rules! loose_structs {
+    ($($(#[$doc:meta])* struct $name:ident { $($(#[$field_doc:meta])* $field:ident),* $(,)? })*) => {$(
+        $(#[$doc])*
+        #[derive(Default, serde::Deserialize)]
+        #[serde(default, bound(deserialize = "'de: 'a"))]
+        struct $name<'a> {
+            $($(#[$field_doc])* $field: Loose<'a>),*
+        }
+    )*};
+}
+pub(super) use loose_structs;

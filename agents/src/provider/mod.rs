@@ -7,46 +7,40 @@
 //!
 //! Needs the Cargo feature `providers`, which is on by default.
 
-// Each format has a folder that writes its requests and reads its events. All else is shared.
-// Errors are worded as predicates, such as "closed the stream"; the client adds their subject.
+// `request` puts a history in a common shape, `formats` writes it and decodes the events that come
+// back, and `reply` assembles those. `client` runs the exchange over `http`.
+// Errors are worded without a subject, as in "closed the stream"; the client adds the server's name.
 
-mod anthropic;
-mod assembler;
-mod blame;
-mod calls;
-mod chat;
 mod client;
-mod connect;
-mod endpoint;
+mod error;
 mod failure;
-mod files;
 pub(crate) mod format;
-mod heads;
+pub(crate) mod formats;
+mod http;
 mod json;
 mod replay;
-mod responses;
-mod schema;
-mod search;
-mod sse;
-mod stop;
-mod stream;
-mod transport;
-mod turns;
+mod reply;
+mod request;
+mod settings;
 
 use std::fmt;
 use std::sync::OnceLock;
 
 use async_trait::async_trait;
 use oda_chat::Reply;
-use serde::Deserialize;
-use serde_json::{Value, json};
-
-#[cfg(feature = "mcp")]
-pub(crate) use connect::{is_local, tls};
-pub use format::Format;
+use serde_json::Value;
 
 use crate::model::{Media, Model, ModelError, ModelErrorKind, ModelRequest, Progress};
 use client::Client;
+use formats::anthropic;
+use http::endpoint;
+use settings::Settings;
+
+pub use error::ProviderError;
+pub use format::Format;
+#[cfg(feature = "mcp")]
+pub(crate) use http::connect::{BoxError, is_local, tls};
+pub use settings::ReasoningField;
 
 /// A model on a server. It converts into a [`SharedModel`](crate::model::SharedModel), which adds
 /// retries and limits, and is the one to clone.
@@ -65,43 +59,6 @@ use client::Client;
 pub struct Provider {
     settings: Settings,
     client: OnceLock<Result<Client, ProviderError>>,
-}
-
-struct Settings {
-    api: Format,
-    name: String,
-    base_url: String,
-    api_key: Option<String>,
-    proxy: Option<String>,
-    max_output_tokens: Option<u64>,
-    temperature: Option<f64>,
-    reasoning_effort: Option<String>,
-    reasoning_field: ReasoningField,
-    headers: Vec<(String, String)>,
-    body: Vec<(String, Value)>,
-    images: Option<bool>,
-    pdfs: Option<bool>,
-}
-
-/// A [`Provider`]'s settings cannot work. The text names the setting and holds no secret.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct ProviderError(String);
-
-/// The field in which a chat-completions server gets a model's own reasoning back.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum ReasoningField {
-    /// In the field that it came in, until the server refuses that field.
-    #[default]
-    Auto,
-    /// Always as `reasoning_content`.
-    ReasoningContent,
-    /// Always as `reasoning`.
-    Reasoning,
-    /// Nothing goes back.
-    None,
 }
 
 impl Provider {
@@ -199,29 +156,6 @@ impl Provider {
 
     fn client(&self) -> Result<&Client, ProviderError> {
         self.client.get_or_init(|| Client::new(&self.settings)).as_ref().map_err(Clone::clone)
-    }
-}
-
-impl Settings {
-    fn is_vendor(&self) -> bool {
-        self.base_url.trim().trim_end_matches('/') == self.api.default_base_url()
-    }
-
-    /// Claude caches nothing unless it is asked to. A gateway such as OpenRouter takes this field
-    /// of the body, and puts the marker on the last block.
-    fn gateway_cache_control(&self) -> Value {
-        self.name.contains("anthropic/").then(|| json!({ "type": "ephemeral" })).into()
-    }
-
-    fn media(&self) -> Media {
-        Media {
-            images: self.images.unwrap_or_else(|| self.is_vendor()),
-            pdfs: self.pdfs.unwrap_or_else(|| self.is_vendor()),
-            max_image_bytes: match self.api {
-                Format::Anthropic => anthropic::MAX_IMAGE_BYTES,
-                Format::OpenAi | Format::OpenAiResponses => Media::ALL.max_image_bytes,
-            },
-        }
     }
 }
 

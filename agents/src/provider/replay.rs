@@ -1,5 +1,5 @@
-//! What a provider wants back with a reply, as [`Reply::replay`] stores it: the mark of the model
-//! that wrote the reply, and then JSON if there is more to keep.
+//! What a provider wants back with a reply, as [`Reply::replay`] stores it: the origin, which
+//! identifies the model that wrote the reply, and then JSON if there is more to keep.
 
 use oda_chat::{Digest, Reply, Text};
 use serde::{Deserialize, Serialize};
@@ -73,7 +73,7 @@ impl Replay {
         Some(format!("{origin}{}", serde_json::to_string(&self).ok()?).into())
     }
 
-    /// What was kept of `reply`, if the model marked `origin` wrote it.
+    /// What was kept of `reply`, if the model `origin` wrote it.
     pub(super) fn load(reply: &Reply, origin: &str) -> Option<Self> {
         let mut replay: Self = match reply.replay.as_deref()?.strip_prefix(origin)? {
             "" => Self::default(),
@@ -85,7 +85,7 @@ impl Replay {
         Some(replay)
     }
 
-    /// The files that the model marked `origin` left out for `reply`. Most replies need no parsing.
+    /// The files that the model `origin` left out for `reply`. Most replies need no parsing.
     pub(super) fn left_out(reply: &Reply, origin: &str) -> Vec<LeftOut> {
         let has_any = reply.replay.as_deref().is_some_and(|json| json.contains(r#""left_out":"#));
         let replay = has_any.then(|| Self::load(reply, origin)).flatten();

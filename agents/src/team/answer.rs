@@ -7,7 +7,7 @@ use toml::Spanned;
 use super::TeamError;
 use super::source::Source;
 use crate::agent::Check;
-use crate::line::one_line;
+use crate::text::one_line;
 
 const LOCATION: &str = "oda:///answer_schema";
 /// How much of what is wrong with an answer the model is told.

@@ -2,10 +2,8 @@
 
 use oda_chat::Access;
 
-use super::file::{AgentEntry, Name, TeamFile, unplaced};
-use super::source::Source;
-use super::tools::ASK_USER;
-use super::{MAIN, ModelSpec, Team};
+use super::ModelSpec;
+use super::file::{ASK_USER, AgentEntry, MAIN, Name, TeamFile, unplaced};
 use crate::workspace;
 
 const HELPER: &str = "helper";
@@ -20,7 +18,7 @@ const HELPER_INSTRUCTIONS: &str = "You help another agent with one task. Do that
 const IN_WORKSPACE: &str = " You work in a folder, the workspace, and paths are relative to it. \
     Read a file before you change it, and check a change when you can.";
 
-/// How to set up the [built-in team](Team::built_in).
+/// How to set up the [built-in team](super::Team::built_in).
 #[derive(Debug, Clone, Copy, Default)]
 #[must_use]
 pub struct BuiltIn {
@@ -42,33 +40,29 @@ impl BuiltIn {
     }
 }
 
-impl Team {
-    /// A main agent and one helper, both on `model`.
-    pub fn built_in(model: ModelSpec, options: BuiltIn) -> Self {
-        let (model, entry) = model.into_entry();
-        let tools = if options.workspace_tools { workspace::tools() } else { Vec::new() };
-        let tools: Vec<Name> = tools.iter().map(|tool| unplaced(&*tool.spec().name)).collect();
-        let place = if options.workspace_tools { IN_WORKSPACE } else { "" };
-        let agent = |instructions: &str| AgentEntry {
-            model: model.clone(),
-            description: String::new(),
-            instructions: format!("{instructions}{place}"),
-            plan_guidance: None,
-            tools: tools.clone(),
-            helpers: Vec::new(),
-            access: None,
-            public: false,
-            answer_schema: None,
-        };
-        let mut main = agent(MAIN_INSTRUCTIONS);
-        main.tools.push(unplaced(ASK_USER));
-        main.helpers.push(unplaced(HELPER));
-        main.access = Some(options.access);
-        let mut helper = agent(HELPER_INSTRUCTIONS);
-        helper.description = HELPER_DESCRIPTION.to_owned();
+pub(super) fn file(model: ModelSpec, options: BuiltIn) -> TeamFile {
+    let (model, entry) = model.into_entry();
+    let tools = if options.workspace_tools { workspace::tools() } else { Vec::new() };
+    let tools: Vec<Name> = tools.iter().map(|tool| unplaced(&*tool.spec().name)).collect();
+    let place = if options.workspace_tools { IN_WORKSPACE } else { "" };
+    let agent = |instructions: &str| AgentEntry {
+        model: model.clone(),
+        description: String::new(),
+        instructions: format!("{instructions}{place}"),
+        plan_guidance: None,
+        tools: tools.clone(),
+        helpers: Vec::new(),
+        access: None,
+        public: false,
+        answer_schema: None,
+    };
+    let mut main = agent(MAIN_INSTRUCTIONS);
+    main.tools.push(unplaced(ASK_USER));
+    main.helpers.push(unplaced(HELPER));
+    main.access = Some(options.access);
+    let mut helper = agent(HELPER_INSTRUCTIONS);
+    helper.description = HELPER_DESCRIPTION.to_owned();
 
-        let agents = [(unplaced(MAIN), main), (unplaced(HELPER), helper)].into();
-        let file = TeamFile { models: [(model, entry)].into(), agents, ..TeamFile::default() };
-        Self::new(file, Source::default())
-    }
+    let agents = [(unplaced(MAIN), main), (unplaced(HELPER), helper)].into();
+    TeamFile { models: [(model, entry)].into(), agents, ..TeamFile::default() }
 }

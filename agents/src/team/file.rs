@@ -1,14 +1,21 @@
 //! The keys of the team file.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU64;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 
 use oda_chat::{Access, Limits};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::models::ModelEntry;
+use crate::provider::format::FORMATS;
+use crate::provider::{Format, ReasoningField};
+
+/// The agent that chats open with.
+pub(super) const MAIN: &str = "main";
+
+/// The runtime answers this tool itself.
+pub(super) const ASK_USER: &str = "ask_user";
 
 /// A name that knows where in the file it stands.
 pub(super) type Name = Spanned<String>;
@@ -104,4 +111,68 @@ pub(super) struct ShellEntry {
 #[serde(deny_unknown_fields)]
 pub(super) struct UserEntry {
     pub(super) token_env: Name,
+}
+
+pub(super) const DEMO: &str = "demo";
+
+/// A wire format, or none for the demo model.
+#[derive(Default, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct ApiEntry(pub(super) Option<Format>);
+
+impl TryFrom<String> for ApiEntry {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let names = FORMATS.map(Format::name).join(", ");
+        let unknown = |_| format!("unknown api `{text}`. The apis are: {names}, {DEMO}");
+        (text != DEMO).then(|| text.parse().map_err(unknown)).transpose().map(Self)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ModelEntry {
+    pub(super) api: ApiEntry,
+    pub(super) name: Option<String>,
+    pub(super) base_url: Option<Spanned<String>>,
+    pub(super) api_key_env: Option<Name>,
+    pub(super) proxy: Option<String>,
+    #[serde(default)]
+    pub(super) headers: BTreeMap<String, String>,
+    #[serde(default)]
+    pub(super) headers_env: BTreeMap<String, Name>,
+    #[serde(default)]
+    pub(super) body: BTreeMap<String, serde_json::Value>,
+    pub(super) max_output_tokens: Option<NonZeroU64>,
+    pub(super) temperature: Option<f64>,
+    pub(super) reasoning_effort: Option<String>,
+    pub(super) reasoning_field: Option<ReasoningField>,
+    pub(super) images: Option<bool>,
+    pub(super) pdfs: Option<bool>,
+    pub(super) context_tokens: Option<NonZeroU64>,
+    pub(super) concurrent_requests: Option<u32>,
+    pub(super) requests_per_minute: Option<u32>,
+    pub(super) tokens_per_minute: Option<u64>,
+    #[serde(default)]
+    pub(super) retry: RetryEntry,
+    pub(super) prices: Option<PricesEntry>,
+    pub(super) fallback: Option<Name>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RetryEntry {
+    pub(super) attempts: Option<NonZeroU32>,
+    pub(super) first_delay_ms: Option<u32>,
+    pub(super) max_delay_ms: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PricesEntry {
+    pub(super) input: Spanned<f64>,
+    pub(super) cached_input: Option<Spanned<f64>>,
+    pub(super) cache_write: Option<Spanned<f64>>,
+    pub(super) output: Spanned<f64>,
 }

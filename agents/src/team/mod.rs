@@ -7,12 +7,12 @@ mod built_in;
 mod check;
 mod file;
 mod models;
+mod servers;
 mod source;
 mod spec;
 mod toml_file;
 mod tools;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,18 +22,16 @@ use oda_chat::Limits;
 use crate::Agent;
 use crate::model::SharedModel;
 use crate::tool::Tool;
-use file::{AgentEntry, Name, TeamFile, set};
+use file::{ASK_USER, AgentEntry, MAIN, TeamFile, set};
+use models::Models;
 use source::Source;
+use tools::{MakeTool, ToolResolver};
 
 pub use built_in::BuiltIn;
 pub use spec::ModelSpec;
 pub use toml_file::{TeamError, TomlFile};
 
-/// The agent that chats open with.
-const MAIN: &str = "main";
-
 type MakeModel = dyn Fn(&str) -> SharedModel + Send + Sync;
-type MakeTool = dyn Fn(&str) -> Arc<dyn Tool> + Send + Sync;
 
 /// The description of a team. Nothing runs until it is [started](Team::start).
 ///
@@ -103,9 +101,14 @@ impl Team {
     }
 
     fn from_toml(toml: TomlFile) -> Result<Self, TeamError> {
-        let team = Self::new(toml.parse()?, Source::new(toml));
-        team.check_file()?;
-        Ok(team)
+        let (file, source) = (toml.parse()?, Source::new(toml));
+        check::check_file(&file, &source)?;
+        Ok(Self::new(file, source))
+    }
+
+    /// A main agent and one helper, both on `model`.
+    pub fn built_in(model: ModelSpec, options: BuiltIn) -> Self {
+        Self::new(built_in::file(model, options), Source::default())
     }
 
     fn new(file: TeamFile, source: Source) -> Self {
@@ -153,10 +156,11 @@ impl Team {
     /// Finds every fault that can be found without starting anything: unknown tools, missing
     /// programs, and keys, tokens and headers whose variables are not set.
     pub fn check(&self) -> Result<(), TeamError> {
-        self.check_tools()?;
+        let tools = self.tool_resolver();
+        tools.check_tools()?;
         self.models()?;
-        self.servers()?;
-        self.check_programs()?;
+        tools.servers()?;
+        tools.check_programs()?;
         self.users().map(drop)
     }
 
@@ -176,25 +180,34 @@ impl Team {
 
     /// Makes the models, starts the MCP servers that agents use, and builds the agents.
     pub async fn start(&self) -> Result<StartedTeam, TeamError> {
-        self.check_tools()?;
+        let tools = self.tool_resolver();
+        tools.check_tools()?;
         let models = self.models()?;
-        let (toolbox, warnings) = self.toolbox().await?;
+        let (toolbox, warnings) = tools.toolbox().await?;
         let mut agents = Vec::new();
         for (name, entry) in &self.file.agents {
             let agent = self.agent(name.get_ref(), entry, &models)?;
-            agents.push(agent.tools(self.tools_of(entry, &toolbox)?));
+            agents.push(agent.tools(tools.tools_of(entry, &toolbox)?));
         }
         agents.sort_by_key(|agent| agent.name() != MAIN);
         let (models, limits) = (models.into_values().collect(), self.file.limits.clone());
         Ok(StartedTeam { agents, models, limits, path: self.source.file(), warnings })
     }
 
-    fn agent(
-        &self,
-        name: &str,
-        entry: &AgentEntry,
-        models: &BTreeMap<&Name, SharedModel>,
-    ) -> Result<Agent, TeamError> {
+    fn models(&self) -> Result<Models<'_>, TeamError> {
+        let Some(make) = &self.make_model else {
+            return models::build(&self.file.models, &self.source);
+        };
+        let named = |name: &str| make(name).named(name);
+        Ok(self.file.models.keys().map(|name| (name, named(name.get_ref()))).collect())
+    }
+
+    fn tool_resolver(&self) -> ToolResolver<'_> {
+        let Self { file, source, host_tools, make_tool, .. } = self;
+        ToolResolver { file, source, host_tools, make_tool: make_tool.as_deref() }
+    }
+
+    fn agent(&self, name: &str, entry: &AgentEntry, models: &Models) -> Result<Agent, TeamError> {
         let mut agent = Agent::new(name, models[&entry.model].clone())
             .description(entry.description.as_str())
             .instructions(entry.instructions.as_str());
@@ -210,7 +223,7 @@ impl Team {
         if entry.public {
             agent = agent.public();
         }
-        if entry.tools.iter().any(|tool| tool.get_ref() == tools::ASK_USER) {
+        if entry.tools.iter().any(|tool| tool.get_ref() == ASK_USER) {
             agent = agent.asks_user();
         }
         Ok(agent)

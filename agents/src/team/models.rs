@@ -1,144 +1,71 @@
 //! The `[models]` tables.
 
 use std::collections::BTreeMap;
-use std::num::{NonZeroU32, NonZeroU64};
+
 use std::time::Duration;
 
-use serde::Deserialize;
 use toml::Spanned;
 
-use super::check::known;
-use super::file::{Name, set};
+use super::TeamError;
+use super::file::{ModelEntry, Name, PricesEntry, RetryEntry, set};
 use super::source::Source;
-use super::{Team, TeamError};
 use crate::model::{DemoModel, Prices, Retry, SharedModel};
-use crate::provider::format::FORMATS;
-use crate::provider::{Format, Provider, ReasoningField};
+use crate::provider::{Format, Provider};
 
-pub(super) const DEMO: &str = "demo";
+type Entries = BTreeMap<Name, ModelEntry>;
+pub(super) type Models<'a> = BTreeMap<&'a Name, SharedModel>;
 
-/// A wire format, or none for the demo model.
-#[derive(Default, Deserialize)]
-#[serde(try_from = "String")]
-pub(super) struct ApiEntry(pub(super) Option<Format>);
-
-impl TryFrom<String> for ApiEntry {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let names = FORMATS.map(Format::name).join(", ");
-        let unknown = |_| format!("unknown api `{text}`. The apis are: {names}, {DEMO}");
-        (text != DEMO).then(|| text.parse().map_err(unknown)).transpose().map(Self)
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct ModelEntry {
-    pub(super) api: ApiEntry,
-    pub(super) name: Option<String>,
-    pub(super) base_url: Option<Spanned<String>>,
-    pub(super) api_key_env: Option<Name>,
-    proxy: Option<String>,
-    #[serde(default)]
-    headers: BTreeMap<String, String>,
-    #[serde(default)]
-    headers_env: BTreeMap<String, Name>,
-    #[serde(default)]
-    body: BTreeMap<String, serde_json::Value>,
-    max_output_tokens: Option<NonZeroU64>,
-    temperature: Option<f64>,
-    reasoning_effort: Option<String>,
-    reasoning_field: Option<ReasoningField>,
-    images: Option<bool>,
-    pdfs: Option<bool>,
-    context_tokens: Option<NonZeroU64>,
-    concurrent_requests: Option<u32>,
-    requests_per_minute: Option<u32>,
-    tokens_per_minute: Option<u64>,
-    #[serde(default)]
-    retry: RetryEntry,
-    prices: Option<PricesEntry>,
-    fallback: Option<Name>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct RetryEntry {
-    attempts: Option<NonZeroU32>,
-    first_delay_ms: Option<u32>,
-    max_delay_ms: Option<u32>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct PricesEntry {
-    input: Spanned<f64>,
-    cached_input: Option<Spanned<f64>>,
-    cache_write: Option<Spanned<f64>>,
-    output: Spanned<f64>,
-}
-
-impl Team {
-    pub(super) fn check_models(&self) -> Result<(), TeamError> {
-        let (models, source) = (&self.file.models, &self.source);
-        for (name, entry) in models {
-            if entry.api.0.is_some() && entry.name.is_none() {
-                let problem =
-                    format!("[models.{name}] needs a name: what its server calls the model");
-                return Err(source.error_at(name, problem));
-            }
-            let prices = entry.prices.iter().flat_map(|prices| {
-                [&prices.input, &prices.output]
-                    .into_iter()
-                    .chain(&prices.cached_input)
-                    .chain(&prices.cache_write)
-            });
-            for price in prices {
-                if !(0.0..f64::INFINITY).contains(price.get_ref()) {
-                    return Err(source.error_at(price, "a price must be a number, 0 or more"));
-                }
-            }
-            let Some(fallback) = &entry.fallback else { continue };
-            known(fallback, "model", models, source)?;
-            let chain =
-                std::iter::successors(Some(fallback), |at| models.get(*at)?.fallback.as_ref());
-            if chain.take(models.len()).any(|later| later == name) {
-                return Err(source.error_at(fallback, format!("`{name}` falls back to itself")));
+pub(super) fn check(models: &Entries, source: &Source) -> Result<(), TeamError> {
+    for (name, entry) in models {
+        if entry.api.0.is_some() && entry.name.is_none() {
+            let problem = format!("[models.{name}] needs a name: what its server calls the model");
+            return Err(source.error_at(name, problem));
+        }
+        let prices = entry.prices.iter().flat_map(|prices| {
+            [&prices.input, &prices.output]
+                .into_iter()
+                .chain(&prices.cached_input)
+                .chain(&prices.cache_write)
+        });
+        for price in prices {
+            if !(0.0..f64::INFINITY).contains(price.get_ref()) {
+                return Err(source.error_at(price, "a price must be a number, 0 or more"));
             }
         }
-        Ok(())
-    }
-
-    pub(super) fn models(&self) -> Result<BTreeMap<&Name, SharedModel>, TeamError> {
-        let mut made = BTreeMap::new();
-        for name in self.file.models.keys() {
-            self.shared_model(name, &mut made).map(drop)?;
+        let Some(fallback) = &entry.fallback else { continue };
+        source.known(fallback, "model", models)?;
+        let chain = std::iter::successors(Some(fallback), |at| models.get(*at)?.fallback.as_ref());
+        if chain.take(models.len()).any(|later| later == name) {
+            return Err(source.error_at(fallback, format!("`{name}` falls back to itself")));
         }
-        Ok(made)
     }
+    Ok(())
+}
 
-    /// Each is made once, so that it has one set of limits whether it is used or fallen back on.
-    fn shared_model<'a>(
-        &'a self,
-        name: &Name,
-        made: &mut BTreeMap<&'a Name, SharedModel>,
-    ) -> Result<SharedModel, TeamError> {
-        if let Some(model) = made.get(name) {
-            return Ok(model.clone());
-        }
-        let (name, entry) = self.file.models.get_key_value(name).expect("it was checked");
-        let model = match &self.make_model {
-            Some(make) => make(name.get_ref()),
-            None => {
-                let fallback = entry.fallback.as_ref().map(|other| self.shared_model(other, made));
-                set(entry.build(name, &self.source)?, fallback.transpose()?, SharedModel::fallback)
-            }
-        };
-        let model = model.named(name.get_ref().as_str());
-        made.insert(name, model.clone());
-        Ok(model)
+pub(super) fn build<'a>(entries: &'a Entries, source: &Source) -> Result<Models<'a>, TeamError> {
+    let mut made = Models::new();
+    entries.keys().try_for_each(|name| add(name, entries, source, &mut made))?;
+    Ok(made)
+}
+
+/// Each is made once, so that it has one set of limits whether it is used or fallen back on.
+fn add<'a>(
+    name: &'a Name,
+    entries: &'a Entries,
+    source: &Source,
+    made: &mut Models<'a>,
+) -> Result<(), TeamError> {
+    if made.contains_key(name) {
+        return Ok(());
     }
+    let (name, entry) = entries.get_key_value(name).expect("it was checked");
+    let mut model = entry.build(name, source)?.named(name.get_ref().as_str());
+    if let Some(fallback) = &entry.fallback {
+        add(fallback, entries, source, made)?;
+        model = model.fallback(made[fallback].clone());
+    }
+    made.insert(name, model);
+    Ok(())
 }
 
 impl ModelEntry {

@@ -75,6 +75,32 @@ impl Source {
         values.iter().map(|(header, value)| Ok((header, value.clone()))).chain(secrets).collect()
     }
 
+    /// Checks that `name` is among those `defined` for things of its `kind`.
+    pub(super) fn known<T>(
+        &self,
+        name: &Name,
+        kind: &str,
+        defined: &BTreeMap<Name, T>,
+    ) -> Result<(), TeamError> {
+        if defined.contains_key(name) {
+            return Ok(());
+        }
+        Err(self.unknown(name, kind, defined.keys().map(|name| name.get_ref().as_str())))
+    }
+
+    pub(super) fn unknown<'a>(
+        &self,
+        name: &Name,
+        kind: &str,
+        defined: impl Iterator<Item = &'a str>,
+    ) -> TeamError {
+        let problem = match defined.collect::<Vec<_>>().join(", ") {
+            names if names.is_empty() => format!("unknown {kind} `{name}`. There are no {kind}s"),
+            names => format!("unknown {kind} `{name}`. The {kind}s are: {names}"),
+        };
+        self.error_at(name, problem)
+    }
+
     pub(super) fn error(&self, problem: impl Display) -> TeamError {
         self.toml.error(None, problem)
     }

@@ -4,8 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::TeamError;
-use super::file::{Name, unplaced};
-use super::models::{ApiEntry, DEMO, ModelEntry};
+use super::file::{ApiEntry, DEMO, ModelEntry, Name, unplaced};
 use super::source::Source;
 use crate::provider::Format;
 
@@ -60,11 +59,13 @@ impl ModelSpec {
     }
 
     pub(super) fn into_entry(self) -> (Name, ModelEntry) {
-        let mut entry = ModelEntry::default();
-        entry.api = ApiEntry(self.api);
-        entry.name = Some(self.name.clone());
-        entry.base_url = self.base_url.map(unplaced);
-        entry.api_key_env = self.api_key_env.map(unplaced);
+        let entry = ModelEntry {
+            api: ApiEntry(self.api),
+            name: Some(self.name.clone()),
+            base_url: self.base_url.map(unplaced),
+            api_key_env: self.api_key_env.map(unplaced),
+            ..ModelEntry::default()
+        };
         (unplaced(self.name), entry)
     }
 }

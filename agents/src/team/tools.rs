@@ -1,28 +1,16 @@
 //! From the names in a team file to tools.
 
-use std::num::NonZeroU64;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::join_all;
 use oda_chat::{Asks, ToolKind};
-use toml::Spanned;
 
-use super::check::unknown;
-use super::file::{AgentEntry, AsksEntry, Name, ServerEntry, ToolEntry, set};
+use super::TeamError;
+use super::file::{ASK_USER, AgentEntry, AsksEntry, Name, ServerEntry, TeamFile, ToolEntry};
 use super::source::Source;
-use super::{Team, TeamError};
 use crate::mcp::McpServer;
 use crate::tool::{Tool, with_traits};
 use crate::workspace::{self, Shell};
-
-/// The runtime answers this tool itself.
-pub(super) const ASK_USER: &str = "ask_user";
-
-/// As a server's `cwd`, the folder in which Oda was started.
-const STARTING_FOLDER: &str = "$PWD";
 
 /// A tool, and the MCP server that it came from.
 pub(super) struct Offered<'a> {
@@ -42,7 +30,17 @@ fn belongs_to(name: &Name, server: &Name) -> bool {
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with("__"))
 }
 
-impl Team {
+pub(super) type MakeTool = dyn Fn(&str) -> Arc<dyn Tool> + Send + Sync;
+
+/// All that decides which tools the names in a team file stand for.
+pub(super) struct ToolResolver<'a> {
+    pub(super) file: &'a TeamFile,
+    pub(super) source: &'a Source,
+    pub(super) host_tools: &'a [Arc<dyn Tool>],
+    pub(super) make_tool: Option<&'a MakeTool>,
+}
+
+impl ToolResolver<'_> {
     /// The workspace's and the host's tools. The host's may take the place of a built-in one.
     fn local_tools(&self) -> Vec<Arc<dyn Tool>> {
         let entry = &self.file.shell;
@@ -71,7 +69,7 @@ impl Team {
         for name in self.granted_names().chain(file.tools.keys()) {
             if !is_local(name) && !file.mcp.keys().any(|server| belongs_to(name, server)) {
                 let servers = file.mcp.keys().map(|name| name.get_ref().as_str());
-                return Err(unknown(name, "tool", local.iter().copied().chain(servers), source));
+                return Err(source.unknown(name, "tool", local.iter().copied().chain(servers)));
             }
         }
         let built_in = workspace::tools();
@@ -94,13 +92,13 @@ impl Team {
     /// The servers that some agent uses, ready to start.
     pub(super) fn servers(&self) -> Result<Vec<(&Name, McpServer)>, TeamError> {
         let used = self.used_servers();
-        used.map(|(name, entry)| Ok((name, entry.build(name, &self.source)?))).collect()
+        used.map(|(name, entry)| Ok((name, entry.build(name, self.source)?))).collect()
     }
 
     /// Checks that each server which the team cannot start without has its folder and its program.
     pub(super) fn check_programs(&self) -> Result<(), TeamError> {
         let mut needed = self.used_servers().filter(|(_, entry)| !entry.optional);
-        needed.try_for_each(|(_, entry)| entry.check_program(&self.source))
+        needed.try_for_each(|(_, entry)| entry.check_program(self.source))
     }
 
     /// Every tool, as the file declares it, and why any optional server's are missing.
@@ -138,7 +136,7 @@ impl Team {
             return Ok(());
         }
         let names = siblings.iter().map(|offered| &*offered.tool.spec().name);
-        Err(unknown(name, "tool", names, &self.source))
+        Err(self.source.unknown(name, "tool", names))
     }
 
     pub(super) fn tools_of(
@@ -147,7 +145,7 @@ impl Team {
         toolbox: &[Offered<'_>],
     ) -> Result<Vec<Arc<dyn Tool>>, TeamError> {
         let names = agent.tools.iter().filter(|name| name.get_ref() != ASK_USER);
-        if let Some(make) = &self.make_tool {
+        if let Some(make) = self.make_tool {
             return Ok(names.map(|name| make(name.get_ref())).collect());
         }
         let mut tools = Vec::new();
@@ -179,71 +177,5 @@ impl ToolEntry {
             None => traits.asks,
         };
         with_traits(tool, traits)
-    }
-}
-
-/// Whether `program` is looked for on the `PATH`.
-fn is_bare(program: &Path) -> bool {
-    program.iter().count() == 1
-}
-
-fn is_program(path: &Path) -> bool {
-    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-}
-
-impl ServerEntry {
-    /// Where its command runs. That is not the starting folder unless the file says so: a server
-    /// has no sandbox, and `python3 shop.py` must not run a file of whatever workspace is open.
-    fn folder(&self, source: &Source) -> PathBuf {
-        let given = self.cwd.as_ref().map_or(Path::new("."), |folder| folder.get_ref());
-        match given.strip_prefix(STARTING_FOLDER) {
-            Ok(rest) => Path::new(".").join(rest),
-            Err(_) => source.resolve(given),
-        }
-    }
-
-    fn check_program(&self, source: &Source) -> Result<(), TeamError> {
-        let Some(command) = &self.command else { return Ok(()) };
-        let (program, folder) = (command.get_ref(), self.folder(source));
-        if let Some(cwd) = self.cwd.as_ref().filter(|_| !folder.is_dir()) {
-            return Err(source.error_at(cwd, format!("there is no folder {}", folder.display())));
-        }
-        let problem = if is_bare(program) {
-            let path = self.env.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH"));
-            let mut places = path.iter().flat_map(std::env::split_paths);
-            let found = places.any(|place| is_program(&folder.join(place).join(program)));
-            (!found).then(|| format!("there is no program `{}` on the PATH", program.display()))
-        } else {
-            let path = source.resolve(program);
-            (!is_program(&path)).then(|| format!("there is no program at {}", path.display()))
-        };
-        problem.map_or(Ok(()), |problem| Err(source.error_at(command, problem)))
-    }
-
-    fn build(&self, key: &Name, source: &Source) -> Result<McpServer, TeamError> {
-        let name = key.get_ref();
-        let mut server = match (self.command.as_ref().map(Spanned::get_ref), &self.url) {
-            (Some(program), _) if is_bare(program) => McpServer::command(name, program),
-            (Some(program), _) => McpServer::command(name, source.resolve(program)),
-            (None, url) => McpServer::url(name, url.as_ref().expect("it was checked").get_ref()),
-        };
-        server = server.args(&self.args).except(&self.except).cwd(self.folder(source));
-        for (variable, value) in &self.env {
-            server = server.env(variable, value);
-        }
-        for variable in &self.pass_env {
-            server = server.pass_env(variable.get_ref());
-        }
-        for (header, value) in source.headers(&self.headers, &self.headers_env, key)? {
-            server = server.header(header, value);
-        }
-        if let Some(variable) = &self.token_env {
-            let token = source.secret(variable, &format!("the token for {name}"))?;
-            server = server.header("authorization", format!("Bearer {token}"));
-        }
-        let duration = |seconds: NonZeroU64| Duration::from_secs(seconds.get());
-        server = set(server, self.start_timeout_seconds.map(duration), McpServer::start_timeout);
-        server = set(server, self.call_timeout_seconds.map(duration), McpServer::call_timeout);
-        Ok(set(server, self.only.as_ref(), McpServer::only))
     }
 }

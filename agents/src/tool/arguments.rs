@@ -5,8 +5,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::fit::fit_arguments;
-use super::json::{MAX_DEPTH, MAX_SUBSCHEMAS, Members, item_schema, items, list, referenced};
 use super::{ToolError, ToolOutput};
+use crate::json::members::{MAX_DEPTH, Members, items};
+use crate::json::schema::{Parts, Schema, item_schema};
 
 /// The most unknown arguments that are named to the model.
 const MAX_NAMED: usize = 5;
@@ -93,9 +94,10 @@ impl<'a, P: Fn(&str) -> bool> UnknownFinder<'a, P> {
             _ if path.len() > MAX_DEPTH => {}
             Some(b'{') => self.visit_object(json, schema, path),
             Some(b'[') => {
-                let parts = self.parts(schema, None);
+                let array = Schema::new(self.root, schema).for_array();
                 for (index, item) in items(json).into_iter().flatten().enumerate() {
-                    let schema = parts.iter().find_map(|part| item_schema(part, index));
+                    let mut parts = array.alternatives.iter().flatten();
+                    let schema = parts.find_map(|part| item_schema(part, index));
                     self.descend(item, schema, &index, path);
                 }
             }
@@ -119,7 +121,13 @@ impl<'a, P: Fn(&str) -> bool> UnknownFinder<'a, P> {
 
     fn visit_object(&mut self, json: &'a str, schema: &'a Value, path: &mut Vec<String>) {
         let Some(members) = Members::parse(json) else { return };
-        let parts = self.parts(schema, Some(&members));
+        // Of a union's branches, the one that knows most of the names is taken to be meant.
+        let unknown_to = |parts: &Parts| match other_properties(parts) {
+            Some(_) => 0,
+            None => members.0.iter().filter(|(name, _)| property(parts, name).is_none()).count(),
+        };
+        let alternatives = Schema::new(self.root, schema).for_object(&members).alternatives;
+        let parts = alternatives.into_iter().min_by_key(unknown_to).unwrap_or_default();
         for (name, value) in &members.0 {
             let described = property(&parts, name).or_else(|| other_properties(&parts));
             if described.is_some() {
@@ -139,6 +147,7 @@ impl<'a, P: Fn(&str) -> bool> UnknownFinder<'a, P> {
         if self.aliases.iter().any(|known| std::ptr::eq(known.0, schema) && known.1 == name) {
             return true;
         }
+        debug_assert!(self.arguments.as_bytes().as_ptr_range().contains(&value.as_ptr()));
         let end = value.as_ptr().addr() - self.arguments.as_ptr().addr() + value.len();
         let (before, after) = self.arguments.split_at(end);
         let is_read = !(self.parses)(&format!("{before},{}:{value}{after}", Value::from(name)));
@@ -146,67 +155,6 @@ impl<'a, P: Fn(&str) -> bool> UnknownFinder<'a, P> {
             self.aliases.push((schema, name.to_owned()));
         }
         is_read
-    }
-
-    /// `schema` and the subschemas that also describe an object with `members`, or else an array.
-    fn parts(&self, schema: &'a Value, members: Option<&Members>) -> Vec<&'a Value> {
-        let mut parts = Vec::new();
-        self.add_parts(schema, members, &mut parts, &mut { MAX_SUBSCHEMAS });
-        parts
-    }
-
-    fn add_parts(
-        &self,
-        schema: &'a Value,
-        members: Option<&Members>,
-        parts: &mut Vec<&'a Value>,
-        budget: &mut usize,
-    ) {
-        let Some(keywords) = schema.as_object().filter(|_| *budget > 0) else { return };
-        *budget -= 1;
-        parts.push(schema);
-        for (keyword, value) in keywords {
-            match keyword.as_str() {
-                "$ref" => {
-                    if let Some(target) = referenced(self.root, value) {
-                        self.add_parts(target, members, parts, budget);
-                    }
-                }
-                "allOf" => {
-                    list(value)
-                        .iter()
-                        .for_each(|part| self.add_parts(part, members, parts, budget));
-                }
-                "anyOf" | "oneOf" => parts.extend(self.choose(list(value), members, budget)),
-                _ => {}
-            }
-        }
-    }
-
-    /// The parts of the branch that suits the value and knows most of its names.
-    fn choose(
-        &self,
-        branches: &'a [Value],
-        members: Option<&Members>,
-        budget: &mut usize,
-    ) -> Vec<&'a Value> {
-        let wanted = if members.is_some() { "object" } else { "array" };
-        let suits = |part: &&Value| {
-            part["type"].as_str().is_none_or(|kind| kind == wanted)
-                && members.is_none_or(|members| members.suit(part))
-        };
-        let unknown_to = |parts: &Vec<&Value>| match (members, other_properties(parts)) {
-            (Some(members), None) => {
-                members.0.iter().filter(|(name, _)| property(parts, name).is_none()).count()
-            }
-            _ => 0,
-        };
-        let branches = branches.iter().map(|branch| {
-            let mut parts = Vec::new();
-            self.add_parts(branch, members, &mut parts, budget);
-            parts
-        });
-        branches.filter(|parts| parts.iter().all(suits)).min_by_key(unknown_to).unwrap_or_default()
     }
 }
 

@@ -4,7 +4,7 @@ mod arguments;
 pub(crate) mod context;
 mod declared;
 pub(crate) mod fit;
-mod json;
+
 mod output;
 mod typed;
 

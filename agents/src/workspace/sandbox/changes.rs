@@ -1,4 +1,4 @@
-//! Hearing from the kernel which folders have changed.
+//! Learning from inotify which folders have changed.
 
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has a sandbox"))]
 

@@ -9,8 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::repositories;
 use crate::tool::context::Protected;
-use crate::workspace::git::Controls;
-use crate::workspace::root::Root;
+use crate::workspace::boundary::{Controls, Root};
 
 /// The settings that name no program and no other file, by section.
 const HARMLESS: [(&str, &[&str]); 7] = [
@@ -117,7 +116,9 @@ fn set_aside(root: &Root, known: &Controls, path: &Path) -> io::Result<String> {
     if hidden.iter().chain(&**frozen).chain(&known.frozen).any(|kept| kept.starts_with(path)) {
         return Err(io::Error::other("it is protected"));
     }
-    path.parent().inspect(|folder| _ = unlock(root, folder));
+    if let Some(folder) = path.parent() {
+        unlock(root, folder);
+    }
     let folder = root.parent(root.relative(path), false)?;
     let name = path.file_name().unwrap_or_default();
     let mut aside = format!("{}.untrusted", name.display());

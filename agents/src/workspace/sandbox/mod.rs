@@ -2,7 +2,7 @@
 
 mod changes;
 mod disarm;
-mod hold;
+mod guard;
 mod mounts;
 mod repositories;
 mod sockets;
@@ -17,23 +17,15 @@ use std::sync::OnceLock;
 use command_fds::CommandFdExt;
 use tokio::process::Command;
 
-use super::root::Root;
-use super::shell;
+use super::boundary::Root;
 use crate::child;
-use mounts::Mounts;
+use mounts::{Mounts, home};
 use sockets::UnixSockets;
 
-pub(super) use hold::Hold;
+pub(super) use guard::Guard;
+pub(super) use mounts::Grants;
 
-/// What commands get beyond the workspace.
-#[derive(Debug, Clone, Default)]
-pub(super) struct Grants {
-    pub(super) network: bool,
-    pub(super) readable: Vec<PathBuf>,
-    pub(super) variables: Vec<String>,
-}
-
-/// None of these is a mere attempt: a kernel that lacks one gives no sandbox at all. With user
+/// All of these are required: a kernel that lacks one gives no sandbox at all. With user
 /// namespaces of its own, a command could get out from under the mounts that pin folders in place.
 const ISOLATION: [&str; 12] = [
     "--unshare-user",
@@ -107,10 +99,10 @@ impl Sandbox {
     }
 
     /// A confined shell that lacks only its command line, and what to keep until it has ended.
-    pub(super) fn shell(&self, root: &Root, grants: &Grants) -> io::Result<(Command, Hold)> {
+    pub(super) fn shell(&self, root: &Root, grants: &Grants) -> io::Result<(Command, Guard)> {
         let mut mounts = Mounts::system(grants, &root.path);
-        let hold = mounts.add_workspace(root)?;
-        Ok((self.confine(mounts, Some(root), grants)?, hold))
+        let guard = mounts.add_workspace(root)?;
+        Ok((self.confine(mounts, Some(root), grants)?, guard))
     }
 
     fn confine(&self, mounts: Mounts, root: Option<&Root>, grants: &Grants) -> io::Result<Command> {
@@ -128,16 +120,11 @@ impl Sandbox {
             .preserved_fds(handles)
             .arg("--")
             .args(launch)
-            .args([shell::program(), "-c", PROLOGUE, shell::program()])
+            .args([child::shell(), "-c", PROLOGUE, child::shell()])
             .env("TMPDIR", "/tmp")
             .env("XDG_CACHE_HOME", "/tmp/.cache")
             .env("npm_config_cache", "/tmp/.cache/npm")
             .stdin(filter);
         Ok(command)
     }
-}
-
-fn home() -> Option<&'static Path> {
-    static HOME: OnceLock<Option<PathBuf>> = OnceLock::new();
-    HOME.get_or_init(|| std::env::home_dir()?.canonicalize().ok()).as_deref()
 }

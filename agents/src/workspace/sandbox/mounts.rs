@@ -5,12 +5,12 @@ use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use rustix::fs::{FileType, Mode, OFlags};
 
-use super::{Grants, Hold, home, repositories};
-use crate::workspace::files;
-use crate::workspace::root::Root;
+use super::{Guard, repositories};
+use crate::workspace::boundary::{Root, identity};
 
 const SYSTEM: &[&str] = &[
     "/bin",
@@ -84,6 +84,14 @@ const HANDLE: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXE
 #[cfg(not(target_os = "linux"))]
 const HANDLE: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
 
+/// What commands get beyond the workspace.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Grants {
+    pub(crate) network: bool,
+    pub(crate) readable: Vec<PathBuf>,
+    pub(crate) variables: Vec<String>,
+}
+
 enum Mount {
     Readable,
     Writable,
@@ -125,9 +133,11 @@ impl Mounts {
                 mounts.show(&path);
             }
         }
-        if grants.network {
-            // This is often a link into /run.
-            Path::new("/etc/resolv.conf").canonicalize().iter().for_each(|path| mounts.show(path));
+        // This is often a link into /run.
+        if grants.network
+            && let Ok(resolver) = Path::new("/etc/resolv.conf").canonicalize()
+        {
+            mounts.show(&resolver);
         }
         let credentials = (CREDENTIALS.iter().map(in_home))
             .chain(["credentials", "credentials.toml"].map(|name| cargo.join(name)))
@@ -137,19 +147,19 @@ impl Mounts {
     }
 
     /// Makes the workspace writable, but for what is protected in it.
-    pub(super) fn add_workspace(&mut self, root: &Root) -> io::Result<Hold> {
+    pub(super) fn add_workspace(&mut self, root: &Root) -> io::Result<Guard> {
         let workspace = root.path.as_path();
         self.by_path.insert(workspace.to_owned(), Mount::Writable);
 
-        let mut hold = Hold::new(root)?;
+        let mut guard = Guard::new(root);
         let dot_git = workspace.join(".git");
-        let no_repository = hold.reserve(&dot_git)?;
+        let no_repository = guard.reserve(&dot_git)?;
         let repositories = repositories::find(workspace);
         let mut frozen = Vec::from_iter(repositories.frozen.iter().cloned());
         frozen.extend(root.context.protected.frozen.iter().cloned());
-        frozen.extend(files::names_of(&files::hard_linked(&frozen), workspace));
+        frozen.extend(identity::names_of(&identity::hard_linked(&frozen), workspace));
         frozen.extend(repositories.unreadable.iter().cloned());
-        hold.known = Some(repositories);
+        guard.known = Some(repositories);
         frozen.extend(no_repository.then_some(dot_git));
         // What lies in a folder that cannot be entered is unknown, so all of that folder is frozen.
         let is_known = |path: &&Path| {
@@ -170,16 +180,16 @@ impl Mounts {
             if path.exists() && !path.is_symlink() {
                 self.by_path.insert(path, Mount::Readable);
             } else {
-                hold.watch(path);
+                guard.watch(path);
             }
         }
 
-        let other_names = files::names_of(&files::hard_linked(root.hidden()), workspace);
+        let other_names = identity::names_of(&identity::hard_linked(root.hidden()), workspace);
         for path in root.context.protected.hidden.iter().chain(&other_names) {
             self.pin_parents(path, workspace);
             self.hide(path);
         }
-        Ok(hold)
+        Ok(guard)
     }
 
     /// The innermost mount at or above `path`.
@@ -271,4 +281,9 @@ fn handle_in(root: &Root, path: &Path) -> io::Result<OwnedFd> {
         return Err(io::Error::other("the workspace changed while the sandbox was being set up"));
     }
     Ok(handle)
+}
+
+pub(super) fn home() -> Option<&'static Path> {
+    static HOME: OnceLock<Option<PathBuf>> = OnceLock::new();
+    HOME.get_or_init(|| std::env::home_dir()?.canonicalize().ok()).as_deref()
 }

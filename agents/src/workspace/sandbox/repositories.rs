@@ -12,8 +12,7 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 
 use super::changes::{Change, Watch, Watcher};
-use crate::workspace::files::FileId;
-use crate::workspace::git::Controls;
+use crate::workspace::boundary::{Controls, FileId};
 
 const REMEMBERED_WORKSPACES: usize = 32;
 
@@ -36,7 +35,7 @@ pub(super) fn find(workspace: &Path) -> Controls {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().cast_signed();
     let mut scan = Scan { now, watcher: watcher.as_mut(), ..Scan::default() };
     // Nothing tells of a folder above the top being replaced.
-    top.is_doubted = true;
+    top.needs_check = true;
     top.visit(&mut workspace.to_owned(), None, &mut scan);
     *folders = scan.folders;
 
@@ -79,11 +78,11 @@ struct Folder {
     stamp: Option<(i64, i64)>,
     watch: Option<Watch>,
     /// Whether to look at it whatever its watch has heard.
-    is_doubted: bool,
+    needs_check: bool,
     /// Whether it holds a `.git` or a `HEAD`.
     is_candidate: bool,
     /// Whether it and all below it are watched, and none is a candidate.
-    is_dull: bool,
+    can_skip: bool,
     folders: BTreeMap<OsString, Folder>,
 }
 
@@ -92,7 +91,7 @@ impl Folder {
         scan.folders += 1;
         let heard = scan.watcher.as_ref().zip(self.watch);
         let mut change = heard.map_or(Change::Within, |(watcher, watch)| watcher.change(watch));
-        if std::mem::take(&mut self.is_doubted) {
+        if std::mem::take(&mut self.needs_check) {
             change = change.max(Change::Within);
         }
         if change == Change::Moved {
@@ -108,18 +107,18 @@ impl Folder {
         if let Some((watcher, watch)) = scan.watcher.as_mut().zip(self.watch) {
             watcher.link(watch, parent);
         }
-        if change == Change::None && self.is_dull {
+        if change == Change::None && self.can_skip {
             return;
         }
         if self.is_candidate {
             scan.candidates.push(path.clone());
         }
-        self.is_dull = self.watch.is_some() && !self.is_candidate;
+        self.can_skip = self.watch.is_some() && !self.is_candidate;
         for (name, folder) in &mut self.folders {
             path.push(name);
             folder.visit(path, self.watch, scan);
             path.pop();
-            self.is_dull &= folder.is_dull;
+            self.can_skip &= folder.can_skip;
         }
     }
 
@@ -152,7 +151,7 @@ impl Folder {
             if !is_dot_git && entry.file_type()?.is_dir() {
                 let known = before.remove(&name).unwrap_or_default();
                 // A folder that is open somewhere can be replaced with no word to its own watch.
-                self.folders.insert(name, Self { is_doubted: true, ..known });
+                self.folders.insert(name, Self { needs_check: true, ..known });
             }
         }
         Ok(())

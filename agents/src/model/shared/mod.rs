@@ -1,0 +1,227 @@
+//! A model as many chats use it.
+
+mod attempt;
+mod limiter;
+mod prices;
+mod retry;
+mod summary;
+mod telemetry;
+mod throttling;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use oda_chat::{File, Reply, Text};
+use tracing::{Instrument, Span};
+
+use super::request::BYTES_PER_TOKEN;
+use super::{Model, ModelError, ModelErrorKind, ModelRequest, Progress};
+use limiter::{Limiter, RateLimits};
+
+pub use prices::Prices;
+pub use retry::Retry;
+
+/// A cloneable handle on a [`Model`], which adds retries, limits, prices and a fallback.
+///
+/// Clones share their limits and slow down together. Set it up first, and clone it afterwards.
+#[derive(Clone)]
+#[must_use]
+pub struct SharedModel(Arc<Inner>);
+
+#[derive(Clone)]
+struct Inner {
+    model: Arc<dyn Model>,
+    name: Option<Text>,
+    context_tokens: Option<u64>,
+    retry: Retry,
+    prices: Option<Prices>,
+    fallback: Option<SharedModel>,
+    limiter: Arc<Limiter>,
+}
+
+impl<M: Model> From<M> for SharedModel {
+    fn from(model: M) -> Self {
+        Self::new(model)
+    }
+}
+
+impl fmt::Debug for SharedModel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SharedModel").field(&self.name()).finish()
+    }
+}
+
+impl SharedModel {
+    /// Shares `model`, with the default [`Retry`] and no limits.
+    pub fn new(model: impl Model) -> Self {
+        Self(Arc::new(Inner {
+            model: Arc::new(model),
+            name: None,
+            context_tokens: None,
+            retry: Retry::default(),
+            prices: None,
+            fallback: None,
+            limiter: Arc::new(Limiter::new(RateLimits::default())),
+        }))
+    }
+
+    /// Sets the name by which a person picks it, in place of the model's own.
+    pub fn named(self, name: impl Into<Text>) -> Self {
+        self.with(|inner| inner.name = Some(name.into()))
+    }
+
+    /// Sets the size of its window, so that chats are compacted before they fill it.
+    pub fn context_tokens(self, tokens: u64) -> Self {
+        self.with(|inner| inner.context_tokens = Some(tokens))
+    }
+
+    /// Sets how failed attempts are retried.
+    pub fn retry(self, retry: Retry) -> Self {
+        self.with(|inner| inner.retry = retry)
+    }
+
+    /// Sets the prices from which each reply's [`cost_micros`](oda_chat::Usage::cost_micros) is worked out.
+    pub fn prices(self, prices: Prices) -> Self {
+        self.with(|inner| inner.prices = Some(prices))
+    }
+
+    /// Asks `model` for any reply that this one has failed to give, unless the chat is too long
+    /// or a safety system blocked it.
+    pub fn fallback(self, model: impl Into<SharedModel>) -> Self {
+        self.with(|inner| inner.fallback = Some(model.into()))
+    }
+
+    /// Limits the requests under way at once. Zero lifts the limit.
+    pub fn concurrent_requests(self, most: u32) -> Self {
+        self.limit(|limits| limits.concurrent_requests = most)
+    }
+
+    /// Limits requests to an allowance of `most` that refills in a minute. Zero lifts the limit.
+    pub fn requests_per_minute(self, most: u32) -> Self {
+        self.limit(|limits| limits.requests_per_minute = most)
+    }
+
+    /// Limits the tokens read and written in the same way. Zero lifts the limit.
+    pub fn tokens_per_minute(self, most: u64) -> Self {
+        self.limit(|limits| limits.tokens_per_minute = most)
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Inner)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+
+    fn limit(self, change: impl FnOnce(&mut RateLimits)) -> Self {
+        let mut limits = self.0.limiter.limits;
+        change(&mut limits);
+        self.with(|inner| inner.limiter = Arc::new(Limiter::new(limits)))
+    }
+
+    /// The name by which a person picks it.
+    pub fn name(&self) -> &str {
+        self.0.name.as_deref().unwrap_or_else(|| self.0.model.name())
+    }
+
+    /// Makes attempts on this model alone, until one succeeds or the policy gives up.
+    async fn reply_with_retries(
+        &self,
+        request: &ModelRequest,
+        silence: Duration,
+        span: &Span,
+        progress: &mut dyn Progress,
+    ) -> Result<Reply, ModelError> {
+        let Inner { model, retry, prices, limiter, .. } = &*self.0;
+        let mut attempt = 0;
+        loop {
+            attempt += 1;
+            let permit = limiter.acquire(self.name(), request, progress).await?;
+            let (result, report) =
+                attempt::attempt(&**model, request, silence, prices.as_ref(), progress).await;
+            let error = match result {
+                Ok(reply) => {
+                    let tokens = match reply.usage.tokens() {
+                        0 => permit.charged_tokens() + estimated_output_tokens(&reply),
+                        counted => counted,
+                    };
+                    permit.settle(tokens.saturating_add(report.retried_tokens));
+                    telemetry::record_reply(span, &reply, &report);
+                    return Ok(reply);
+                }
+                Err(error) => error,
+            };
+            let is_sustained = error.kind == ModelErrorKind::RateLimited && permit.note_throttled();
+            // The pause starts before the slot is freed, so that no waiting request slips through.
+            match retry.shared_pause(&error, attempt, is_sustained) {
+                Some(pause) if pause > retry.max_delay => limiter.close(pause),
+                Some(pause) => limiter.pause(pause),
+                None => {}
+            }
+            permit.settle(error.usage.tokens().saturating_add(report.retried_tokens));
+            let delay = retry.delay(&error, attempt)?;
+            tracing::info!(attempt, ?delay, error.type = telemetry::error_type(&error), "retrying");
+            progress.retrying(&error, delay);
+            Box::pin(tokio::time::sleep(delay)).await;
+        }
+    }
+}
+
+/// A guess at the tokens written, for a server that counts none.
+fn estimated_output_tokens(reply: &Reply) -> u64 {
+    let calls: usize = reply.calls.iter().map(|call| call.name.len() + call.arguments.len()).sum();
+    (reply.text.len() + reply.reasoning.len() + calls) as u64 / BYTES_PER_TOKEN
+}
+
+/// How the runtime uses it.
+#[doc(hidden)]
+impl SharedModel {
+    /// The size of its window, if that is known.
+    pub fn window(&self) -> Option<u64> {
+        self.0.context_tokens
+    }
+
+    /// Says why the model cannot take `file`, if it cannot.
+    pub fn check_file(&self, file: &File) -> Result<(), String> {
+        let attachment = file.attachment();
+        let tokens = attachment.bytes / BYTES_PER_TOKEN;
+        let checked = match self.window() {
+            Some(window) if attachment.is_text() && tokens > window => {
+                Err(format!("the file has about {tokens} tokens, and the window is {window}"))
+            }
+            _ => self.0.model.media().check(attachment, file.content()),
+        };
+        let (model, file) = (self.name(), &attachment.name);
+        checked.map_err(|reason| format!("The model {model} cannot read {file}: {reason}."))
+    }
+
+    /// Gets a reply, within the limits and with retries. An attempt that is quiet for longer than
+    /// `silence` fails; waiting for a turn does not count. Dropping the future cancels it.
+    pub async fn reply(
+        &self,
+        request: &ModelRequest,
+        silence: Duration,
+        progress: &mut dyn Progress,
+    ) -> Result<Reply, ModelError> {
+        let mut model = self;
+        let mut earlier = String::new();
+        loop {
+            let span = telemetry::span(&*model.0.model, request);
+            let result = model
+                .reply_with_retries(request, silence, &span, progress)
+                .instrument(span.clone())
+                .await;
+            let Err(mut error) = result else { return result };
+            telemetry::record_error(&span, &error);
+            let is_final = matches!(error.kind, ModelErrorKind::Overflow | ModelErrorKind::Blocked);
+            let next = model.0.fallback.as_ref().filter(|_| !is_final);
+            let Some(next) = next else {
+                error.message.insert_str(0, &earlier);
+                return Err(error);
+            };
+            earlier += &format!("{} Its fallback {} failed too. ", error.message, next.name());
+            error.message += &format!(" Falling back to {}.", next.name());
+            progress.retrying(&error, Duration::ZERO);
+            model = next;
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! When a failed attempt is made again.
+
+use std::time::Duration;
+
+use crate::model::{ModelError, ModelErrorKind};
+
+/// How a [`SharedModel`](super::SharedModel) retries. Each delay is about twice the one before.
+///
+/// By default there are 6 attempts, and the first retry waits at most 0.5 s.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[must_use]
+pub struct Retry {
+    pub(crate) attempts: u32,
+    pub(crate) first_delay: Duration,
+    pub(crate) max_delay: Duration,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self::new(6, Duration::from_millis(500))
+    }
+}
+
+impl Retry {
+    /// One attempt only.
+    pub const NEVER: Self = Self::new(1, Duration::ZERO);
+
+    /// Up to `attempts` in all, the second within `first_delay` of the first.
+    pub const fn new(attempts: u32, first_delay: Duration) -> Self {
+        Self { attempts, first_delay, max_delay: Duration::from_secs(60) }
+    }
+
+    /// Sets the longest wait. A server that asks for more fails the reply. The default is a minute.
+    pub const fn max_delay(mut self, delay: Duration) -> Self {
+        self.max_delay = delay;
+        self
+    }
+
+    /// How long every chat on the model should hold back after `error`. A 429 that names no wait
+    /// holds them back only if the rate limit `is_sustained`.
+    pub(super) fn shared_pause(
+        &self,
+        error: &ModelError,
+        attempt: u32,
+        is_sustained: bool,
+    ) -> Option<Duration> {
+        match (error.kind, error.retry_after) {
+            (ModelErrorKind::RateLimited, None) if is_sustained => Some(self.backoff(attempt) / 2),
+            (ModelErrorKind::RateLimited | ModelErrorKind::Transient, Some(hint)) => Some(hint),
+            _ => None,
+        }
+    }
+
+    /// The wait after attempt number `attempt` failed with `error`, or the error to give up with.
+    pub(super) fn delay(&self, error: &ModelError, attempt: u32) -> Result<Duration, ModelError> {
+        let give_up = |remark: String| {
+            Err(ModelError { message: format!("{} {remark}", error.message), ..error.clone() })
+        };
+        let hint = error.retry_after.unwrap_or_default();
+        match error.kind {
+            ModelErrorKind::Overflow | ModelErrorKind::Fatal | ModelErrorKind::Blocked => {
+                Err(error.clone())
+            }
+            _ if hint > self.max_delay => give_up(format!("Try again in {}.", in_words(hint))),
+            _ if self.attempts <= 1 => Err(error.clone()),
+            _ if attempt >= self.attempts => give_up(format!("Gave up after {attempt} attempts.")),
+            _ => {
+                // Jitter comes on top of a hint too, so that chats do not all return at once.
+                let half = self.backoff(attempt) / 2;
+                Ok(hint.max(half).saturating_add(half.mul_f64(fastrand::f64())))
+            }
+        }
+    }
+
+    fn backoff(&self, attempt: u32) -> Duration {
+        debug_assert!(attempt > 0, "attempts count from 1");
+        self.first_delay.saturating_mul(2u32.saturating_pow(attempt - 1)).min(self.max_delay)
+    }
+}
+
+/// A span of time, rounded up.
+pub(super) fn in_words(time: Duration) -> String {
+    match time.as_millis().div_ceil(1000) {
+        ..=1 => "1 second".to_owned(),
+        seconds @ ..120 => format!("{seconds} seconds"),
+        seconds @ ..7200 => format!("{} minutes", seconds.div_ceil(60)),
+        seconds => format!("{} hours", seconds.div_ceil(3600)),
+    }
+}

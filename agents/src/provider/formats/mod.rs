@@ -1,0 +1,60 @@
+//! The wire formats. Each has a folder that writes its requests and decodes its events.
+
+pub(super) mod anthropic;
+mod chat;
+pub(super) mod preamble;
+mod responses;
+
+use oda_chat::{Digest, Reply};
+
+use super::failure;
+use super::format::Format;
+use super::reply::{Assembler, Decoder, ReplyStream};
+use super::request::Message;
+use super::settings::Settings;
+use crate::model::{ModelError, ModelRequest};
+use preamble::Preamble;
+
+/// The body of a request, and its hash if the format binds reasoning to that.
+pub(super) fn body(
+    settings: &Settings,
+    preamble: &Preamble,
+    request: &ModelRequest,
+    messages: &[Message],
+) -> (Vec<u8>, Option<Digest>) {
+    const FRAMING_BYTES: usize = 160;
+    let text: usize = request.history.iter().map(|e| e.text().len() + FRAMING_BYTES).sum();
+    let mut body = Vec::with_capacity(preamble.json.len() + text + text / 2);
+    body.extend(preamble.json.as_bytes());
+    let mut prefix = None;
+    match settings.api {
+        Format::OpenAi => {
+            let field = preamble.reasoning_field(settings);
+            chat::write(&mut body, messages, settings, field, &request.setup);
+        }
+        Format::OpenAiResponses => responses::write(&mut body, messages),
+        Format::Anthropic => prefix = Some(anthropic::write(&mut body, messages, &request.setup)),
+    }
+    body.extend(b"]}");
+    (body, prefix)
+}
+
+pub(super) fn decoder(api: Format) -> Box<dyn Decoder> {
+    match api {
+        Format::OpenAi => Box::new(chat::Reader),
+        Format::OpenAiResponses => Box::<responses::Reader>::default(),
+        Format::Anthropic => Box::<anthropic::Reader>::default(),
+    }
+}
+
+/// Reads a recorded response body, given in any pieces, as it would be read from a server.
+pub fn read_recording<'a>(
+    api: Format,
+    pieces: impl IntoIterator<Item = &'a [u8]>,
+) -> Result<Reply, ModelError> {
+    let mut progress = ();
+    let mut stream = ReplyStream::new(decoder(api), Assembler::new(&[], &mut progress));
+    let fed = pieces.into_iter().try_for_each(|piece| stream.feed(piece));
+    let reply = fed.and_then(|()| stream.finish(&"recording".into(), None));
+    reply.map_err(|error| failure::present(error, "The recorded server", &[]))
+}

@@ -1,0 +1,5 @@
+//! Reaching a model server: its address, the connection and the exchange.
+
+pub(super) mod connect;
+pub(super) mod endpoint;
+pub(super) mod transport;

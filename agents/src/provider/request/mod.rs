@@ -1,0 +1,12 @@
+//! What a request holds, in terms that all formats share.
+
+mod bisect;
+mod blame;
+mod files;
+pub(super) mod messages;
+mod part;
+pub(super) mod schema;
+
+pub(super) use files::Files;
+pub(super) use messages::{Assistant, Block, Message};
+pub(super) use part::{Part, is_text, joined_text, write_content};

@@ -1,0 +1,47 @@
+//! Identifying files by device and inode, and finding their hard links.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use ignore::WalkBuilder;
+
+/// A file's device and inode.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct FileId(u64, u64);
+
+impl FileId {
+    pub(crate) fn of(metadata: &Metadata) -> Self {
+        Self(metadata.dev(), metadata.ino())
+    }
+
+    pub(crate) fn of_open(metadata: &cap_std::fs::Metadata) -> Self {
+        use cap_std::fs::MetadataExt;
+        Self(metadata.dev(), metadata.ino())
+    }
+
+    pub(crate) fn at(path: &Path) -> Option<Self> {
+        path.symlink_metadata().ok().as_ref().map(Self::of)
+    }
+}
+
+/// The files at or below `paths` that have a second name somewhere.
+pub(crate) fn hard_linked(paths: &[PathBuf]) -> Vec<FileId> {
+    paths.iter().flat_map(|path| hard_links_below(path)).map(|(_, id)| id).collect()
+}
+
+/// Every name below `folder` for one of `files`.
+pub(crate) fn names_of(files: &[FileId], folder: &Path) -> Vec<PathBuf> {
+    if files.is_empty() {
+        return Vec::new();
+    }
+    hard_links_below(folder).filter(|(_, id)| files.contains(id)).map(|(path, _)| path).collect()
+}
+
+fn hard_links_below(path: &Path) -> impl Iterator<Item = (PathBuf, FileId)> + use<> {
+    WalkBuilder::new(path).standard_filters(false).build().flatten().filter_map(|entry| {
+        let metadata = entry.metadata().ok()?;
+        let linked = metadata.is_file() && metadata.nlink() > 1;
+        linked.then(|| (entry.into_path(), FileId::of(&metadata)))
+    })
+}

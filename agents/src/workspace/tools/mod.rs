@@ -1,0 +1,9 @@
+//! The tools, one to a file.
+
+pub(super) mod edit;
+pub(super) mod list;
+pub(super) mod operation;
+pub(super) mod read;
+pub(super) mod search;
+pub(super) mod shell;
+pub(super) mod write;
