@@ -14,8 +14,9 @@ use super::{
     read_arguments,
 };
 
-type Running = std::pin::Pin<Box<dyn Future<Output = Result<ToolOutput, ToolError>> + Send>>;
-type Run = dyn Fn(&FnTool, &str, &ToolContext) -> Result<Running, ToolError> + Send + Sync;
+type Running<T> = std::pin::Pin<Box<dyn Future<Output = Result<T, ToolError>> + Send>>;
+type Handler<T> =
+    dyn Fn(&FnTool, &str, &ToolContext) -> Result<Running<T>, ToolError> + Send + Sync;
 
 /// A [`Tool`] made by [`tool`] or [`tool_with_context`].
 #[derive(Clone)]
@@ -24,8 +25,8 @@ pub struct FnTool {
     spec: ToolSpec,
     traits: ToolTraits,
     takes_nothing: bool,
-    check: fn(&FnTool, &str) -> Result<(), ToolError>,
-    run: Arc<Run>,
+    preview: Arc<Handler<Preview>>,
+    run: Arc<Handler<ToolOutput>>,
 }
 
 /// Makes a tool of an async function. The argument's type gives the schema, and its doc comments
@@ -109,13 +110,29 @@ impl FnTool {
             spec: ToolSpec::new(name, description, parameters),
             traits: ToolTraits::default(),
             takes_nothing,
-            check: |tool, arguments| tool.read::<A>(arguments).map(drop),
+            preview: Arc::new(|tool, arguments, _| {
+                tool.read::<A>(arguments)?;
+                Ok(Box::pin(async { Ok(Preview::default()) }))
+            }),
             run: Arc::new(move |tool, arguments, context| {
                 let (arguments, ignored) = tool.read(arguments)?;
                 let running = run(arguments, context);
                 Ok(Box::pin(async move { ignored.report(running.await.into_tool_output()) }))
             }),
         }
+    }
+
+    /// Previews a call with `preview`, which takes the same arguments as the tool.
+    #[cfg(feature = "workspace")]
+    pub(crate) fn preview_with<A, F>(mut self, preview: fn(A, ToolContext) -> F) -> Self
+    where
+        A: DeserializeOwned + 'static,
+        F: Future<Output = Result<Preview, ToolError>> + Send + 'static,
+    {
+        self.preview = Arc::new(move |tool, arguments, context| {
+            Ok(Box::pin(preview(tool.read(arguments)?.0, context.clone())))
+        });
+        self
     }
 
     fn read<A: DeserializeOwned>(&self, arguments: &str) -> Result<(A, Ignored), ToolError> {
@@ -162,8 +179,8 @@ impl Tool for FnTool {
         self.traits
     }
 
-    async fn preview(&self, arguments: &str, _: &ToolContext) -> Result<Preview, ToolError> {
-        (self.check)(self, arguments).map(|()| Preview::default())
+    async fn preview(&self, arguments: &str, context: &ToolContext) -> Result<Preview, ToolError> {
+        (self.preview)(self, arguments, context)?.await
     }
 
     async fn call(&self, arguments: &str, context: &ToolContext) -> Result<ToolOutput, ToolError> {

@@ -12,7 +12,7 @@ mod walk;
 use std::sync::Arc;
 
 use crate::tool::Tool;
-use tools::operation::FileTool;
+use tools::operation::file_tool;
 use tools::{edit, list, read, search, write};
 
 pub use tools::shell::Shell;
@@ -36,25 +36,25 @@ pub fn tools_with(shell: Shell) -> Vec<Arc<dyn Tool>> {
 
 /// `read_file`: a text file, a range of its lines, or a picture.
 pub fn read_file() -> impl Tool {
-    FileTool::<read::ReadFile>::new()
+    file_tool::<read::ReadFile>()
 }
 
 /// `write_file`: creates or replaces a file, atomically.
 pub fn write_file() -> impl Tool {
-    FileTool::<write::WriteFile>::new()
+    file_tool::<write::WriteFile>()
 }
 
 /// `edit_file`: replaces exact text in a file, atomically, keeping its line endings.
 pub fn edit_file() -> impl Tool {
-    FileTool::<edit::EditFile>::new()
+    file_tool::<edit::EditFile>()
 }
 
 /// `list_files`: the files and folders that no ignore file leaves out.
 pub fn list_files() -> impl Tool {
-    FileTool::<list::ListFiles>::new()
+    file_tool::<list::ListFiles>()
 }
 
 /// `search`: the lines that match a regular expression.
 pub fn search() -> impl Tool {
-    FileTool::<search::Search>::new()
+    file_tool::<search::Search>()
 }

@@ -1,4 +1,6 @@
 //! Opening a connection: directly or through a proxy, in the clear or over TLS.
+//!
+//! This only joins the connectors of hyper-util and hyper-rustls, as reqwest does not lend its own.
 
 use std::error::Error;
 use std::future::poll_fn;

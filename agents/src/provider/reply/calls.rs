@@ -92,13 +92,13 @@ pub(crate) fn place(
     }
     if labelled.is_none() {
         let unfinished = !call.arguments.is_empty() && !call.is_closed();
-        let goes_on = id.is_empty() && call.name == name && !arguments.is_empty() && !opens;
-        return if unfinished && goes_on { Placement::At(at) } else { Placement::New };
+        let continues = id.is_empty() && call.name == name && !arguments.is_empty() && !opens;
+        return if unfinished && continues { Placement::At(at) } else { Placement::New };
     }
     if call.name != name {
-        let arguments_go_on = call.arguments.is_empty() || (!opens && !call.is_closed());
+        let arguments_continue = call.arguments.is_empty() || (!opens && !call.is_closed());
         let in_pieces =
-            call.name.is_empty() || (arguments_go_on && !is_tool(&call.name) && !is_tool(name));
+            call.name.is_empty() || (arguments_continue && !is_tool(&call.name) && !is_tool(name));
         return if in_pieces { Placement::At(at) } else { Placement::New };
     }
     match call.is_closed() {

@@ -98,7 +98,7 @@ impl<'a> Files<'a> {
         let Some(suspects) = blame::suspects(error, status, is_mostly_one_file) else {
             return false;
         };
-        let goes_on = if let Some(bisection) = &mut self.bisection {
+        let can_retry = if let Some(bisection) = &mut self.bisection {
             bisection.on_refused()
         } else {
             match suspects {
@@ -110,7 +110,7 @@ impl<'a> Files<'a> {
             !self.media.is_empty()
         };
         self.select();
-        goes_on
+        can_retry
     }
 
     /// Whether the next request may lack good files, so that its reply is of no use.

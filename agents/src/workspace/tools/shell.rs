@@ -99,7 +99,7 @@ impl Tool for Shell {
 
     async fn preview(&self, arguments: &str, context: &ToolContext) -> Result<Preview, ToolError> {
         self.read(arguments)?;
-        let warning = in_workspace(context, |root| {
+        let warning = in_workspace(context.clone(), |root| {
             let confined = root.context.access != Access::Full;
             Ok(confined.then(|| Sandbox::for_workspace(&root.path).err()).flatten())
         });
@@ -113,9 +113,10 @@ impl Tool for Shell {
         let Arguments { command, timeout_seconds } = self.read(arguments)?;
         let grants = self.grants.clone();
         let failed = |error| ToolError(format!("The command could not be run: {error}."));
-        let (command, guard) =
-            in_workspace(context, move |root| prepare(root, &grants, &command).map_err(failed))
-                .await?;
+        let (command, guard) = in_workspace(context.clone(), move |root| {
+            prepare(root, &grants, &command).map_err(failed)
+        })
+        .await?;
 
         // A task of its own outlives a dropped call for long enough to let go of the workspace
         // only after the command has ended.
