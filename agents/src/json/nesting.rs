@@ -7,7 +7,7 @@ pub(crate) struct Nesting {
     pub(crate) has_object: bool,
     pub(crate) open_objects: usize,
     pub(crate) open_arrays: usize,
-    in_string: bool,
+    pub(crate) in_string: bool,
     escaped: bool,
 }
 

@@ -7,6 +7,7 @@ use rmcp::model::{ContentBlock, ErrorCode, ErrorData, RequestId, ServerJsonRpcMe
 use serde::Deserialize;
 use serde_json::{Deserializer, Value, json};
 
+use super::numbers::wrap_structured_content;
 use super::repair::repair;
 use crate::json::nesting::Nesting;
 
@@ -21,14 +22,14 @@ pub(super) const TASK_MARK: &str = "oda/task";
 ///
 /// An error without an id means that some request will get no answer, and which is unknown.
 pub(super) fn messages(bytes: &[u8]) -> Vec<ServerJsonRpcMessage> {
-    let error = match serde_json::from_slice(bytes) {
+    let error = match serde_json::from_slice(&wrap_structured_content(bytes)) {
         Ok(value) => return batch(value),
         Err(error) => error,
     };
     let start = bytes.iter().position(|byte| *byte == b'{').unwrap_or(bytes.len());
     // Text before the message is a log line that lacks its line end, or one that quotes a message.
     let is_logged = bytes[..start].iter().any(|byte| byte.is_ascii_graphic() && *byte != b'[');
-    let json = repair(&bytes[start..]);
+    let json = repair(&wrap_structured_content(&bytes[start..]));
     let values: Vec<_> = Deserializer::from_str(&json).into_iter::<Value>().collect();
     let is_valid = values.iter().all(Result::is_ok);
     let values = values.into_iter().flatten();

@@ -41,7 +41,7 @@ pub(super) fn decoded(events: Events, request: Option<RequestId>) -> Events {
         }
         stream::iter(events).map(Ok)
     };
-    events.map_ok(split).try_flatten().boxed()
+    events.map_ok(split).try_flatten().fuse().boxed()
 }
 
 /// The parser of `sse_stream` has no size limit, and fails on a stray byte.

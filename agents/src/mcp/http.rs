@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderName, HeaderValue};
 use reqwest::{RequestBuilder, Response, StatusCode};
@@ -22,10 +23,14 @@ use serde_json::json;
 use super::McpServer;
 use super::decode::{self, MAX_MESSAGE_BYTES, TOO_LARGE};
 use super::events::{self, Events};
+use super::numbers;
 use crate::provider::{self, BoxError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
+/// How long an event stream is watched for a refusal, which comes at once, before rmcp gets it.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_EMPTY_EVENTS: usize = 8;
 /// How much of an error page is quoted.
 const QUOTED_BYTES: usize = 300;
 const SESSION: &str = "mcp-session-id";
@@ -78,7 +83,7 @@ pub(super) struct Client {
     probes: Arc<AtomicU64>,
 }
 
-/// An answer with a status other than success.
+/// An answer that refuses a request.
 struct ErrorResponse {
     status: StatusCode,
     error: Option<ErrorData>,
@@ -98,19 +103,21 @@ impl Client {
         post
     }
 
-    /// Whether the server refuses even a ping in this session. The status for a forgotten session
-    /// should be 404, but many servers give another, such as 400, which has other causes too.
-    async fn has_forgotten(&self, uri: &str, session: &str, headers: &Headers) -> bool {
+    /// How the server refuses a ping in this session, if it does. The status for a forgotten session
+    /// should be 404, but many servers give another, such as 400 or 200, which has other causes too.
+    async fn probe(&self, uri: &str, session: &str, headers: &Headers) -> Option<ErrorResponse> {
         let id = format!("probe-{}", self.probes.fetch_add(1, Relaxed));
         let ping = json!({ "jsonrpc": "2.0", "id": id, "method": "ping" });
         let ping = self.post(uri, Some(session), headers).json(&ping).timeout(PROBE_TIMEOUT);
-        match ping.send().await {
-            Ok(response) if !response.status().is_success() => {
-                let error = ErrorResponse::read(response).await.error;
-                error.is_none_or(|error| error.code != ErrorCode::METHOD_NOT_FOUND)
-            }
-            _ => false,
+        let response = ping.send().await.ok()?;
+        if response.status().is_success() {
+            let answer = answer(response, RequestId::String(id.into()), true).await.ok()?;
+            return session_error(answer).await.1;
         }
+        let refusal = ErrorResponse::read(response).await;
+        let lacks_ping =
+            refusal.error.as_ref().is_some_and(|e| e.code == ErrorCode::METHOD_NOT_FOUND);
+        (!lacks_ping).then_some(refusal)
     }
 }
 
@@ -131,7 +138,9 @@ impl StreamableHttpClient for Client {
         } else if *self.lost.lock() == session {
             return Err(HttpError::SessionExpired);
         }
-        let post = self.post(&uri, session.as_deref(), &headers).json(&message);
+        let post =
+            self.post(&uri, session.as_deref(), &headers).header(CONTENT_TYPE, "application/json");
+        let post = post.body(numbers::encode(&message));
         let response = post.send().await.map_err(reqwest::Error::without_url)?;
         let request = match message {
             JsonRpcMessage::Request(request) => Some(request.id),
@@ -139,12 +148,25 @@ impl StreamableHttpClient for Client {
         };
         if response.status().is_success() {
             let Some(request) = request else { return Ok(Posted::Accepted) };
-            return answer(response, request, session.is_some()).await;
+            let answer = answer(response, request, session.is_some()).await?;
+            let Some(session) = session else { return Ok(answer) };
+            let (answer, error) = session_error(answer).await;
+            if let Some(error) = error
+                && let Some(refusal) = self.probe(&uri, &session, &headers).await
+            {
+                *self.lost.lock() = Some(session);
+                // Other words than a ping gets may come from a call that had begun.
+                if error.words == refusal.words {
+                    return Err(HttpError::SessionExpired);
+                }
+                return Err(error.into());
+            }
+            return Ok(answer);
         }
         let rejected = ErrorResponse::read(response).await;
         if let Some(session) = session.filter(|_| rejected.status != StatusCode::TOO_MANY_REQUESTS)
         {
-            let is_forgotten = self.has_forgotten(&uri, &session, &headers).await;
+            let is_forgotten = self.probe(&uri, &session, &headers).await.is_some();
             if is_forgotten || rejected.status == StatusCode::NOT_FOUND {
                 *self.lost.lock() = Some(session);
                 let is_unserved = is_forgotten && rejected.blames_session();
@@ -205,6 +227,43 @@ async fn answer(
     Ok(Posted::Json(answer.unwrap_or_else(missing), session))
 }
 
+/// Gives `answer` back, with the JSON-RPC error that it starts with if that mentions the session.
+async fn session_error(answer: Posted) -> (Posted, Option<ErrorResponse>) {
+    let error_in = |message: &ServerJsonRpcMessage| match message {
+        JsonRpcMessage::Error(error) if mentions_session(&error.error.message) => {
+            let words = error.error.message.to_string();
+            Some(ErrorResponse { status: StatusCode::OK, error: None, words })
+        }
+        _ => None,
+    };
+    match answer {
+        Posted::Json(ref message, _) => {
+            let error = error_in(message);
+            (answer, error)
+        }
+        Posted::Sse(mut events, session) => {
+            let mut read = Vec::new();
+            let first_data = async {
+                while read.len() < MAX_EMPTY_EVENTS {
+                    read.push(events.next().await?);
+                    if let Some(data) = &read.last()?.as_ref().ok()?.data {
+                        return error_in(&serde_json::from_str(data).ok()?);
+                    }
+                }
+                None
+            };
+            let error = tokio::time::timeout(REFUSAL_TIMEOUT, first_data).await.ok().flatten();
+            (Posted::Sse(stream::iter(read).chain(events).boxed(), session), error)
+        }
+        answer => (answer, None),
+    }
+}
+
+fn mentions_session(words: &str) -> bool {
+    let words = words.to_lowercase();
+    words.contains("session") || words.contains("initializ")
+}
+
 impl ErrorResponse {
     async fn read(response: Response) -> Self {
         let (status, is_page) = (response.status(), has_type(&response, "text/html"));
@@ -223,9 +282,8 @@ impl ErrorResponse {
 
     /// Whether it says that the request was turned away for its session.
     fn blames_session(&self) -> bool {
-        let words = self.words.to_lowercase();
-        let names_it = ["session", "initializ"].iter().any(|word| words.contains(word));
-        self.status == StatusCode::NOT_FOUND || self.status.is_client_error() && names_it
+        self.status == StatusCode::NOT_FOUND
+            || self.status.is_client_error() && mentions_session(&self.words)
     }
 
     fn answer(self, request: Option<RequestId>) -> Result<Posted, HttpError> {

@@ -9,6 +9,7 @@ mod events;
 mod http;
 mod monitor;
 mod names;
+mod numbers;
 mod output;
 mod repair;
 mod server;

@@ -7,6 +7,7 @@ use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::{Value, json};
 
 use super::decode::UNKNOWN_CONTENT;
+use super::numbers;
 use super::repair::repair;
 use crate::tool::{ToolError, ToolOutput};
 
@@ -42,7 +43,8 @@ pub(super) fn output(result: CallToolResult) -> Result<ToolOutput, ToolError> {
         },
         _ => UNKNOWN_CONTENT.to_owned(),
     });
-    let text = blocks.chain(structured.map(|json| json.to_string())).collect::<Vec<_>>().join("\n");
+    let structured = structured.map(|json| numbers::unwrap(&json.to_string()));
+    let text = blocks.chain(structured).collect::<Vec<_>>().join("\n");
     match result.is_error {
         Some(true) if text.is_empty() => {
             Err(ToolError::new("The tool failed, and did not say why."))
@@ -80,5 +82,6 @@ fn repeats(content: &[ContentBlock], structured: &Value) -> bool {
 /// Whether `text` is `value`, as a plain string or as JSON in any layout.
 fn spells(text: &str, value: &Value) -> bool {
     value == text
-        || serde_json::from_str(&repair(text.as_bytes())).is_ok_and(|json: Value| json == *value)
+        || serde_json::from_str(&repair(numbers::wrap(text).as_bytes()))
+            .is_ok_and(|json: Value| json == *value)
 }

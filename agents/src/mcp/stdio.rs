@@ -2,6 +2,7 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::io;
+use std::sync::Arc;
 
 use rmcp::model::{
     ClientJsonRpcMessage, ClientNotification, ErrorCode, JsonRpcMessage, RequestId,
@@ -9,14 +10,16 @@ use rmcp::model::{
 };
 use rmcp::service::RoleClient;
 use rmcp::transport::Transport;
-use rmcp::transport::async_rw::AsyncRwTransport;
-use tokio::io::{AsyncBufReadExt, BufReader, Empty};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStdin, ChildStdout};
+use tokio::sync::Mutex;
 
 use super::decode::{self, MAX_MESSAGE_BYTES, Outline, TOO_LARGE, UNREADABLE};
+use super::numbers;
 
 pub(super) struct StdioTransport {
-    writer: AsyncRwTransport<RoleClient, Empty, ChildStdin>,
+    /// None once it is closed.
+    writer: Arc<Mutex<Option<ChildStdin>>>,
     reader: BufReader<ChildStdout>,
     line: PartialLine,
     decoded: VecDeque<ServerJsonRpcMessage>,
@@ -54,7 +57,7 @@ impl PartialLine {
 impl StdioTransport {
     pub(super) fn new(output: ChildStdout, input: ChildStdin) -> Self {
         Self {
-            writer: AsyncRwTransport::new(tokio::io::empty(), input),
+            writer: Arc::new(Mutex::new(Some(input))),
             reader: BufReader::new(output),
             line: PartialLine::Kept(Vec::new()),
             decoded: VecDeque::new(),
@@ -100,7 +103,11 @@ impl Transport<RoleClient> for StdioTransport {
         {
             self.unanswered.remove(id);
         }
-        self.writer.send(message)
+        let (writer, line) = (self.writer.clone(), numbers::encode(&message) + "\n");
+        async move {
+            let mut writer = writer.lock().await;
+            writer.as_mut().ok_or(io::ErrorKind::NotConnected)?.write_all(line.as_bytes()).await
+        }
     }
 
     /// Dropping the future loses nothing.
@@ -121,6 +128,7 @@ impl Transport<RoleClient> for StdioTransport {
     }
 
     async fn close(&mut self) -> io::Result<()> {
-        self.writer.close().await
+        self.writer.lock().await.take();
+        Ok(())
     }
 }

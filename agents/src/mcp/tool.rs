@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::call::{CallError, call, call_as_task, requires_task};
 use super::monitor::ServerHandle;
 use super::names::tool_name;
+use super::numbers;
 use super::output::output;
 use crate::json::schema::visit;
 use crate::tool::{Tool, ToolContext, ToolError, ToolOutput, parse_arguments};
@@ -64,7 +65,7 @@ impl Tool for McpTool {
         let server = self.server.server();
         let failed = |what: String| ToolError(format!("The MCP server {} {what}", server.name));
         let request = CallToolRequestParams::new(self.name.clone())
-            .with_arguments(parse_arguments::<JsonObject>(arguments)?);
+            .with_arguments(parse_arguments::<JsonObject>(&numbers::wrap(arguments))?);
         let peer = self.server.peer().map_err(|why| {
             failed(format!("is down ({why}). The call was not made. Try again in a moment."))
         })?;

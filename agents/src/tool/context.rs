@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use oda_chat::{Access, CallId, CallRef, PartialOutput, Receipts};
+use oda_chat::{Access, CallId, CallRef, PartialOutput, Receipts, Text, ToolCall};
 use tokio_util::sync::CancellationToken;
 
 use crate::ChatInfo;
@@ -22,6 +22,15 @@ pub struct ToolContext {
     /// What the agent had seen when it made the call. Empty for a tool that only reads.
     #[doc(hidden)]
     pub receipts: Receipts,
+    /// The changes that come before this one in its reply, and have not been made.
+    #[doc(hidden)]
+    pub unmade_changes: Vec<ToolCall>,
+    /// The diff that a person approved the call with, if any.
+    #[doc(hidden)]
+    pub approved_diff: Option<Text>,
+    /// The longest result that the model will be shown without clipping.
+    #[doc(hidden)]
+    pub result_bytes: usize,
     /// Where the runtime looks for the call's output so far, if it stops the call.
     #[doc(hidden)]
     pub partial: PartialOutput,
@@ -54,9 +63,18 @@ pub fn tool_context(
     access: Access,
     protected: Protected,
 ) -> ToolContext {
-    let call = CallRef { chat: chat.id, call };
-    let (receipts, partial, cancellation) = Default::default();
-    ToolContext { chat, call, access, receipts, partial, cancellation, protected }
+    ToolContext {
+        call: CallRef { chat: chat.id, call },
+        chat,
+        access,
+        receipts: Receipts::default(),
+        unmade_changes: Vec::new(),
+        approved_diff: None,
+        result_bytes: usize::MAX,
+        partial: PartialOutput::default(),
+        cancellation: CancellationToken::new(),
+        protected,
+    }
 }
 
 /// What cancels the call.

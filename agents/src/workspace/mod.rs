@@ -12,7 +12,8 @@ mod walk;
 use std::sync::Arc;
 
 use crate::tool::Tool;
-use tools::operation::file_tool;
+use tools::change::change_tool;
+use tools::operation::read_tool;
 use tools::{edit, list, read, search, write};
 
 pub use tools::shell::Shell;
@@ -36,25 +37,25 @@ pub fn tools_with(shell: Shell) -> Vec<Arc<dyn Tool>> {
 
 /// `read_file`: a text file, a range of its lines, or a picture.
 pub fn read_file() -> impl Tool {
-    file_tool::<read::ReadFile>()
+    read_tool::<read::ReadFile>()
 }
 
 /// `write_file`: creates or replaces a file, atomically.
 pub fn write_file() -> impl Tool {
-    file_tool::<write::WriteFile>()
+    change_tool::<write::WriteFile>()
 }
 
 /// `edit_file`: replaces exact text in a file, atomically, keeping its line endings.
 pub fn edit_file() -> impl Tool {
-    file_tool::<edit::EditFile>()
+    change_tool::<edit::EditFile>()
 }
 
 /// `list_files`: the files and folders that no ignore file leaves out.
 pub fn list_files() -> impl Tool {
-    file_tool::<list::ListFiles>()
+    read_tool::<list::ListFiles>()
 }
 
 /// `search`: the lines that match a regular expression.
 pub fn search() -> impl Tool {
-    file_tool::<search::Search>()
+    read_tool::<search::Search>()
 }

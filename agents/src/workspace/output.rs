@@ -3,10 +3,6 @@
 /// The most text that one call returns.
 pub(super) const OUTPUT_BYTES: usize = 2 << 20;
 
-/// The most that `read_file` gives of several lines. With its remarks, that fits the default
-/// `tool_result_bytes`, past which a result is clipped and does not count as seen.
-pub(super) const PAGE_BYTES: usize = 49_500;
-
 /// Ends `text` with a remark of the tool's own, on a line by itself.
 pub(super) fn remark(text: &mut String, remark: impl std::fmt::Display) {
     if !text.is_empty() && !text.ends_with('\n') {

@@ -11,7 +11,7 @@ use oda_chat::Digest;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::text::{DIFF_TIME, TextFile};
-use crate::tool::{Preview, ToolError};
+use crate::tool::ToolError;
 use crate::workspace::boundary::{Root, explain};
 use crate::workspace::output::{OUTPUT_BYTES, remark};
 
@@ -24,12 +24,12 @@ pub(crate) struct Target<'a> {
     given: &'a str,
     pub(crate) resolved: PathBuf,
     /// The file as it was found, unless there is none.
-    pub(crate) existing: Option<Existing>,
+    existing: Option<Existing>,
     _lock: MutexGuard<'static, ()>,
 }
 
-pub(crate) struct Existing {
-    pub(crate) bytes: Vec<u8>,
+struct Existing {
+    bytes: Vec<u8>,
     metadata: Metadata,
 }
 
@@ -66,13 +66,34 @@ impl<'a> Target<'a> {
         Ok(Self { root, given, resolved, existing, _lock: lock })
     }
 
-    pub(crate) fn preview(&self, old: &TextFile, new: &TextFile) -> Preview {
+    /// What the file holds, unless there is none.
+    pub(crate) fn content(&self) -> Option<&[u8]> {
+        self.existing.as_ref().map(|existing| &*existing.bytes)
+    }
+
+    /// Whether a person has approved the whole diff from what the file holds to `new`.
+    pub(crate) fn is_approved(&self, new: &[u8]) -> bool {
+        let approved = self.root.context.approved_diff.as_deref();
+        approved.is_some_and(|diff| {
+            diff.len() <= OUTPUT_BYTES && diff == self.diff(self.content(), new)
+        })
+    }
+
+    /// The unified diff from `old`, which is none for a new file, to `new`.
+    pub(crate) fn diff(&self, old: Option<&[u8]>, new: &[u8]) -> String {
         let name = self.resolved.display();
-        let before = self.existing.as_ref().map_or("/dev/null".to_owned(), |_| format!("a/{name}"));
+        let before = old.map_or("/dev/null".to_owned(), |_| format!("a/{name}"));
+        let [old, new] = &[old.unwrap_or_default(), new].map(TextFile::decode_or_raw);
         // Unless all lines end alike, a change may lie in a carriage return alone.
         let alike = [old, new].iter().all(|file| file.body().is_empty() || file.is_all_crlf());
-        let (old, new) = (visible(old, !alike), visible(new, !alike));
-        let lines = similar::TextDiff::configure().timeout(DIFF_TIME).diff_lines(&*old, &*new);
+        let [mut old_text, mut new_text] = [old, new].map(|file| visible(file, !alike));
+        if old.encoding != new.encoding {
+            for (file, text) in [(old, &mut old_text), (new, &mut new_text)] {
+                text.to_mut().insert_str(0, file.encoding.description().map_or("", |_| "\\ufeff"));
+            }
+        }
+        let lines =
+            similar::TextDiff::configure().timeout(DIFF_TIME).diff_lines(&*old_text, &*new_text);
         let mut diff = format!("--- {before}\n+++ b/{name}\n{}", lines.unified_diff());
         if diff.len() > OUTPUT_BYTES {
             let dropped = diff.len() - OUTPUT_BYTES;
@@ -86,7 +107,7 @@ impl<'a> Target<'a> {
                 ),
             );
         }
-        Preview::default().diff(diff)
+        diff
     }
 
     /// Writes a new file beside the old one and renames it into place, so that a reader or a crash

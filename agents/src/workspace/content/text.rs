@@ -45,7 +45,7 @@ impl Encoding {
 
 /// A text file that can be changed in one place and saved with every other byte as it was.
 pub(crate) struct TextFile {
-    encoding: Encoding,
+    pub(super) encoding: Encoding,
     body: Vec<u8>,
 }
 
@@ -134,6 +134,12 @@ impl TextFile {
             };
         }
         Self { encoding: self.encoding, body: body.into() }
+    }
+
+    /// This file with every line ending in `ending`.
+    pub(crate) fn with_line_ending(&self, ending: &str) -> Self {
+        let body = self.text().replace("\r\n", "\n").replace('\n', ending).into();
+        Self { encoding: self.encoding, body }
     }
 
     /// Where `wanted` stands, whichever line endings it and the file have. Places may overlap.

@@ -2,17 +2,21 @@
 
 use std::io::{self, ErrorKind};
 
-use oda_chat::ToolKind;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::operation::Operation;
-use crate::tool::{Preview, ToolError, ToolOutput};
+use super::operation::{Change, Operation};
+use crate::tool::{ToolError, ToolOutput};
 use crate::workspace::boundary::{Root, explain};
 use crate::workspace::content::{
-    ByteRange, EDITED_BYTES, MAX_PLACES, Seen, Target, TextFile, similar_text,
+    ByteRange, EDITED_BYTES, MAX_PLACES, Seen, Target, TextFile, drop_split_characters,
+    similar_text,
 };
+use crate::workspace::output::remark;
 use crate::workspace::walk::near_miss;
+
+const SPLITS: &str =
+    "the match may start or end in the middle of a character of the file's older encoding";
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct EditFile {
@@ -32,45 +36,50 @@ impl Operation for EditFile {
     const NAME: &str = "edit_file";
     const DESCRIPTION: &str = "Replace exact text in a file in the workspace. The file's line \
         endings and encoding are kept.";
-    const KIND: ToolKind = ToolKind::Write;
-
-    fn preview(self, root: &Root) -> Result<Preview, ToolError> {
-        let target = Target::find(root, &self.path)?;
-        let (old, _) = self.read(root, &target)?;
-        let (new, _) = old.replaced(&self.places(&old)?, &self.new_text);
-        Ok(target.preview(&old, &new))
-    }
 
     fn run(self, root: &Root) -> Result<ToolOutput, ToolError> {
         let target = Target::find(root, &self.path)?;
-        let (old, size) = self.read(root, &target)?;
-        let (new, made) = old.replaced(&self.places(&old)?, &self.new_text);
+        let old = self.decode(root, target.content())?;
+        let (places, left_alone) = self.places(&old)?;
+        let (new, made) = old.replaced(&places, &self.new_text);
         let bytes = new.encode();
         target.save(&bytes)?;
 
+        let size = target.content().unwrap_or_default().len() as u64;
         let seen = Seen::of(&root.context.receipts, &target.resolved, size, old.body());
         let receipt = seen.after_edit(&made, &target.resolved, bytes.len() as u64, new.body());
         let line = old.line_at(made[0].old.start);
-        let text = match made.len() {
+        let mut text = match made.len() {
             1 => format!("Edited {} at line {line}.", self.path),
             count => format!("Edited {} in {count} places, from line {line} on.", self.path),
         };
+        if left_alone > 0 {
+            remark(&mut text, format!("{left_alone} more were left alone, as {SPLITS}."));
+        }
         Ok(ToolOutput { receipt: Some(receipt), ..ToolOutput::text(text) })
     }
 }
 
-impl EditFile {
-    /// The file's text, and its size on disk.
-    fn read(&self, root: &Root, target: &Target) -> Result<(TextFile, u64), ToolError> {
-        let Some(existing) = &target.existing else {
-            return Err(near_miss::explain_path(root, &self.path, &ErrorKind::NotFound.into()));
-        };
-        let binary = || explain(&self.path, &io::Error::other("it is a binary file"));
-        Ok((TextFile::decode(&existing.bytes).ok_or_else(binary)?, existing.bytes.len() as u64))
+impl Change for EditFile {
+    fn path(&self) -> &str {
+        &self.path
     }
 
-    /// The places to change, of which there is at least one.
-    fn places(&self, file: &TextFile) -> Result<Vec<ByteRange>, ToolError> {
+    fn apply(&self, root: &Root, old: Option<&[u8]>) -> Result<Vec<u8>, ToolError> {
+        let old = self.decode(root, old)?;
+        Ok(old.replaced(&self.places(&old)?.0, &self.new_text).0.encode())
+    }
+}
+
+impl EditFile {
+    fn decode(&self, root: &Root, content: Option<&[u8]>) -> Result<TextFile, ToolError> {
+        let missing = || near_miss::explain_path(root, &self.path, &ErrorKind::NotFound.into());
+        let binary = || explain(&self.path, &io::Error::other("it is a binary file"));
+        TextFile::decode(content.ok_or_else(missing)?).ok_or_else(binary)
+    }
+
+    /// The places to change, of which there is at least one, and how many others are not safe to.
+    fn places(&self, file: &TextFile) -> Result<(Vec<ByteRange>, usize), ToolError> {
         let path = &self.path;
         let refuse = |why: String| Err(ToolError(format!("{why} Nothing was changed.")));
         if self.old_text.is_empty() {
@@ -94,7 +103,7 @@ impl EditFile {
                 "{path} is not UTF-8, so only ASCII can be added to it without mixing encodings."
             ));
         }
-        let places = file.find(&self.old_text);
+        let mut places = file.find(&self.old_text);
         let growth = places.len().saturating_mul(self.new_text.len()) as u64;
         match places.len() {
             0 => Err(ToolError(format!(
@@ -102,8 +111,7 @@ impl EditFile {
                  with its spaces, from what the file holds now.",
                 similar_text(file, &self.old_text).unwrap_or_default()
             ))),
-            1 => Ok(places),
-            count if self.replace_all != Some(true) => {
+            count @ 2.. if self.replace_all != Some(true) => {
                 let lines =
                     places.iter().take(10).map(|place| file.line_at(place.start).to_string());
                 refuse(format!(
@@ -112,10 +120,16 @@ impl EditFile {
                     lines.collect::<Vec<_>>().join(", ")
                 ))
             }
-            count if count > MAX_PLACES || growth > EDITED_BYTES => refuse(format!(
+            count @ 2.. if count > MAX_PLACES || growth > EDITED_BYTES => refuse(format!(
                 "An edit changes at most {MAX_PLACES} places and adds at most {EDITED_BYTES} bytes."
             )),
-            _ => Ok(places),
+            _ => match drop_split_characters(file, &mut places) {
+                _ if places.is_empty() => refuse(format!(
+                    "old_text cannot be replaced in {path}, as {SPLITS}. Start it after a space or \
+                     on a new line, or use a command."
+                )),
+                left_alone => Ok((places, left_alone)),
+            },
         }
     }
 }

@@ -1,5 +1,6 @@
-//! The tools, one to a file.
+//! The tools, one to a file, and what they share.
 
+pub(super) mod change;
 pub(super) mod edit;
 pub(super) mod list;
 pub(super) mod operation;

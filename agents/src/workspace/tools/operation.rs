@@ -1,30 +1,41 @@
 //! What the file tools share: reading their arguments, and running on a blocking thread.
 
-use oda_chat::ToolKind;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use crate::tool::{FnTool, Preview, ToolContext, ToolError, ToolOutput, tool_with_context};
+use crate::tool::{FnTool, ToolContext, ToolError, ToolOutput, tool_with_context};
 use crate::workspace::boundary::Root;
+use crate::workspace::content::Target;
 
 /// The arguments of a file tool, and the blocking work that they ask for.
 pub(crate) trait Operation: JsonSchema + DeserializeOwned + Send + 'static {
     const NAME: &str;
     const DESCRIPTION: &str;
-    const KIND: ToolKind = ToolKind::Read;
-
-    fn preview(self, _root: &Root) -> Result<Preview, ToolError> {
-        Ok(Preview::default())
-    }
 
     fn run(self, root: &Root) -> Result<ToolOutput, ToolError>;
 }
 
-pub(crate) fn file_tool<O: Operation>() -> FnTool {
+/// An operation that changes one file.
+pub(crate) trait Change {
+    fn path(&self) -> &str;
+
+    /// What a file that holds `old`, or does not exist, would hold afterwards.
+    fn apply(&self, root: &Root, old: Option<&[u8]>) -> Result<Vec<u8>, ToolError>;
+
+    /// Fails if the change would lose something in `target` that the agent has not seen.
+    fn check_seen(&self, _root: &Root, _target: &Target) -> Result<(), ToolError> {
+        Ok(())
+    }
+
+    /// Tells the model why a file that holds `old` would stay as it is.
+    fn explain_no_change(&self, _old: &[u8]) -> String {
+        format!("This would leave {} as it is. Nothing was changed.", self.path())
+    }
+}
+
+pub(crate) fn read_tool<O: Operation>() -> FnTool {
     let run = |operation: O, context| in_workspace(context, |root| operation.run(root));
-    let preview = |operation: O, context| in_workspace(context, |root| operation.preview(root));
-    let tool = tool_with_context(O::NAME, O::DESCRIPTION, run).preview_with(preview);
-    if O::KIND == ToolKind::Read { tool.read_only().idempotent() } else { tool }
+    tool_with_context(O::NAME, O::DESCRIPTION, run).read_only().idempotent()
 }
 
 /// Opens the caller's workspace and does `work` in it, on a thread that may block.

@@ -10,11 +10,15 @@ use super::operation::Operation;
 use crate::tool::{ToolError, ToolOutput};
 use crate::workspace::boundary::Root;
 use crate::workspace::content::{Encoding, SNIFFED_BYTES, seen};
-use crate::workspace::output::{OUTPUT_BYTES, PAGE_BYTES, remark};
+use crate::workspace::output::remark;
 use crate::workspace::walk::near_miss;
 
 /// Providers refuse pictures that are much larger.
 const PICTURE_BYTES: u64 = 5_000_000;
+/// The most of a file that one call gives. A model with a small window gets less.
+const PAGE_BYTES: usize = 49_500;
+/// Room for the remarks that follow a page.
+const REMARK_BYTES: usize = 300;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct ReadFile {
@@ -24,6 +28,8 @@ pub(crate) struct ReadFile {
     offset: Option<usize>,
     /// How many lines to read. Without it, as many as fit on a page.
     limit: Option<usize>,
+    /// How many bytes of the first line to skip, to go on in a line that was cut.
+    skip_bytes: Option<u64>,
 }
 
 impl Operation for ReadFile {
@@ -57,10 +63,9 @@ impl Operation for ReadFile {
             .strip_bom(true)
             .build(start.as_slice().chain(file));
         let page = self.read_page(BufReader::new(decoded), root).map_err(failed)?;
-        let receipt = (page.end != PageEnd::CutLine)
-            .then(|| seen::receipt(&resolved, size, page.start, &page.bytes));
+        let receipt = seen::receipt(&resolved, size, page.start, &page.bytes);
         let (text, exact) = self.present(page, encoding)?;
-        Ok(ToolOutput { receipt: receipt.filter(|_| exact), ..ToolOutput::text(text) })
+        Ok(ToolOutput { receipt: exact.then_some(receipt), ..ToolOutput::text(text) })
     }
 }
 
@@ -80,8 +85,8 @@ enum PageEnd {
     #[default]
     EndOfFile,
     MoreLines,
-    /// The page's only line was too long to give whole.
-    CutLine,
+    /// The page's only line is longer than a page, and is cut after this many of its bytes.
+    CutLine(usize),
 }
 
 impl ReadFile {
@@ -94,21 +99,24 @@ impl ReadFile {
             }
             page.skipped += 1;
         }
+        let passed =
+            io::copy(&mut reader.by_ref().take(self.skip_bytes.unwrap_or(0)), &mut io::sink())?;
+        page.start += passed as usize;
+        // A longer result would be clipped, and would then not count as seen.
+        let most = root.context.result_bytes.saturating_sub(REMARK_BYTES).clamp(16, PAGE_BYTES);
+        let mut shown_bytes = 0;
         while page.taken < self.limit.unwrap_or(usize::MAX).max(1) {
             let start = page.bytes.len();
-            // A line that is longer than a page comes alone.
-            let most = if page.taken == 0 { OUTPUT_BYTES } else { PAGE_BYTES.max(start) };
-            let room = (most + 1 - start) as u64;
-            if reader.by_ref().take(room).read_until(b'\n', &mut page.bytes)? == 0 {
+            if reader.by_ref().take(most as u64 + 4).read_until(b'\n', &mut page.bytes)? == 0 {
                 break;
             }
-            if page.bytes.len() > most {
-                if page.taken == 0 {
-                    (page.taken, page.end) = (1, PageEnd::CutLine);
-                } else {
-                    page.end = PageEnd::MoreLines;
-                    page.bytes.truncate(start);
-                }
+            let fitting = fitting_bytes(&page.bytes[start..], most, &mut shown_bytes);
+            if start + fitting < page.bytes.len() {
+                (page.taken, page.end) = match page.taken {
+                    0 => (1, PageEnd::CutLine(passed as usize + fitting)),
+                    whole_lines => (whole_lines, PageEnd::MoreLines),
+                };
+                page.bytes.truncate(if start == 0 { fitting } else { start });
                 return Ok(page);
             }
             page.taken += 1;
@@ -126,20 +134,19 @@ impl ReadFile {
             let path = &self.path;
             return Err(ToolError(format!("{path} ends at line {skipped}. Give a lower offset.")));
         }
-        let (mut text, valid) = match String::from_utf8(bytes) {
-            Ok(text) => (text, true),
-            Err(error) => {
-                (String::from_utf8_lossy(error.as_bytes()).into_owned(), end == PageEnd::CutLine)
-            }
-        };
+        let valid = str::from_utf8(&bytes).is_ok();
+        let mut text = String::from_utf8_lossy(&bytes).into_owned();
         let crlf = text.contains("\r\n");
         if crlf {
             text = text.replace("\r\n", "\n");
         }
         let (first, last, next) = (skipped + 1, skipped + taken, skipped + taken + 1);
         let position = match end {
+            _ if taken == 0 && page.start > 0 => Some("The file ends before that.".to_owned()),
             _ if taken == 0 => Some("The file is empty.".to_owned()),
-            PageEnd::CutLine => Some(format!("Line {last} is cut after {OUTPUT_BYTES} bytes.")),
+            PageEnd::CutLine(bytes) => Some(format!(
+                "Line {last} is cut after {bytes} bytes. More follows at offset {last} with skip_bytes {bytes}."
+            )),
             PageEnd::MoreLines => {
                 Some(format!("Lines {first} to {last}. More follows at offset {next}."))
             }
@@ -160,6 +167,22 @@ impl ReadFile {
         }
         Ok((text, valid))
     }
+}
+
+/// How many bytes of `line` can be added to `shown_bytes` without passing `most`. It splits no
+/// character, and counts bytes that are not UTF-8 as the character that is shown for them.
+fn fitting_bytes(line: &[u8], most: usize, shown_bytes: &mut usize) -> usize {
+    let mut fitting = 0;
+    for chunk in line.utf8_chunks() {
+        let valid = chunk.valid().floor_char_boundary(most.saturating_sub(*shown_bytes));
+        let replacement = if chunk.invalid().is_empty() { 0 } else { '\u{fffd}'.len_utf8() };
+        *shown_bytes += chunk.valid().len() + replacement;
+        if *shown_bytes > most {
+            return fitting + valid;
+        }
+        fitting += valid + chunk.invalid().len();
+    }
+    fitting
 }
 
 fn picture_type(start: &[u8]) -> Option<&'static str> {

@@ -1,14 +1,13 @@
 //! `write_file`.
 
-use oda_chat::ToolKind;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::operation::Operation;
-use crate::tool::{Preview, ToolError, ToolOutput};
+use super::operation::{Change, Operation};
+use crate::tool::{ToolError, ToolOutput};
 use crate::workspace::boundary::Root;
 use crate::workspace::content::{ByteRange, Seen, Target, TextFile, seen};
-use crate::workspace::output::{PAGE_BYTES, remark};
+use crate::workspace::output::remark;
 use crate::workspace::walk::near_miss;
 
 /// The most ranges of unseen lines that a refusal names.
@@ -20,27 +19,28 @@ pub(crate) struct WriteFile {
     path: String,
     /// All that the file is to hold.
     content: String,
+    /// Only to convert the file. Without it, lines keep the endings that they have.
+    line_endings: Option<LineEndings>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum LineEndings {
+    Lf,
+    Crlf,
 }
 
 impl Operation for WriteFile {
     const NAME: &str = "write_file";
     const DESCRIPTION: &str = "Create a file in the workspace, with any folders that it needs, or \
         replace all of one that you have read. To change part of a file, edit it instead.";
-    const KIND: ToolKind = ToolKind::Write;
-
-    fn preview(self, root: &Root) -> Result<Preview, ToolError> {
-        let target = Target::find(root, &self.path)?;
-        let (old, new) = self.old_and_new(root, &target)?;
-        Ok(target.preview(&old, &new))
-    }
 
     fn run(self, root: &Root) -> Result<ToolOutput, ToolError> {
         let (path, target) = (&self.path, Target::find(root, &self.path)?);
-        let bytes = self.old_and_new(root, &target)?.1.encode();
-        let text = match &target.existing {
-            Some(old) if old.bytes == bytes => {
-                format!("{path} already holds this text. Nothing was changed.")
-            }
+        self.check_seen(root, &target)?;
+        let bytes = self.apply(root, target.content())?;
+        let text = match target.content() {
+            Some(old) if old == bytes => self.explain_no_change(old),
             Some(_) => {
                 target.save(&bytes)?;
                 format!("Replaced {path} ({} bytes).", bytes.len())
@@ -60,17 +60,33 @@ impl Operation for WriteFile {
     }
 }
 
-impl WriteFile {
-    /// What the file holds and what it is to hold, unless something unseen would be lost.
-    fn old_and_new(&self, root: &Root, target: &Target) -> Result<(TextFile, TextFile), ToolError> {
-        let bytes = target.existing.as_ref().map_or(&[][..], |existing| &existing.bytes);
+impl Change for WriteFile {
+    fn path(&self) -> &str {
+        &self.path
+    }
+
+    fn apply(&self, _: &Root, old: Option<&[u8]>) -> Result<Vec<u8>, ToolError> {
+        let new = TextFile::decode_or_raw(old.unwrap_or_default()).rewritten(&self.content);
+        Ok(match self.line_endings {
+            None => new.encode(),
+            Some(LineEndings::Lf) => new.with_line_ending("\n").encode(),
+            Some(LineEndings::Crlf) => new.with_line_ending("\r\n").encode(),
+        })
+    }
+
+    fn check_seen(&self, root: &Root, target: &Target) -> Result<(), ToolError> {
+        let bytes = target.content().unwrap_or_default();
         let old = TextFile::decode_or_raw(bytes);
-        let new = old.rewritten(&self.content);
-        let receipts = &root.context.receipts;
-        let seen = Seen::of(receipts, &target.resolved, bytes.len() as u64, old.body());
+        let seen =
+            Seen::of(&root.context.receipts, &target.resolved, bytes.len() as u64, old.body());
         let gaps = seen.gaps(old.body().len());
-        if gaps.is_empty() || old.body() == new.body() {
-            return Ok((old, new));
+        // An approved diff has shown the person all that is lost.
+        if gaps.is_empty()
+            || self
+                .apply(root, Some(bytes))
+                .is_ok_and(|new| new == bytes || target.is_approved(&new))
+        {
+            return Ok(());
         }
         let path = &self.path;
         let is_binary = TextFile::decode(bytes).is_none();
@@ -79,36 +95,43 @@ impl WriteFile {
                 "{path} is a binary file, and replacing it would lose what you cannot read. \
                  Nothing was changed. Write to another path, or use a command."
             ),
-            Some((line, why)) => format!(
-                "Line {line} of {path} {why}, so replacing the file would lose what you cannot \
-                 read. Nothing was changed. Use edit_file, which keeps every other byte."
+            Some(line) => format!(
+                "Line {line} of {path} has bytes that are not UTF-8, so replacing the file would \
+                 lose what you cannot read. Nothing was changed. Use edit_file, which keeps every \
+                 other byte."
             ),
             None => {
                 let why = if seen.changed { "has changed since you saw it" } else { "exists" };
                 format!(
                     "{path} {why}, and you have not read what it holds now in {}. Nothing was \
                      changed. Read that with read_file, and write again once you have the result; \
-                     or use edit_file. A result that was clipped or is no longer shown does not \
-                     count: read in smaller pages, with offset and limit.",
+                     or use edit_file. A result that is no longer shown does not count.",
                     lines_of(&old, &gaps)
                 )
             }
         }))
     }
+
+    fn explain_no_change(&self, old: &[u8]) -> String {
+        let path = &self.path;
+        if old == self.content.as_bytes() {
+            return format!("{path} already holds this text. Nothing was changed.");
+        }
+        format!(
+            "{path} differs from this text only in its line endings or its encoding, which a write \
+             keeps. Nothing was changed. To convert the line endings, set line_endings."
+        )
+    }
 }
 
-/// The first unseen line that `read_file` cannot show as it is, and why.
-fn unreadable_line(file: &TextFile, gaps: &[ByteRange]) -> Option<(usize, &'static str)> {
+/// The first unseen line that is not UTF-8, which `read_file` cannot show as it is.
+fn unreadable_line(file: &TextFile, gaps: &[ByteRange]) -> Option<usize> {
     let mut end = 0;
     file.body().split_inclusive(|byte| *byte == b'\n').zip(1..).find_map(|(line, number)| {
         let start = end;
         end += line.len();
-        let why = match str::from_utf8(line) {
-            Err(_) => "has bytes that are not UTF-8",
-            Ok(_) if line.len() > PAGE_BYTES => "is too long for one page",
-            Ok(_) => return None,
-        };
-        gaps.iter().any(|gap| gap.start < end && start < gap.end).then_some((number, why))
+        let is_unseen = || gaps.iter().any(|gap| gap.start < end && start < gap.end);
+        (str::from_utf8(line).is_err() && is_unseen()).then_some(number)
     })
 }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 use oda_agents::ChatInfo;
 use oda_agents::tool::{Tool, ToolContext, ToolOutput};
 use oda_chat::{Access, CallId};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
@@ -25,7 +25,7 @@ const MAY_HAVE_RUN: &str = "may or may not have taken effect";
 pub(crate) async fn call(
     tools: &[Arc<dyn Tool>],
     name: &str,
-    arguments: Value,
+    arguments: impl ToString,
 ) -> Result<ToolOutput, String> {
     let tool = tools.iter().find(|tool| &*tool.spec().name == name).expect(name);
     let context = ToolContext::new(ChatInfo::default(), CallId(1), Access::Full);

@@ -173,3 +173,28 @@ async fn a_malformed_list_of_tools_is_mended_too() {
         assert_eq!(spec["parameters"]["properties"], json!({ "n": { "minimum": 0 } }));
     }
 }
+
+#[tokio::test]
+async fn long_numbers_keep_every_digit_in_both_directions() {
+    let numbers = r#"{"a":[18446744073709551616,-9223372036854775809,0.12345678901234567890123],"b":"18446744073709551617","c":18446744073709551615}"#;
+    let huge = "9".repeat(400);
+    let structured = |text: &str, json: &str| {
+        let content = json!([{ "type": "text", "text": text }]);
+        response(format!(r#"{{"structuredContent":{json},"content":{content}}}"#).as_bytes())
+    };
+    let (id, next) = (r#"{"id":18446744073709551616}"#, r#"{"id":18446744073709551617}"#);
+    let shown =
+        [format!("Got\n{numbers}"), format!("Got\n[{huge},\"NaN\"]"), format!("{id}\n{next}")];
+    let cases = [
+        (structured("Got", numbers), &*shown[0]),
+        (structured("Got", &format!("[{huge},NaN]")), &shown[1]),
+        (structured(id, next), &shown[2]),
+        (structured(id, id), id),
+    ];
+    for wire in WIRES {
+        assert_shown(wire, &cases).await;
+        let server = Server::new(wire, |_, _| None).await;
+        call(&server.tools().await, "s__t", numbers).await.unwrap();
+        assert!(server.received().contains(numbers), "{}", server.received());
+    }
+}

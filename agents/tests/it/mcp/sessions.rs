@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use oda_agents::mcp::McpServer;
 use serde_json::json;
 
-use super::wire::{Reply, Server, Wire, result};
+use super::wire::{Reply, Server, Wire, error, result};
 use super::{MAY_HAVE_RUN, ask, call};
 
 const HTTP: [Wire; 2] = [Wire::Json, Wire::Events];
@@ -20,6 +20,11 @@ async fn calls_that_are_turned_away_for_their_session_run_once_in_a_new_one() {
         (400, r#"{"error":"Unknown session"}"#),
         (401, "Unauthorized: Session not found"),
         (404, ""),
+        (200, NO_SESSION),
+        (
+            200,
+            r#"{"jsonrpc":"2.0","id":null,"error":{"code":-32603,"message":"Session not found"}}"#,
+        ),
     ];
     for wire in HTTP {
         let server = Server::new(wire, |_, _| None).await;
@@ -86,4 +91,36 @@ async fn a_server_that_cannot_be_used_says_why_in_one_short_line() {
     let why =
         failure(McpServer::url("s", format!("http://{}", closed.local_addr().unwrap()))).await;
     assert!(why.starts_with("did not start: Connection refused"), "{why}");
+}
+
+#[tokio::test]
+async fn an_error_about_another_kind_of_session_keeps_the_session_and_is_not_repeated() {
+    for wire in HTTP {
+        let server = Server::new(wire, |_, params| {
+            params["arguments"].get("tab").map(|_| error(-32000, "Browser session not found"))
+        })
+        .await;
+        let why = call(&server.tools().await, "s__t", json!({ "tab": 1 })).await.unwrap_err();
+        assert!(why.contains("gave an error: Browser session not found"), "{why}");
+        assert_eq!([server.served("tools/call").len(), server.served("initialize").len()], [1, 1]);
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_reports_losing_its_session_is_not_repeated_and_the_next_one_works() {
+    for wire in HTTP {
+        let cell = Arc::new(OnceLock::<Arc<Server>>::new());
+        let itself = cell.clone();
+        let server = Server::new(wire, move |_, params| {
+            params["arguments"].get("crash")?;
+            itself.get()?.forget_session(200, NO_SESSION);
+            Some(error(-32000, "The session ended"))
+        })
+        .await;
+        let tools = cell.get_or_init(|| server.clone()).tools().await;
+        let why = call(&tools, "s__t", json!({ "crash": true })).await.unwrap_err();
+        assert!(why.contains("The session ended") && why.contains(MAY_HAVE_RUN), "{why}");
+        assert_eq!(ask(&tools, "s__t").await.unwrap(), "fine");
+        assert_eq!(server.served("tools/call").len(), 2);
+    }
 }

@@ -55,6 +55,8 @@ pub(super) struct Server {
 struct State {
     /// The requests that it acted on.
     served: Vec<Value>,
+    /// All that it was sent, as it was sent.
+    received: String,
     session: u32,
     /// The status and body for a session other than the newest.
     refusal: (u16, &'static str),
@@ -103,6 +105,10 @@ impl Server {
         served.map(|request| request["params"].clone()).collect()
     }
 
+    pub(super) fn received(&self) -> String {
+        self.state.lock().received.clone()
+    }
+
     pub(super) fn forget_session(&self, status: u16, body: &'static str) {
         let mut state = self.state.lock();
         state.session += 1;
@@ -131,6 +137,7 @@ impl Server {
         loop {
             let mut line = String::new();
             stream.read_line(&mut line).await.ok()?;
+            self.state.lock().received += &line;
             let request: Value = serde_json::from_str(&line).ok()?;
             if request.get("id").is_some()
                 && let Reply::Bytes(bytes) = self.reply(&request)
@@ -146,11 +153,15 @@ impl Server {
         let number = |name| head.lines().find_map(|line| line.strip_prefix(name)?.parse().ok());
         let mut body = vec![0; number("content-length: ").unwrap_or(0) as usize];
         stream.read_exact(&mut body).await.ok()?;
+        self.state.lock().received += &String::from_utf8_lossy(&body);
         let State { session, refusal, .. } = *self.state.lock();
         let reply = match serde_json::from_slice::<Value>(&body) {
             Err(_) => Reply::Status(405, ""),
             Ok(_) if number("mcp-session-id: ").is_some_and(|given| given != session) => {
-                Reply::Status(refusal.0, refusal.1)
+                match refusal {
+                    (200, message) => Reply::Bytes(message.into()),
+                    (status, body) => Reply::Status(status, body),
+                }
             }
             Ok(request) if request.get("id").is_none() => Reply::Status(202, ""),
             Ok(request) => self.reply(&request),

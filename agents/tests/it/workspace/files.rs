@@ -78,7 +78,8 @@ async fn a_huge_file_or_line_is_read_in_part() {
     let lines = format!("{}\n", "x".repeat(1023)).repeat(3000);
     let bench = Bench::with(&[("lines", &lines), ("line", &"x".repeat(3 << 20))]);
     assert!(bench.read("lines").await.unwrap().ends_with("More follows at offset 49.]"));
-    assert!(bench.read("line").await.unwrap().ends_with("[Line 1 is cut after 2097152 bytes.]"));
+    let cut = "[Line 1 is cut after 49500 bytes. More follows at offset 1 with skip_bytes 49500.]";
+    assert!(bench.read("line").await.unwrap().ends_with(cut));
 }
 
 #[tokio::test]

@@ -95,7 +95,10 @@ async fn a_change_that_changes_nothing_says_so() {
     assert_fails(bench.edit("a", "one", "one").await, "Nothing was changed");
     assert_fails(bench.edit("a", "one\r\n", "one\n").await, "Nothing was changed");
     let same = bench.call("write_file", json!({ "path": "a", "content": "one\ntwo\n" })).await;
-    assert_eq!(same.unwrap(), "a already holds this text. Nothing was changed.");
+    assert_eq!(
+        same.unwrap(),
+        "a differs from this text only in its line endings or its encoding, which a write keeps. Nothing was changed. To convert the line endings, set line_endings."
+    );
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! The workspace tools, on real folders.
 
 mod boundary;
+mod encodings;
 mod files;
 mod finding;
 mod mistakes;

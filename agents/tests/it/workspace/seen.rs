@@ -85,7 +85,7 @@ async fn what_cannot_be_shown_is_never_replaced() {
         (b"a\0b".to_vec(), "binary"),
         (b"\x89PNG\r\n\x1a\n\0".to_vec(), "binary"),
         (lone_surrogate, "binary"),
-        (vec![b'x'; 3 << 20], "Line 1 of a is too long"),
+        (vec![b'x'; 3 << 20], "you have not read what it holds now in line 1."),
         (vec![b'\n'; (32 << 20) + 1], "only a command"),
     ] {
         let bench = Bench::with(&[]);
@@ -214,4 +214,47 @@ async fn whatever_the_agent_and_a_person_do_no_unseen_line_is_lost() {
         }
     }
     assert!(replaced > 40, "{replaced}");
+}
+
+#[tokio::test]
+async fn pages_fit_a_small_window_and_add_up_to_a_whole_read() {
+    let text = ["short\r\n".repeat(300), "世界é".repeat(900), "\r\nlast".into()].concat();
+    for (content, room) in [(text.clone().into_bytes(), 512), (utf16(&text), 4096)] {
+        let mut bench = Bench::with(&[]);
+        bench.context.result_bytes = room;
+        bench.put("a", content);
+        let (mut next, mut shown) = (Some(json!({ "path": "a" })), String::new());
+        while let Some(arguments) = next {
+            assert_refused(&bench, "you have not read").await;
+            let page = bench.call("read_file", arguments).await.unwrap();
+            assert!(page.len() <= room, "{page}");
+            shown += page.split('[').next().unwrap();
+            let number =
+                |name| page.split_once(name)?.1.split([' ', '.']).next()?.parse::<u32>().ok();
+            next = number("at offset ").map(|offset| {
+                json!({ "path": "a", "offset": offset, "skip_bytes": number("skip_bytes ") })
+            });
+        }
+        assert_eq!(shown.replace(['\r', '\n'], ""), text.replace("\r\n", ""));
+        bench.write("a").await.unwrap();
+    }
+    let mut bench = Bench::with(&[]);
+    bench.context.result_bytes = 1000;
+    bench.put("a", [0xe9; 5000]);
+    assert!(bench.read("a").await.unwrap().len() <= 1000);
+}
+
+#[tokio::test]
+async fn an_approved_diff_stands_for_a_read_only_while_it_shows_all_that_is_lost() {
+    let mut bench = Bench::with(&[("a", "one\ntwo\n")]);
+    let diff =
+        "--- a/a\n+++ b/a\n@@ -1,2 +1 @@\n-one\n-two\n+changed\n\\ No newline at end of file\n";
+    bench.context.approved_diff = Some(diff.into());
+    for other in [&b"one\ntwo\nmine\n"[..], b"one\r\ntwo\n", b"one\ntwo\xe9\n"] {
+        bench.put("a", other);
+        assert_refused(&bench, "Nothing was changed").await;
+    }
+    bench.put("a", "one\ntwo\n");
+    bench.write("a").await.unwrap();
+    assert_eq!(bench.get("a"), "changed");
 }
