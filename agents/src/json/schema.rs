@@ -190,12 +190,18 @@ pub(crate) fn visit(
                         let named = value.as_object_mut().into_iter().flatten();
                         named.for_each(|(_, schema)| visit(schema, each));
                     }
-                    "items" | "prefixItems" | "contains" | "allOf" | "anyOf" | "oneOf" | "not" => {
-                        visit(value, each)
-                    }
-                    "if" | "then" | "else" | "additionalProperties" | "unevaluatedProperties" => {
-                        visit(value, each)
-                    }
+                    "items"
+                    | "prefixItems"
+                    | "contains"
+                    | "allOf"
+                    | "anyOf"
+                    | "oneOf"
+                    | "not"
+                    | "if"
+                    | "then"
+                    | "else"
+                    | "additionalProperties"
+                    | "unevaluatedProperties" => visit(value, each),
                     _ => {}
                 }
             }

@@ -8,6 +8,7 @@ use rmcp::model::{
     CustomRequest, ErrorCode, GetTaskParams, InputRequests, ServerResult, Task, TaskPayload, Tool,
 };
 use rmcp::service::{Peer, RoleClient};
+use scopeguard::ScopeGuard;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
@@ -108,17 +109,17 @@ pub(super) async fn call_as_task(
     let params = json!({ "name": request.name, "arguments": request.arguments, "task": {} });
     let created = send("tools/call", params).await?;
     let Some(id) = created["task"]["taskId"].as_str() else { return tool_result(created) };
-    let mut running = RunningTask { peer, id: Some(id.to_owned()) };
+    let running = scopeguard::guard(id.to_owned(), |id| cancel_task(peer, id));
     // The answer to this waits for the task's end.
     let result = send("tasks/result", json!({ "taskId": id })).await;
     let result = result.map_err(CallError::unanswered)?;
-    running.id = None;
+    ScopeGuard::into_inner(running);
     tool_result(result)
 }
 
 /// Waits for a task of revision 2026-07-28, which the server starts unasked.
 async fn poll(peer: &Peer<RoleClient>, mut task: Task) -> Result<CallToolResult, CallError> {
-    let mut running = RunningTask { peer, id: Some(task.task_id.clone()) };
+    let running = scopeguard::guard(task.task_id.clone(), |id| cancel_task(peer, id));
     let outcome = loop {
         let polled = peer.get_task(GetTaskParams::new(task.task_id)).await;
         let polled = polled.map_err(CallError::unanswered)?.task;
@@ -137,7 +138,7 @@ async fn poll(peer: &Peer<RoleClient>, mut task: Task) -> Result<CallToolResult,
         let pause = task.poll_interval_ms.map_or(POLL_PAUSE, Duration::from_millis);
         sleep(pause.max(SHORTEST_PAUSE)).await;
     };
-    running.id = None;
+    ScopeGuard::into_inner(running);
     outcome
 }
 
@@ -146,18 +147,10 @@ fn tool_result(result: Value) -> Result<CallToolResult, CallError> {
 }
 
 /// Cancels a task that is given up before its end.
-struct RunningTask<'a> {
-    peer: &'a Peer<RoleClient>,
-    id: Option<String>,
-}
-
-impl Drop for RunningTask<'_> {
-    fn drop(&mut self) {
-        if let (Some(id), Ok(tokio)) = (self.id.take(), tokio::runtime::Handle::try_current()) {
-            let peer = self.peer.clone();
-            tokio.spawn(async move {
-                let _ = timeout(CANCEL_TIMEOUT, peer.cancel_task(CancelTaskParams::new(id))).await;
-            });
-        }
+fn cancel_task(peer: &Peer<RoleClient>, id: String) {
+    let peer = peer.clone();
+    let cancel = async move { peer.cancel_task(CancelTaskParams::new(id)).await };
+    if let Ok(tokio) = tokio::runtime::Handle::try_current() {
+        tokio.spawn(timeout(CANCEL_TIMEOUT, cancel));
     }
 }

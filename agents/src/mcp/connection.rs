@@ -137,11 +137,8 @@ fn spawn(server: &McpServer, program: &Path) -> std::io::Result<(Process, StdioT
         command.current_dir(folder);
     }
     let (group, mut child) = Group::spawn(command)?;
-    let (Some(input), Some(output), Some(errors)) =
-        (child.stdin.take(), child.stdout.take(), child.stderr.take())
-    else {
-        unreachable!("all three streams are piped");
-    };
+    let streams = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+    let ((input, output), errors) = streams.expect("all three streams are piped");
     let stderr_tail = AbortOnDropHandle::new(tokio::spawn(tail(errors)));
     Ok((Process { group, child, stderr_tail }, StdioTransport::new(output, input)))
 }

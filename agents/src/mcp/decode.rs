@@ -23,7 +23,8 @@ pub(super) const TASK_MARK: &str = "oda/task";
 /// An error without an id means that some request will get no answer, and which is unknown.
 pub(super) fn messages(bytes: &[u8]) -> Vec<ServerJsonRpcMessage> {
     let error = match serde_json::from_slice(&wrap_structured_content(bytes)) {
-        Ok(value) => return batch(value),
+        Ok(Value::Array(batch)) => return batch.into_iter().filter_map(message).collect(),
+        Ok(value) => return Vec::from_iter(message(value)),
         Err(error) => error,
     };
     let start = bytes.iter().position(|byte| *byte == b'{').unwrap_or(bytes.len());
@@ -41,13 +42,6 @@ pub(super) fn messages(bytes: &[u8]) -> Vec<ServerJsonRpcMessage> {
     let mut outline = Outline::default();
     outline.extend(&bytes[start..]);
     Vec::from_iter(outline.failure(&error.to_string()))
-}
-
-fn batch(value: Value) -> Vec<ServerJsonRpcMessage> {
-    match value {
-        Value::Array(values) => values.into_iter().filter_map(message).collect(),
-        value => Vec::from_iter(message(value)),
-    }
 }
 
 fn message(mut value: Value) -> Option<ServerJsonRpcMessage> {

@@ -1,7 +1,5 @@
 //! Event streams, whose data goes through [`decode`] before rmcp reads it.
 
-use std::io;
-
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use rmcp::model::{JsonRpcMessage, RequestId};
 use sse_stream::{Error, Sse};
@@ -13,13 +11,10 @@ pub(super) type Events = BoxStream<'static, Result<Sse, Error>>;
 
 /// The events that answer `request`.
 pub(super) fn read(response: reqwest::Response, request: RequestId) -> Events {
-    let chunks =
-        stream::try_unfold((response, Parser::default()), async |(mut body, mut parser)| {
-            let chunk = body.chunk().await.map_err(io::Error::other)?;
-            Ok(chunk.map(|chunk| (parser.feed(&chunk), (body, parser))))
-        });
-    let chunks = chunks.map_err(|error: io::Error| Error::Body(error.into()));
-    let events = chunks.map_ok(|events| stream::iter(events).map(Ok)).try_flatten();
+    let mut parser = Parser::default();
+    let chunks = response.bytes_stream().map_err(|error| Error::Body(error.into()));
+    let events =
+        chunks.map_ok(move |chunk| stream::iter(parser.feed(&chunk)).map(Ok)).try_flatten();
     decoded(events.boxed(), Some(request))
 }
 

@@ -8,7 +8,6 @@ mod decode;
 mod events;
 mod http;
 mod monitor;
-mod names;
 mod numbers;
 mod output;
 mod repair;
@@ -20,7 +19,7 @@ use std::sync::Arc;
 
 use crate::tool::Tool;
 use connection::Connection;
-use monitor::ServerHandle;
+use monitor::Monitor;
 use tool::McpTool;
 
 pub use server::McpServer;
@@ -68,8 +67,9 @@ impl McpServer {
                 );
             }
         }
-        let server = Arc::new(ServerHandle::new(self, connection, listed));
-        let tools = offered.into_iter().map(|tool| McpTool::new(server.clone(), tool));
+        let (monitor, running) = Monitor::start(self, connection, listed);
+        let running = Arc::new(running);
+        let tools = offered.into_iter().map(|tool| McpTool::new(&monitor, &running, tool));
         Ok(tools.map(|tool| Arc::new(tool) as Arc<dyn Tool>).collect())
     }
 }

@@ -18,46 +18,30 @@ const FIRST_DELAY: Duration = Duration::from_millis(100);
 /// A server that stays up for this long starts again from the first delay.
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
 
-/// The tools' handle on their server. Dropping it ends the server.
-pub(super) struct ServerHandle {
-    monitor: Arc<Monitor>,
-    _stop: DropGuard,
-}
-
-struct Monitor {
-    server: McpServer,
+pub(super) struct Monitor {
+    pub(super) server: McpServer,
     /// The tools that it had at first, which are those that agents have.
     listed: Vec<Tool>,
-    /// The running server, or why there is none.
-    peer: Mutex<Result<Peer<RoleClient>, String>>,
-    ping_wanted: Notify,
-}
-
-impl ServerHandle {
-    pub(super) fn new(server: McpServer, connection: Connection, listed: Vec<Tool>) -> Self {
-        let peer = Mutex::new(Ok(connection.peer.clone()));
-        let monitor = Arc::new(Monitor { server, listed, peer, ping_wanted: Notify::new() });
-        let stop = CancellationToken::new();
-        tokio::spawn(monitor.clone().run(connection, stop.clone()));
-        Self { monitor, _stop: stop.drop_guard() }
-    }
-
-    pub(super) fn server(&self) -> &McpServer {
-        &self.monitor.server
-    }
-
-    /// The running server, or why it is down. This never waits.
-    pub(super) fn peer(&self) -> Result<Peer<RoleClient>, String> {
-        self.monitor.peer.lock().clone()
-    }
-
+    /// The running server, or why it is down.
+    pub(super) peer: Mutex<Result<Peer<RoleClient>, String>>,
     /// Asks for a check that the server is alive, because a call got no answer.
-    pub(super) fn request_ping(&self) {
-        self.monitor.ping_wanted.notify_one();
-    }
+    pub(super) ping_wanted: Notify,
 }
 
 impl Monitor {
+    /// Dropping the guard ends the server.
+    pub(super) fn start(
+        server: McpServer,
+        connection: Connection,
+        listed: Vec<Tool>,
+    ) -> (Arc<Self>, DropGuard) {
+        let peer = Mutex::new(Ok(connection.peer.clone()));
+        let monitor = Arc::new(Self { server, listed, peer, ping_wanted: Notify::new() });
+        let stop = CancellationToken::new();
+        tokio::spawn(monitor.clone().run(connection, stop.clone()));
+        (monitor, stop.drop_guard())
+    }
+
     async fn run(self: Arc<Self>, mut connection: Connection, stop: CancellationToken) {
         let mut delay = FIRST_DELAY;
         loop {

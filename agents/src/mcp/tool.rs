@@ -3,20 +3,24 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use oda_chat::ToolSpec;
+use oda_chat::{Digest, ToolSpec};
 use rmcp::model::{CallToolRequestParams, JsonObject};
+use scopeguard::ScopeGuard;
 use serde_json::{Value, json};
+use tokio_util::sync::DropGuard;
 
 use super::call::{CallError, call, call_as_task, requires_task};
-use super::monitor::ServerHandle;
-use super::names::tool_name;
+use super::monitor::Monitor;
 use super::numbers;
 use super::output::output;
 use crate::json::schema::visit;
+use crate::text::{MAX_NAME_BYTES, portable_name};
 use crate::tool::{Tool, ToolContext, ToolError, ToolOutput, parse_arguments};
 
 pub(super) struct McpTool {
-    server: Arc<ServerHandle>,
+    monitor: Arc<Monitor>,
+    /// The server ends with the last tool that holds this.
+    _running: Arc<DropGuard>,
     /// What the server calls it.
     name: String,
     spec: ToolSpec,
@@ -25,7 +29,11 @@ pub(super) struct McpTool {
 }
 
 impl McpTool {
-    pub(super) fn new(server: Arc<ServerHandle>, offered: rmcp::model::Tool) -> Self {
+    pub(super) fn new(
+        monitor: &Arc<Monitor>,
+        running: &Arc<DropGuard>,
+        offered: rmcp::model::Tool,
+    ) -> Self {
         let is_task = requires_task(&offered);
         let mut parameters = Arc::unwrap_or_clone(offered.input_schema);
         // Some providers refuse a schema that has the first of these, or lacks the others.
@@ -36,22 +44,12 @@ impl McpTool {
         visit(&mut parameters, &mut drop_infinite_bounds);
         let description = offered.description.as_deref().or(offered.title.as_deref());
         let spec = ToolSpec::new(
-            tool_name(&server.server().name, &offered.name),
+            tool_name(&monitor.server.name, &offered.name),
             description.unwrap_or_default(),
             parameters,
         );
-        Self { server, name: offered.name.into_owned(), spec, is_task }
-    }
-}
-
-/// Has the server checked if a call ends in any way but with its answer.
-struct Unanswered<'a>(Option<&'a ServerHandle>);
-
-impl Drop for Unanswered<'_> {
-    fn drop(&mut self) {
-        if let Some(server) = self.0 {
-            server.request_ping();
-        }
+        let (monitor, _running) = (monitor.clone(), running.clone());
+        Self { monitor, _running, name: offered.name.into_owned(), spec, is_task }
     }
 }
 
@@ -62,15 +60,16 @@ impl Tool for McpTool {
     }
 
     async fn call(&self, arguments: &str, _: &ToolContext) -> Result<ToolOutput, ToolError> {
-        let server = self.server.server();
+        let Monitor { server, peer, ping_wanted, .. } = &*self.monitor;
         let failed = |what: String| ToolError(format!("The MCP server {} {what}", server.name));
         let request = CallToolRequestParams::new(self.name.clone())
             .with_arguments(parse_arguments::<JsonObject>(&numbers::wrap(arguments))?);
-        let peer = self.server.peer().map_err(|why| {
+        let peer = peer.lock().clone().map_err(|why| {
             failed(format!("is down ({why}). The call was not made. Try again in a moment."))
         })?;
 
-        let mut unanswered = Unanswered(Some(&self.server));
+        // The server is checked if the call ends in any way but with its answer.
+        let unanswered = scopeguard::guard(ping_wanted, |ping| ping.notify_one());
         let calling = async {
             if self.is_task {
                 call_as_task(&peer, request).await
@@ -80,11 +79,11 @@ impl Tool for McpTool {
         };
         let why = match tokio::time::timeout(server.call_timeout, calling).await {
             Ok(Ok(result)) => {
-                unanswered.0 = None;
+                ScopeGuard::into_inner(unanswered);
                 return output(result);
             }
             Ok(Err(CallError::Refused(why))) => {
-                unanswered.0 = None;
+                ScopeGuard::into_inner(unanswered);
                 return Err(failed(format!("gave an error: {}.", server.scrub(&why))));
             }
             Ok(Err(CallError::Unanswered(why))) => server.scrub(&why),
@@ -104,4 +103,18 @@ fn drop_infinite_bounds(schema: &mut JsonObject) {
         let number = value.as_str().and_then(|word| word.parse::<f64>().ok());
         !BOUNDS.contains(&name.as_str()) || number.is_none_or(f64::is_finite)
     });
+}
+
+/// `server__tool`. Where that is too long, has other characters than `[A-Za-z0-9_-]`, or could be
+/// another server's, it is cut to fit and ends in a hash. It depends on no other tool's name.
+fn tool_name(server: &str, tool: &str) -> String {
+    const HASH_DIGITS: usize = 8;
+    let plain = format!("{server}__{tool}");
+    let splits_one_way = plain.find("__") == Some(server.len());
+    if splits_one_way && portable_name(&plain, MAX_NAME_BYTES) == plain {
+        return plain;
+    }
+    let kept = portable_name(&plain, MAX_NAME_BYTES - HASH_DIGITS - 1);
+    let hash = Digest::of(format!("{server}\0{tool}").as_bytes()).to_string();
+    format!("{kept}_{}", &hash[..HASH_DIGITS])
 }

@@ -61,14 +61,20 @@ pub(crate) fn plain_text(content: &[u8]) -> String {
     String::from_utf8_lossy(content).trim_start_matches('\u{feff}').replace("\r\n", "\n")
 }
 
+/// The media type of the image that starts with `bytes`, if providers take it, and how it must end.
+pub(crate) fn image_type(bytes: &[u8]) -> Option<(&'static str, &'static [u8])> {
+    match imagesize::image_type(bytes).ok()? {
+        ImageType::Png => Some(("image/png", b"IEND")),
+        ImageType::Jpeg => Some(("image/jpeg", b"\xff\xd9")),
+        ImageType::Gif => Some(("image/gif", b"\0;")),
+        ImageType::Webp => Some(("image/webp", b"")),
+        _ => None,
+    }
+}
+
 fn check_image(label: &str, content: &[u8]) -> Result<(), String> {
-    let (actual, ending): (_, &[u8]) = match imagesize::image_type(content) {
-        Ok(ImageType::Png) => ("image/png", b"IEND"),
-        Ok(ImageType::Jpeg) => ("image/jpeg", b"\xff\xd9"),
-        Ok(ImageType::Gif) => ("image/gif", b"\0;"),
-        Ok(ImageType::Webp) => ("image/webp", b""),
-        _ => return Err("the file is not a PNG, JPEG, GIF or WebP image".into()),
-    };
+    let (actual, ending) =
+        image_type(content).ok_or("the file is not a PNG, JPEG, GIF or WebP image")?;
     if actual != label {
         return Err(format!("the file is labelled {label} but holds {actual}"));
     }

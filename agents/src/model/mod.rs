@@ -1,7 +1,8 @@
 //! Models: the trait, and the handle through which chats share one.
 
+mod demo;
 mod error;
-mod media;
+pub(crate) mod media;
 pub(crate) mod request;
 mod scripted;
 mod shared;
@@ -11,13 +12,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use oda_chat::{Reply, Usage};
 
+pub use demo::DemoModel;
 pub use error::{ModelError, ModelErrorKind};
 pub use media::Media;
-#[cfg(feature = "providers")]
-pub(crate) use media::plain_text;
 pub use request::ModelRequest;
 pub(crate) use request::Setup;
-pub use scripted::{DemoModel, ScriptedModel};
+pub use scripted::ScriptedModel;
 pub use shared::{Prices, Retry, SharedModel};
 
 /// Something that answers a conversation.

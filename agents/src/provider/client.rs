@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use hyper::StatusCode;
 use hyper::header::CONTENT_TYPE;
-use hyper::{StatusCode, Uri};
 use oda_chat::{Digest, Reply, Text};
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -30,11 +30,8 @@ const USE_RESPONSES: &str = " Use the Responses API for this model: set api = \"
 const SEARCHING: &str = "The model server refused some of this chat's files. Finding out which.";
 
 pub(super) struct Client {
-    pub(super) uri: Uri,
+    pub(super) endpoint: Endpoint,
     transport: Transport,
-    /// The words that start its errors, which name the server.
-    server: String,
-    secrets: Vec<String>,
     /// Whether it sends neither a key nor a header that could hold one.
     is_anonymous: bool,
     /// Identifies this model at this host. Reasoning and call ids go back only to their origin.
@@ -46,23 +43,14 @@ impl Client {
     pub(super) fn new(settings: &Settings) -> Result<Self, ProviderError> {
         settings.check()?;
         let endpoint = Endpoint::new(settings)?;
-        let server = format!("The model server at {}", endpoint.authority());
-        let Endpoint { uri, headers, secrets } = endpoint;
+        let Endpoint { uri, headers, secrets } = &endpoint;
         let is_anonymous =
             settings.api_key.is_none() && !settings.is_vendor() && secrets.is_empty();
         let origin = format!("{} {} {}", settings.api, uri.host().unwrap_or(""), settings.name);
         let origin = Digest::of(origin.as_bytes()).to_string()[..8].into();
-        let transport =
-            Transport::new(Route::new(uri.clone(), settings.proxy.as_deref())?, headers);
-        Ok(Self {
-            uri,
-            transport,
-            server,
-            secrets,
-            is_anonymous,
-            origin,
-            preambles: Preambles::default(),
-        })
+        let route = Route::new(uri.clone(), settings.proxy.as_deref())?;
+        let transport = Transport::new(route, headers.clone());
+        Ok(Self { endpoint, transport, is_anonymous, origin, preambles: Preambles::default() })
     }
 
     pub(super) async fn reply(
@@ -123,7 +111,8 @@ impl Client {
     }
 
     fn present(&self, error: ModelError) -> ModelError {
-        failure::present(error, &self.server, &self.secrets)
+        let server = format!("The model server at {}", self.endpoint.authority());
+        failure::present(error, &server, &self.endpoint.secrets)
     }
 
     /// Presents the error that ends an attempt, with the way forward if one is known.

@@ -164,14 +164,18 @@ pub(super) fn is_object(json: &str) -> bool {
         }
 }
 
-/// Declares structs that borrow from JSON, and in which every field is [`Loose`].
+/// Declares structs that borrow from JSON. Any field may be missing, and one with no type is [`Loose`].
 macro_rules! loose_structs {
-    ($($(#[$doc:meta])* struct $name:ident { $($(#[$field_doc:meta])* $field:ident),* $(,)? })*) => {$(
+    (@type) => { Loose<'a> };
+    (@type $type:ty) => { $type };
+    ($($(#[$doc:meta])* struct $name:ident {
+        $($(#[$field_doc:meta])* $field:ident $(: $type:ty)?),* $(,)?
+    })*) => {$(
         $(#[$doc])*
         #[derive(Default, serde::Deserialize)]
         #[serde(default, bound(deserialize = "'de: 'a"))]
         struct $name<'a> {
-            $($(#[$field_doc])* $field: Loose<'a>),*
+            $($(#[$field_doc])* $field: loose_structs!(@type $($type)?)),*
         }
     )*};
 }

@@ -186,7 +186,7 @@ impl Model for Provider {
         span.record("gen_ai.request.max_tokens", max_tokens);
         span.record("gen_ai.request.temperature", temperature);
         span.record("gen_ai.request.stream", true);
-        if let Ok(Client { uri, .. }) = self.client() {
+        if let Ok(uri) = self.client().map(|client| &client.endpoint.uri) {
             let usual_port = if uri.scheme_str() == Some("https") { 443 } else { 80 };
             span.record("server.address", uri.host());
             span.record("server.port", i64::from(uri.port_u16().unwrap_or(usual_port)));

@@ -4,8 +4,7 @@ use boon::{Compiler, Schemas, SchemeUrlLoader};
 use serde_json::Value;
 use toml::Spanned;
 
-use super::TeamError;
-use super::source::Source;
+use super::{TeamError, TomlFile};
 use crate::agent::Check;
 use crate::text::one_line;
 
@@ -17,7 +16,7 @@ const COMPLAINT_BYTES: usize = 4000;
 /// its check.
 pub(super) fn compile(
     given: &Spanned<Value>,
-    source: &Source,
+    source: &TomlFile,
 ) -> Result<(Value, Box<Check>), TeamError> {
     let invalid = |why: String| {
         let why = one_line(&why, COMPLAINT_BYTES);

@@ -41,7 +41,7 @@ impl BuiltIn {
 }
 
 pub(super) fn file(model: ModelSpec, options: BuiltIn) -> TeamFile {
-    let (model, entry) = model.into_entry();
+    let ModelSpec { name: model, entry } = model;
     let tools = if options.workspace_tools { workspace::tools() } else { Vec::new() };
     let tools: Vec<Name> = tools.iter().map(|tool| unplaced(&*tool.spec().name)).collect();
     let place = if options.workspace_tools { IN_WORKSPACE } else { "" };

@@ -1,14 +1,13 @@
 //! The faults that a team file shows by itself.
 
 use super::file::{MAIN, TeamFile};
-use super::source::Source;
-use super::{TeamError, answer, models};
+use super::{TeamError, TomlFile, answer, models};
 
 const LONGEST_NAME: usize = 64;
 
-pub(super) fn check_file(file: &TeamFile, source: &Source) -> Result<(), TeamError> {
+pub(super) fn check_file(file: &TeamFile, source: &TomlFile) -> Result<(), TeamError> {
     if !file.agents.contains_key(MAIN) {
-        return Err(source.error("there is no [agents.main], which chats open with"));
+        return Err(source.error(None, "there is no [agents.main], which chats open with"));
     }
     for name in file.models.keys().chain(file.agents.keys()).chain(file.mcp.keys()) {
         let text = name.get_ref();
@@ -18,7 +17,7 @@ pub(super) fn check_file(file: &TeamFile, source: &Source) -> Result<(), TeamErr
             return Err(source.error_at(name, problem));
         }
     }
-    file.limits.check().map_err(|problem| source.error(problem))?;
+    file.limits.check().map_err(|problem| source.error(None, problem))?;
     models::check(&file.models, source)?;
     for agent in file.agents.values() {
         source.known(&agent.model, "model", &file.models)?;

@@ -116,7 +116,7 @@ pub(super) struct UserEntry {
 pub(super) const DEMO: &str = "demo";
 
 /// A wire format, or none for the demo model.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(try_from = "String")]
 pub(super) struct ApiEntry(pub(super) Option<Format>);
 
@@ -130,7 +130,7 @@ impl TryFrom<String> for ApiEntry {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ModelEntry {
     pub(super) api: ApiEntry,
@@ -160,7 +160,7 @@ pub(super) struct ModelEntry {
     pub(super) fallback: Option<Name>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct RetryEntry {
     pub(super) attempts: Option<NonZeroU32>,
@@ -168,7 +168,7 @@ pub(super) struct RetryEntry {
     pub(super) max_delay_ms: Option<u32>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct PricesEntry {
     pub(super) input: Spanned<f64>,

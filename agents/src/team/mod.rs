@@ -24,14 +24,13 @@ use crate::model::SharedModel;
 use crate::tool::Tool;
 use file::{ASK_USER, AgentEntry, MAIN, TeamFile, set};
 use models::Models;
-use source::Source;
-use tools::{MakeTool, ToolResolver};
 
 pub use built_in::BuiltIn;
 pub use spec::ModelSpec;
 pub use toml_file::{TeamError, TomlFile};
 
 type MakeModel = dyn Fn(&str) -> SharedModel + Send + Sync;
+type MakeTool = dyn Fn(&str) -> Arc<dyn Tool> + Send + Sync;
 
 /// The description of a team. Nothing runs until it is [started](Team::start).
 ///
@@ -51,7 +50,7 @@ type MakeModel = dyn Fn(&str) -> SharedModel + Send + Sync;
 #[must_use]
 pub struct Team {
     file: TeamFile,
-    source: Source,
+    source: TomlFile,
     host_tools: Vec<Arc<dyn Tool>>,
     make_model: Option<Box<MakeModel>>,
     make_tool: Option<Box<MakeTool>>,
@@ -100,18 +99,18 @@ impl Team {
         Self::from_toml(TomlFile::new(text, path.as_ref()))
     }
 
-    fn from_toml(toml: TomlFile) -> Result<Self, TeamError> {
-        let (file, source) = (toml.parse()?, Source::new(toml));
+    fn from_toml(source: TomlFile) -> Result<Self, TeamError> {
+        let file = source.parse()?;
         check::check_file(&file, &source)?;
         Ok(Self::new(file, source))
     }
 
     /// A main agent and one helper, both on `model`.
     pub fn built_in(model: ModelSpec, options: BuiltIn) -> Self {
-        Self::new(built_in::file(model, options), Source::default())
+        Self::new(built_in::file(model, options), TomlFile::default())
     }
 
-    fn new(file: TeamFile, source: Source) -> Self {
+    fn new(file: TeamFile, source: TomlFile) -> Self {
         Self { file, source, host_tools: Vec::new(), make_model: None, make_tool: None }
     }
 
@@ -128,7 +127,7 @@ impl Team {
 
     /// Gives every agent this model, in place of all the file's models.
     pub fn model(mut self, spec: ModelSpec) -> Self {
-        let (name, entry) = spec.into_entry();
+        let ModelSpec { name, entry } = spec;
         self.file.agents.values_mut().for_each(|agent| agent.model = name.clone());
         self.file.models = [(name, entry)].into();
         self
@@ -156,11 +155,10 @@ impl Team {
     /// Finds every fault that can be found without starting anything: unknown tools, missing
     /// programs, and keys, tokens and headers whose variables are not set.
     pub fn check(&self) -> Result<(), TeamError> {
-        let tools = self.tool_resolver();
-        tools.check_tools()?;
+        self.check_tools()?;
         self.models()?;
-        tools.servers()?;
-        tools.check_programs()?;
+        self.servers()?;
+        self.check_programs()?;
         self.users().map(drop)
     }
 
@@ -180,14 +178,13 @@ impl Team {
 
     /// Makes the models, starts the MCP servers that agents use, and builds the agents.
     pub async fn start(&self) -> Result<StartedTeam, TeamError> {
-        let tools = self.tool_resolver();
-        tools.check_tools()?;
+        self.check_tools()?;
         let models = self.models()?;
-        let (toolbox, warnings) = tools.toolbox().await?;
+        let (toolbox, warnings) = self.toolbox().await?;
         let mut agents = Vec::new();
         for (name, entry) in &self.file.agents {
             let agent = self.agent(name.get_ref(), entry, &models)?;
-            agents.push(agent.tools(tools.tools_of(entry, &toolbox)?));
+            agents.push(agent.tools(self.tools_of(entry, &toolbox)?));
         }
         agents.sort_by_key(|agent| agent.name() != MAIN);
         let (models, limits) = (models.into_values().collect(), self.file.limits.clone());
@@ -200,11 +197,6 @@ impl Team {
         };
         let named = |name: &str| make(name).named(name);
         Ok(self.file.models.keys().map(|name| (name, named(name.get_ref()))).collect())
-    }
-
-    fn tool_resolver(&self) -> ToolResolver<'_> {
-        let Self { file, source, host_tools, make_tool, .. } = self;
-        ToolResolver { file, source, host_tools, make_tool: make_tool.as_deref() }
     }
 
     fn agent(&self, name: &str, entry: &AgentEntry, models: &Models) -> Result<Agent, TeamError> {

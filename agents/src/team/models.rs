@@ -1,33 +1,25 @@
 //! The `[models]` tables.
 
 use std::collections::BTreeMap;
-
 use std::time::Duration;
 
 use toml::Spanned;
 
-use super::TeamError;
 use super::file::{ModelEntry, Name, PricesEntry, RetryEntry, set};
-use super::source::Source;
+use super::{TeamError, TomlFile};
 use crate::model::{DemoModel, Prices, Retry, SharedModel};
 use crate::provider::{Format, Provider};
 
 type Entries = BTreeMap<Name, ModelEntry>;
 pub(super) type Models<'a> = BTreeMap<&'a Name, SharedModel>;
 
-pub(super) fn check(models: &Entries, source: &Source) -> Result<(), TeamError> {
+pub(super) fn check(models: &Entries, source: &TomlFile) -> Result<(), TeamError> {
     for (name, entry) in models {
         if entry.api.0.is_some() && entry.name.is_none() {
             let problem = format!("[models.{name}] needs a name: what its server calls the model");
             return Err(source.error_at(name, problem));
         }
-        let prices = entry.prices.iter().flat_map(|prices| {
-            [&prices.input, &prices.output]
-                .into_iter()
-                .chain(&prices.cached_input)
-                .chain(&prices.cache_write)
-        });
-        for price in prices {
+        for price in entry.prices.iter().flat_map(PricesEntry::given) {
             if !(0.0..f64::INFINITY).contains(price.get_ref()) {
                 return Err(source.error_at(price, "a price must be a number, 0 or more"));
             }
@@ -42,7 +34,7 @@ pub(super) fn check(models: &Entries, source: &Source) -> Result<(), TeamError> 
     Ok(())
 }
 
-pub(super) fn build<'a>(entries: &'a Entries, source: &Source) -> Result<Models<'a>, TeamError> {
+pub(super) fn build<'a>(entries: &'a Entries, source: &TomlFile) -> Result<Models<'a>, TeamError> {
     let mut made = Models::new();
     entries.keys().try_for_each(|name| add(name, entries, source, &mut made))?;
     Ok(made)
@@ -52,7 +44,7 @@ pub(super) fn build<'a>(entries: &'a Entries, source: &Source) -> Result<Models<
 fn add<'a>(
     name: &'a Name,
     entries: &'a Entries,
-    source: &Source,
+    source: &TomlFile,
     made: &mut Models<'a>,
 ) -> Result<(), TeamError> {
     if made.contains_key(name) {
@@ -69,7 +61,7 @@ fn add<'a>(
 }
 
 impl ModelEntry {
-    fn build(&self, name: &Name, source: &Source) -> Result<SharedModel, TeamError> {
+    fn build(&self, name: &Name, source: &TomlFile) -> Result<SharedModel, TeamError> {
         let mut model = match self.api.0 {
             Some(api) => SharedModel::new(self.provider(api, name, source)?),
             None => SharedModel::new(DemoModel),
@@ -82,7 +74,7 @@ impl ModelEntry {
         Ok(model.retry(self.retry.build()))
     }
 
-    fn provider(&self, api: Format, name: &Name, source: &Source) -> Result<Provider, TeamError> {
+    fn provider(&self, api: Format, name: &Name, source: &TomlFile) -> Result<Provider, TeamError> {
         let key = self.api_key_env.as_ref();
         let key = key.map(|variable| source.secret(variable, &format!("the key for {name}")));
         let mut provider = Provider::new(api, self.name.clone().unwrap_or_default());
@@ -121,6 +113,10 @@ impl RetryEntry {
 }
 
 impl PricesEntry {
+    fn given(&self) -> impl Iterator<Item = &Spanned<f64>> {
+        [&self.input, &self.output].into_iter().chain(&self.cached_input).chain(&self.cache_write)
+    }
+
     fn build(&self) -> Prices {
         let prices = Prices::per_million(*self.input.get_ref(), *self.output.get_ref());
         let given = |price: &Option<Spanned<f64>>| price.as_ref().map(|price| *price.get_ref());

@@ -7,16 +7,15 @@ use std::time::Duration;
 
 use toml::Spanned;
 
-use super::TeamError;
 use super::file::{Name, ServerEntry, set};
-use super::source::Source;
+use super::{TeamError, TomlFile};
 use crate::mcp::McpServer;
 
 /// As a server's `cwd`, the folder in which Oda was started.
 const STARTING_FOLDER: &str = "$PWD";
 
 /// The URL is not repeated, as it may hold a secret.
-fn http_url(url: &Spanned<String>, source: &Source) -> Result<(), TeamError> {
+fn http_url(url: &Spanned<String>, source: &TomlFile) -> Result<(), TeamError> {
     match reqwest::Url::parse(url.get_ref()) {
         Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(()),
         _ => Err(source.error_at(url, "the URL must start with http:// or https://, and a host")),
@@ -33,7 +32,7 @@ fn is_program(path: &Path) -> bool {
 }
 
 impl ServerEntry {
-    pub(super) fn check(&self, name: &Name, source: &Source) -> Result<(), TeamError> {
+    pub(super) fn check(&self, name: &Name, source: &TomlFile) -> Result<(), TeamError> {
         let for_command = !self.args.is_empty()
             || self.cwd.is_some()
             || !self.env.is_empty()
@@ -52,7 +51,7 @@ impl ServerEntry {
 
     /// Where its command runs. That is not the starting folder unless the file says so: a server
     /// has no sandbox, and `python3 shop.py` must not run a file of whatever workspace is open.
-    fn folder(&self, source: &Source) -> PathBuf {
+    fn folder(&self, source: &TomlFile) -> PathBuf {
         let given = self.cwd.as_ref().map_or(Path::new("."), |folder| folder.get_ref());
         match given.strip_prefix(STARTING_FOLDER) {
             Ok(rest) => Path::new(".").join(rest),
@@ -60,7 +59,7 @@ impl ServerEntry {
         }
     }
 
-    pub(super) fn check_program(&self, source: &Source) -> Result<(), TeamError> {
+    pub(super) fn check_program(&self, source: &TomlFile) -> Result<(), TeamError> {
         let Some(command) = &self.command else { return Ok(()) };
         let (program, folder) = (command.get_ref(), self.folder(source));
         if let Some(cwd) = self.cwd.as_ref().filter(|_| !folder.is_dir()) {
@@ -78,7 +77,7 @@ impl ServerEntry {
         problem.map_or(Ok(()), |problem| Err(source.error_at(command, problem)))
     }
 
-    pub(super) fn build(&self, key: &Name, source: &Source) -> Result<McpServer, TeamError> {
+    pub(super) fn build(&self, key: &Name, source: &TomlFile) -> Result<McpServer, TeamError> {
         let name = key.get_ref();
         let mut server = match (self.command.as_ref().map(Spanned::get_ref), &self.url) {
             (Some(program), _) if is_bare(program) => McpServer::command(name, program),

@@ -9,21 +9,10 @@ use toml::Spanned;
 use super::file::Name;
 use super::{TeamError, TomlFile};
 
-/// The built-in team has an empty source.
-#[derive(Default)]
-pub(super) struct Source {
-    toml: TomlFile,
-    canonical_path: Option<PathBuf>,
-}
-
-impl Source {
-    pub(super) fn new(toml: TomlFile) -> Self {
-        Self { canonical_path: toml.path.as_ref().and_then(|path| path.canonicalize().ok()), toml }
-    }
-
+impl TomlFile {
     /// The file's absolute path, with any links left in it, if there is such a file.
     pub(super) fn file(&self) -> Option<PathBuf> {
-        self.canonical_path.as_ref().and(std::path::absolute(self.toml.path.as_ref()?).ok())
+        self.canonical_path.as_ref().and(std::path::absolute(self.path.as_ref()?).ok())
     }
 
     /// A path as the file gives it: from the home folder after `~`, or else from the file's folder.
@@ -101,13 +90,9 @@ impl Source {
         self.error_at(name, problem)
     }
 
-    pub(super) fn error(&self, problem: impl Display) -> TeamError {
-        self.toml.error(None, problem)
-    }
-
     pub(super) fn error_at<T>(&self, place: &Spanned<T>, problem: impl Display) -> TeamError {
         let in_file = place.span() != (0..0);
-        let error = self.toml.error(Some(place.span()), problem);
+        let error = self.error(Some(place.span()), problem);
         if in_file { error } else { TeamError { path: None, line: None, ..error } }
     }
 }

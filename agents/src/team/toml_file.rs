@@ -46,11 +46,12 @@ impl Display for TeamError {
 
 impl std::error::Error for TeamError {}
 
-/// The text of a team file, or of the load tester's scenario file.
+/// The text of a team file, or of the load tester's scenario file. The built-in team's is empty.
 #[doc(hidden)]
 #[derive(Default)]
 pub struct TomlFile {
     pub(super) path: Option<PathBuf>,
+    pub(super) canonical_path: Option<PathBuf>,
     text: String,
 }
 
@@ -64,7 +65,8 @@ impl fmt::Debug for TomlFile {
 impl TomlFile {
     pub fn new(text: &str, path: &Path) -> Self {
         // Texts that span lines must be the same however the file was saved.
-        Self { path: Some(path.to_owned()), text: text.replace("\r\n", "\n") }
+        let text = text.replace("\r\n", "\n");
+        Self { path: Some(path.to_owned()), canonical_path: path.canonicalize().ok(), text }
     }
 
     /// Reads `path`, which errors call `what`.

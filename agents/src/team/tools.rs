@@ -5,9 +5,8 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use oda_chat::{Asks, ToolKind};
 
-use super::TeamError;
-use super::file::{ASK_USER, AgentEntry, AsksEntry, Name, ServerEntry, TeamFile, ToolEntry};
-use super::source::Source;
+use super::file::{ASK_USER, AgentEntry, AsksEntry, Name, ServerEntry, ToolEntry};
+use super::{Team, TeamError};
 use crate::mcp::McpServer;
 use crate::tool::{Tool, with_traits};
 use crate::workspace::{self, Shell};
@@ -30,17 +29,7 @@ fn belongs_to(name: &Name, server: &Name) -> bool {
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with("__"))
 }
 
-pub(super) type MakeTool = dyn Fn(&str) -> Arc<dyn Tool> + Send + Sync;
-
-/// All that decides which tools the names in a team file stand for.
-pub(super) struct ToolResolver<'a> {
-    pub(super) file: &'a TeamFile,
-    pub(super) source: &'a Source,
-    pub(super) host_tools: &'a [Arc<dyn Tool>],
-    pub(super) make_tool: Option<&'a MakeTool>,
-}
-
-impl ToolResolver<'_> {
+impl Team {
     /// The workspace's and the host's tools. The host's may take the place of a built-in one.
     fn local_tools(&self) -> Vec<Arc<dyn Tool>> {
         let entry = &self.file.shell;
@@ -92,13 +81,13 @@ impl ToolResolver<'_> {
     /// The servers that some agent uses, ready to start.
     pub(super) fn servers(&self) -> Result<Vec<(&Name, McpServer)>, TeamError> {
         let used = self.used_servers();
-        used.map(|(name, entry)| Ok((name, entry.build(name, self.source)?))).collect()
+        used.map(|(name, entry)| Ok((name, entry.build(name, &self.source)?))).collect()
     }
 
     /// Checks that each server which the team cannot start without has its folder and its program.
     pub(super) fn check_programs(&self) -> Result<(), TeamError> {
         let mut needed = self.used_servers().filter(|(_, entry)| !entry.optional);
-        needed.try_for_each(|(_, entry)| entry.check_program(self.source))
+        needed.try_for_each(|(_, entry)| entry.check_program(&self.source))
     }
 
     /// Every tool, as the file declares it, and why any optional server's are missing.
@@ -145,7 +134,7 @@ impl ToolResolver<'_> {
         toolbox: &[Offered<'_>],
     ) -> Result<Vec<Arc<dyn Tool>>, TeamError> {
         let names = agent.tools.iter().filter(|name| name.get_ref() != ASK_USER);
-        if let Some(make) = self.make_tool {
+        if let Some(make) = &self.make_tool {
             return Ok(names.map(|name| make(name.get_ref())).collect());
         }
         let mut tools = Vec::new();

@@ -1,5 +1,7 @@
 //! Reading a call's arguments into a type, so that none is dropped in silence.
 
+use std::fmt::Display;
+
 use oda_chat::ToolKind;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -26,12 +28,13 @@ pub fn parse_arguments<A: DeserializeOwned>(arguments: &str) -> Result<A, ToolEr
 }
 
 /// Reads the arguments of a tool whose `schema` was made from `A`, converting values where that is
-/// plain. An unknown argument is an error, unless the tool only reads.
+/// plain. An unknown argument is an error, unless the tool only reads: then it gets the
+/// sentences for [`report_ignored`].
 pub(crate) fn read_arguments<A: DeserializeOwned>(
     arguments: &str,
     schema: &Value,
     kind: ToolKind,
-) -> Result<(A, Ignored), ToolError> {
+) -> Result<(A, String), ToolError> {
     let fitted;
     let (value, arguments) = match serde_json::from_str(arguments) {
         Ok(value) => (value, arguments),
@@ -44,35 +47,28 @@ pub(crate) fn read_arguments<A: DeserializeOwned>(
     let parses = |json: &str| serde_json::from_str::<A>(json).is_ok();
     let mut finder =
         UnknownFinder { arguments, root: schema, parses, aliases: Vec::new(), found: Vec::new() };
-    finder.visit(arguments, schema, &mut Vec::new());
+    finder.visit(arguments, schema, &[]);
     let unknown = finder.found.join(" ");
     if unknown.is_empty() || kind == ToolKind::Read {
-        return Ok((value, Ignored(unknown)));
+        return Ok((value, unknown));
     }
     Err(ToolError(format!("{unknown} Nothing was done. Call again with only known arguments.")))
 }
 
-/// What the model must be told of the unknown arguments that a read went ahead without.
-pub(crate) struct Ignored(String);
-
-impl Ignored {
-    /// Ends a call's result with a remark on them, if there are any.
-    pub(crate) fn report(
-        self,
-        result: Result<ToolOutput, ToolError>,
-    ) -> Result<ToolOutput, ToolError> {
-        if self.0.is_empty() {
-            return result;
-        }
-        let remarked = |text: &str| {
-            let text = text.strip_suffix('\n').unwrap_or(text);
-            format!("{text}\n[{} What is unknown was ignored.]", self.0)
-        };
-        match result {
-            Ok(output) if output.deferred => Ok(output),
-            Ok(output) => Ok(ToolOutput { text: remarked(&output.text).into(), ..output }),
-            Err(error) => Err(ToolError(remarked(&error.0))),
-        }
+/// Ends a call's result with a remark on the `unknown` arguments that it ran without, if any.
+pub(super) fn report_ignored(
+    unknown: &str,
+    result: Result<ToolOutput, ToolError>,
+) -> Result<ToolOutput, ToolError> {
+    let remarked = |text: &str| {
+        let text = text.strip_suffix('\n').unwrap_or(text);
+        format!("{text}\n[{unknown} What is unknown was ignored.]")
+    };
+    match result {
+        _ if unknown.is_empty() => result,
+        Ok(output) if output.deferred => Ok(output),
+        Ok(output) => Ok(ToolOutput { text: remarked(&output.text).into(), ..output }),
+        Err(error) => Err(ToolError(remarked(&error.0))),
     }
 }
 
@@ -89,7 +85,7 @@ struct UnknownFinder<'a, P> {
 
 impl<'a, P: Fn(&str) -> bool> UnknownFinder<'a, P> {
     /// `json` is a slice of the arguments, and `path` names the way to it.
-    fn visit(&mut self, json: &'a str, schema: &'a Value, path: &mut Vec<String>) {
+    fn visit(&mut self, json: &'a str, schema: &'a Value, path: &[&dyn Display]) {
         match json.trim_start().as_bytes().first() {
             _ if path.len() > MAX_DEPTH => {}
             Some(b'{') => self.visit_object(json, schema, path),
@@ -97,29 +93,16 @@ impl<'a, P: Fn(&str) -> bool> UnknownFinder<'a, P> {
                 let array = Schema::new(self.root, schema).for_array();
                 for (index, item) in items(json).into_iter().flatten().enumerate() {
                     let mut parts = array.alternatives.iter().flatten();
-                    let schema = parts.find_map(|part| item_schema(part, index));
-                    self.descend(item, schema, &index, path);
+                    if let Some(schema) = parts.find_map(|part| item_schema(part, index)) {
+                        self.visit(item, schema, &[path, &[&index]].concat());
+                    }
                 }
             }
             _ => {}
         }
     }
 
-    fn descend(
-        &mut self,
-        json: &'a str,
-        schema: Option<&'a Value>,
-        step: &dyn ToString,
-        path: &mut Vec<String>,
-    ) {
-        if let Some(schema) = schema.filter(|_| json.starts_with(['{', '['])) {
-            path.push(step.to_string());
-            self.visit(json, schema, path);
-            path.pop();
-        }
-    }
-
-    fn visit_object(&mut self, json: &'a str, schema: &'a Value, path: &mut Vec<String>) {
+    fn visit_object(&mut self, json: &'a str, schema: &'a Value, path: &[&dyn Display]) {
         let Some(members) = Members::parse(json) else { return };
         // Of a union's branches, the one that knows most of the names is taken to be meant.
         let unknown_to = |parts: &Parts| match other_properties(parts) {
@@ -130,8 +113,8 @@ impl<'a, P: Fn(&str) -> bool> UnknownFinder<'a, P> {
         let parts = alternatives.into_iter().min_by_key(unknown_to).unwrap_or_default();
         for (name, value) in &members.0 {
             let described = property(&parts, name).or_else(|| other_properties(&parts));
-            if described.is_some() {
-                self.descend(value, described, name, path);
+            if let Some(described) = described {
+                self.visit(value, described, &[path, &[name]].concat());
             } else if self.found.len() < MAX_NAMED
                 && parts.iter().any(|part| part.get("properties").is_some())
                 && !self.is_alias(schema, name, value)
@@ -171,10 +154,11 @@ fn other_properties<'a>(parts: &[&'a Value]) -> Option<&'a Value> {
     })
 }
 
-fn describe(name: &str, path: &[String], parts: &[&Value]) -> String {
+fn describe(name: &str, path: &[&dyn Display], parts: &[&Value]) -> String {
     let known = parts.iter().filter_map(|part| part["properties"].as_object()).flatten();
     let known: Vec<_> = known.map(|(name, _)| name.as_str()).collect();
     let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+    let path: Vec<_> = path.iter().map(ToString::to_string).collect();
     let place = if path.is_empty() { String::new() } else { format!(" in `{}`", path.join(".")) };
     format!("Unknown argument `{name:.80}`{place} (known: {known}).")
 }

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::arguments::Ignored;
+use super::arguments::report_ignored;
 use super::{
     IntoToolOutput, Preview, Tool, ToolContext, ToolError, ToolOutput, parse_arguments,
     read_arguments,
@@ -117,7 +117,9 @@ impl FnTool {
             run: Arc::new(move |tool, arguments, context| {
                 let (arguments, ignored) = tool.read(arguments)?;
                 let running = run(arguments, context);
-                Ok(Box::pin(async move { ignored.report(running.await.into_tool_output()) }))
+                Ok(Box::pin(
+                    async move { report_ignored(&ignored, running.await.into_tool_output()) },
+                ))
             }),
         }
     }
@@ -135,7 +137,7 @@ impl FnTool {
         self
     }
 
-    fn read<A: DeserializeOwned>(&self, arguments: &str) -> Result<(A, Ignored), ToolError> {
+    fn read<A: DeserializeOwned>(&self, arguments: &str) -> Result<(A, String), ToolError> {
         let (schema, kind) = (&self.spec.parameters, self.traits.kind);
         if self.takes_nothing {
             let (IgnoredAny, ignored) = read_arguments(arguments, schema, kind)?;

@@ -44,6 +44,7 @@ pub(super) struct Limiter {
     slots: Option<Semaphore>,
 }
 
+#[derive(Default)]
 struct State {
     pause_until: Option<Instant>,
     /// Until when requests fail without being sent.
@@ -58,7 +59,8 @@ struct State {
 pub(super) struct Permit<'a> {
     limiter: &'a Limiter,
     number: u64,
-    charged_tokens: u64,
+    /// The guess at the request's tokens that was charged.
+    pub(super) charged_tokens: u64,
     _slot: Option<SemaphorePermit<'a>>,
 }
 
@@ -69,11 +71,9 @@ impl Limiter {
             limits,
             paused: AtomicBool::new(false),
             state: Mutex::new(State {
-                pause_until: None,
-                closed_until: None,
-                held_until: None,
                 requests: Bucket::new(limits.requests_per_minute.into()),
                 tokens: Bucket::new(limits.tokens_per_minute),
+                ..State::default()
             }),
             throttling: Throttling::default(),
             refunded: Notify::new(),
@@ -107,19 +107,11 @@ impl Limiter {
         if self.limits == RateLimits::default() && !self.paused.load(Relaxed) {
             return Ok(self.permit(0, None));
         }
-        Box::pin(self.wait(model, request, progress)).await
-    }
-
-    async fn wait(
-        &self,
-        model: &str,
-        request: &ModelRequest,
-        progress: &mut dyn Progress,
-    ) -> Result<Permit<'_>, ModelError> {
-        let (mut queued, mut told) = (std::pin::pin!(self.queue(request)), false);
+        // Boxed, so that a request that does not wait does not carry its size.
+        let (mut queued, mut told) = (Box::pin(self.queue(request)), false);
         loop {
             self.check_open(model)?;
-            if let Ok(permit) = timeout(NOTICE_AFTER, &mut queued).await {
+            if let Ok(permit) = Box::pin(timeout(NOTICE_AFTER, &mut queued)).await {
                 if let Err(closed) = self.check_open(model) {
                     permit.settle(0);
                     return Err(closed);
@@ -183,16 +175,13 @@ impl Limiter {
         state.closed_until = state.closed_until.filter(|until| *until > now);
         self.paused.store(state.pause_until.or(state.closed_until).is_some(), Relaxed);
         let mut wait = state.pause_until.map(|until| until - now);
-        let mut charges = [(&mut state.requests, 1.0), (&mut state.tokens, tokens as f64)];
-        for (bucket, amount) in &mut charges {
-            wait = wait.max(bucket.as_mut().and_then(|bucket| bucket.wait_for(*amount, now)));
+        let requests = state.requests.as_mut().map(|bucket| (bucket, 1.0));
+        let mut charges = [requests, state.tokens.as_mut().map(|bucket| (bucket, tokens as f64))];
+        for (bucket, amount) in charges.iter_mut().flatten() {
+            wait = wait.max(bucket.wait_for(*amount, now));
         }
         if wait.is_none() {
-            for (bucket, amount) in charges {
-                if let Some(bucket) = bucket {
-                    bucket.take(amount);
-                }
-            }
+            charges.into_iter().flatten().for_each(|(bucket, amount)| bucket.take(amount));
         }
         state.held_until = wait.and_then(|wait| now.checked_add(wait));
         wait
@@ -209,11 +198,6 @@ impl Permit<'_> {
     /// Notes that this attempt got a 429, and says whether many others did too.
     pub(super) fn note_throttled(&self) -> bool {
         self.limiter.throttling.note(self.number)
-    }
-
-    /// The guess at the request's tokens that was charged.
-    pub(super) fn charged_tokens(&self) -> u64 {
-        self.charged_tokens
     }
 
     /// Replaces the guess that was charged with the tokens that were really used.

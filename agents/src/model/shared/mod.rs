@@ -141,7 +141,7 @@ impl SharedModel {
             let error = match result {
                 Ok(reply) => {
                     let tokens = match reply.usage.tokens() {
-                        0 => permit.charged_tokens() + estimated_output_tokens(&reply),
+                        0 => permit.charged_tokens + estimated_output_tokens(&reply),
                         counted => counted,
                     };
                     permit.settle(tokens.saturating_add(report.retried_tokens));

@@ -38,76 +38,67 @@ impl SharedModel {
         silence: Duration,
         progress: &mut dyn Progress,
     ) -> Result<(String, Usage), ModelError> {
-        Box::pin(summarise(self, request, entries, silence, progress)).await
-    }
-}
+        let transcript = transcript(request, entries).await;
+        let mut piece_request = request.clone();
+        (piece_request.setup, piece_request.planning) =
+            (Arc::new(Setup::new(SUMMARY_INSTRUCTIONS, Vec::new())), false);
+        // A piece fills about half of the window, which leaves room for a summary in and one out.
+        let window_bytes = self.window().and_then(|tokens| usize::try_from(tokens).ok());
+        let mut piece_bytes = window_bytes.map_or(DEFAULT_PIECE_BYTES, |n| n.saturating_mul(2));
+        piece_bytes = piece_bytes.max(MIN_PIECE_BYTES);
 
-async fn summarise(
-    model: &SharedModel,
-    request: &ModelRequest,
-    entries: usize,
-    silence: Duration,
-    progress: &mut dyn Progress,
-) -> Result<(String, Usage), ModelError> {
-    let transcript = transcript(request, entries).await;
-    let mut piece_request = request.clone();
-    (piece_request.setup, piece_request.planning) =
-        (Arc::new(Setup::new(SUMMARY_INSTRUCTIONS, Vec::new())), false);
-    // A piece fills about half of the window, which leaves room for a summary in and one out.
-    let window_bytes = model.window().and_then(|tokens| usize::try_from(tokens).ok());
-    let mut piece_bytes = window_bytes.map_or(DEFAULT_PIECE_BYTES, |n| n.saturating_mul(2));
-    piece_bytes = piece_bytes.max(MIN_PIECE_BYTES);
-
-    let (mut summary, mut usage) = (String::new(), Usage::default());
-    let (mut rest, mut pieces_left) = (transcript.as_str(), MAX_PIECES);
-    let (mut most_words, mut unfinished) = (MAX_WORDS, 0);
-    let error = loop {
-        let (piece, after) = next_piece(rest, piece_bytes, pieces_left);
-        let so_far = clip(&summary, piece_bytes / 2);
-        let words = (piece_bytes / 20).min(most_words).max(MIN_WORDS);
-        piece_request.history =
-            vec![Entry::user(Author::Runtime, prompt(&so_far, &piece, words))].into();
-        let result = model.reply(&piece_request, silence, &mut RetriesOnly(progress)).await;
-        usage += result.as_ref().map_or_else(|error| error.usage, |reply| reply.usage);
-        let reply = match result {
-            Ok(reply) => reply,
-            Err(error) if error.kind == ModelErrorKind::Overflow => {
-                piece_bytes = piece_bytes.min(piece.len().max(so_far.len() * 2)) / 2;
-                if piece_bytes < MIN_PIECE_BYTES {
-                    break failure(model, &format!("has no room for a summary. {error}"));
+        let (mut summary, mut usage) = (String::new(), Usage::default());
+        let (mut rest, mut pieces_left) = (transcript.as_str(), MAX_PIECES);
+        let (mut most_words, mut unfinished) = (MAX_WORDS, 0);
+        let error = loop {
+            let (piece, after) = next_piece(rest, piece_bytes, pieces_left);
+            let so_far = clip(&summary, piece_bytes / 2);
+            let words = (piece_bytes / 20).min(most_words).max(MIN_WORDS);
+            piece_request.history =
+                vec![Entry::user(Author::Runtime, prompt(&so_far, &piece, words))].into();
+            let result = self.reply(&piece_request, silence, &mut RetriesOnly(progress)).await;
+            usage += result.as_ref().map_or_else(|error| error.usage, |reply| reply.usage);
+            let reply = match result {
+                Ok(reply) => reply,
+                Err(error) if error.kind == ModelErrorKind::Overflow => {
+                    piece_bytes = piece_bytes.min(piece.len().max(so_far.len() * 2)) / 2;
+                    if piece_bytes < MIN_PIECE_BYTES {
+                        break failure(self, &format!("has no room for a summary. {error}"));
+                    }
+                    continue;
+                }
+                Err(error) => break error,
+            };
+            if reply.stop == Stop::Refusal {
+                break failure(self, "declined to summarise the chat.");
+            }
+            if let Some(cause) = why_unfinished(&reply) {
+                unfinished += 1;
+                if unfinished == MAX_UNFINISHED {
+                    let what =
+                        format!("did not finish a summary in {unfinished} attempts: {cause}");
+                    break failure(self, &what);
+                }
+                // The output limit may have cut it, or the window, if the piece left too little of that.
+                if reply.stop == Stop::Length {
+                    most_words = words / 2;
+                    let smaller = (piece.len() / 2).max(so_far.len() * 2).max(SMALL_PIECE_BYTES);
+                    if unfinished > 1 && smaller < piece.len() {
+                        piece_bytes = piece_bytes.min(smaller);
+                    }
                 }
                 continue;
             }
-            Err(error) => break error,
+            summary = reply.text.trim().to_owned();
+            if summary.is_empty() {
+                break failure(self, "gave an empty summary.");
+            } else if after.is_empty() {
+                return Ok((summary, usage));
+            }
+            (rest, pieces_left, unfinished) = (after, pieces_left - 1, 0);
         };
-        if reply.stop == Stop::Refusal {
-            break failure(model, "declined to summarise the chat.");
-        }
-        if let Some(cause) = why_unfinished(&reply) {
-            unfinished += 1;
-            if unfinished == MAX_UNFINISHED {
-                let what = format!("did not finish a summary in {unfinished} attempts: {cause}");
-                break failure(model, &what);
-            }
-            // The output limit may have cut it, or the window, if the piece left too little of that.
-            if reply.stop == Stop::Length {
-                most_words = words / 2;
-                let smaller = (piece.len() / 2).max(so_far.len() * 2).max(SMALL_PIECE_BYTES);
-                if unfinished > 1 && smaller < piece.len() {
-                    piece_bytes = piece_bytes.min(smaller);
-                }
-            }
-            continue;
-        }
-        summary = reply.text.trim().to_owned();
-        if summary.is_empty() {
-            break failure(model, "gave an empty summary.");
-        } else if after.is_empty() {
-            return Ok((summary, usage));
-        }
-        (rest, pieces_left, unfinished) = (after, pieces_left - 1, 0);
-    };
-    Err(ModelError { usage, ..error })
+        Err(ModelError { usage, ..error })
+    }
 }
 
 fn why_unfinished(reply: &Reply) -> Option<String> {

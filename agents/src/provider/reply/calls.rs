@@ -49,11 +49,9 @@ pub(crate) fn place(
     tools: &[ToolSpec],
 ) -> Placement {
     let Fragment { index, id, name, arguments, .. } = *fragment;
-    let same_id = |call: &PartialCall| !id.is_empty() && call.id == id;
-    let same_index = |call: &PartialCall| index.is_some() && call.index == index;
-    let labelled = (calls.iter().rposition(|call| same_id(call) && same_index(call)))
-        .or_else(|| calls.iter().rposition(same_id))
-        .or_else(|| calls.iter().rposition(same_index));
+    let labelled = best_match(calls, |call| {
+        (!id.is_empty() && call.id == id, index.is_some() && call.index == index)
+    });
     let Some(at) = labelled.or(calls.len().checked_sub(1)) else { return Placement::New };
     let call = &mut calls[at];
     let opens = arguments.trim_start().starts_with('{');
@@ -110,6 +108,12 @@ pub(crate) fn place(
             Placement::At(at)
         }
     }
+}
+
+/// The newest of the calls that match best, given whether each has the same id and the same index.
+pub(crate) fn best_match<C>(calls: &[C], same: impl Fn(&C) -> (bool, bool)) -> Option<usize> {
+    let best = calls.iter().map(same).zip(0..).max();
+    best.filter(|(same, _)| *same != (false, false)).map(|(_, at)| at)
 }
 
 /// A server sends either the next piece of a name, or all of it so far.

@@ -2,11 +2,10 @@
 
 mod assembler;
 mod calls;
-mod sse;
 mod stop;
 mod stream;
 
 pub(super) use assembler::{Assembler, Phase};
-pub(super) use calls::Fragment;
+pub(super) use calls::{Fragment, best_match};
 pub(super) use stop::Ending;
 pub(super) use stream::{DecodeError, Decoder, ReplyStream};

@@ -4,7 +4,6 @@
 use oda_chat::{Digest, Reply, Text};
 
 use super::assembler::{Assembler, Phase};
-use super::sse::Line;
 use crate::lines::{Lines, MAX_EVENT_BYTES, TooLarge};
 use crate::model::{ModelError, ModelErrorKind};
 use crate::provider::failure;
@@ -18,15 +17,11 @@ pub(crate) trait Decoder: Send {
     fn event(&mut self, json: &str, reply: &mut Assembler) -> Result<(), DecodeError>;
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
 pub(crate) enum DecodeError {
-    Json(serde_json::Error),
-    Server(ModelError),
-}
-
-impl From<serde_json::Error> for DecodeError {
-    fn from(error: serde_json::Error) -> Self {
-        Self::Json(error)
-    }
+    Json(#[from] serde_json::Error),
+    Server(#[from] ModelError),
 }
 
 impl From<TooLarge> for DecodeError {
@@ -54,10 +49,6 @@ impl DecodeError {
 
 pub(crate) struct ReplyStream<'a> {
     lines: Lines,
-    events: Events<'a>,
-}
-
-struct Events<'a> {
     format: Box<dyn Decoder>,
     reply: Assembler<'a>,
     name: EventName,
@@ -81,23 +72,24 @@ enum EventName {
 
 impl<'a> ReplyStream<'a> {
     pub(crate) fn new(format: Box<dyn Decoder>, reply: Assembler<'a>) -> Self {
-        let events = Events { format, reply, name: EventName::Unnamed, unfinished: None };
-        Self { lines: Lines::default(), events }
+        Self { lines: Lines::default(), format, reply, name: EventName::Unnamed, unfinished: None }
     }
 
     pub(crate) fn feed(&mut self, bytes: &[u8]) -> Result<(), ModelError> {
-        let fed = self.lines.feed(bytes, |line| self.events.line(line));
-        self.events.reply.keep_alive();
+        let mut lines = std::mem::take(&mut self.lines);
+        let fed = lines.feed(bytes, |line| self.line(line));
+        self.lines = lines;
+        self.reply.keep_alive();
         fed.map_err(|error| self.charge(error.into_error()))
     }
 
     /// Gives `error` what the server has said that the reply used.
     pub(crate) fn charge(&self, error: ModelError) -> ModelError {
-        ModelError { usage: self.events.reply.usage(), ..error }
+        ModelError { usage: self.reply.usage(), ..error }
     }
 
     pub(crate) fn phase(&self) -> Phase {
-        self.events.reply.phase()
+        self.reply.phase()
     }
 
     /// Ends the body. `prefix` is the hash of the request, if reasoning is bound to it.
@@ -107,47 +99,53 @@ impl<'a> ReplyStream<'a> {
         prefix: Option<Digest>,
     ) -> Result<Reply, ModelError> {
         let had_stopped = self.phase() != Phase::Writing;
-        match self.events.line(&self.lines.rest()).and_then(|()| self.events.flush()) {
+        match self.line(&self.lines.rest()).and_then(|()| self.flush()) {
             Err(DecodeError::Json(_)) if had_stopped => {}
             last => last.map_err(|fault| self.charge(fault.into_error()))?,
         }
-        let usage = self.events.reply.usage();
-        self.events.reply.finish(origin, prefix).map_err(|error| ModelError { usage, ..error })
+        let usage = self.reply.usage();
+        self.reply.finish(origin, prefix).map_err(|error| ModelError { usage, ..error })
     }
-}
-
-impl Events<'_> {
     /// An event is read as soon as its JSON is whole, as not every server ends it with a blank line.
     fn line(&mut self, line: &str) -> Result<(), DecodeError> {
         if self.reply.phase() == Phase::Ended {
             return Ok(());
         }
-        let line = Line::parse(line);
-        match (&mut self.unfinished, &line) {
-            (Some(Unfinished { is_bare: true, .. }), Line::Blank) => return Ok(()),
-            (Some(Unfinished { json, .. }), Line::Data(more) | Line::Bare(more)) => {
-                json.extend(["\n", more]);
-                return if json.len() > MAX_EVENT_BYTES { Err(TooLarge.into()) } else { Ok(()) };
+        let line = line.trim_start_matches('\u{feff}').trim_ascii();
+        match line.split_once(':').map(|(field, value)| (field, value.trim_ascii())) {
+            None if line.is_empty() => return self.end_event(),
+            Some(("data", data)) if !data.is_empty() && !data.starts_with(':') => {
+                return self.add(data, false);
+            }
+            // A comment, or a field that is of no use here.
+            Some(("" | "data" | "id" | "retry", _)) => {}
+            Some(("event", "error")) => self.name = EventName::Error,
+            Some(("event", "message" | "")) => self.name = EventName::Unnamed,
+            Some(("event", _)) => self.name = EventName::Other,
+            // A field of llama.cpp's own.
+            Some(("error", error)) => return Err(DecodeError::reported(error)),
+            // No part of the format, but perhaps plain JSON.
+            _ if self.unfinished.is_some() || line.starts_with(['{', '[']) => {
+                return self.add(line, true);
             }
             _ => {}
-        }
-        match line {
-            Line::Blank => {
-                self.flush()?;
-                self.name = EventName::Unnamed;
-            }
-            Line::Event("error") => self.name = EventName::Error,
-            Line::Event("message" | "") => self.name = EventName::Unnamed,
-            Line::Event(_) => self.name = EventName::Other,
-            Line::Error(error) => return Err(DecodeError::reported(error)),
-            Line::Data(data) => self.begin(data, false)?,
-            Line::Bare(json) if json.starts_with(['{', '[']) => self.begin(json, true)?,
-            Line::Bare(_) | Line::Skipped => {}
         }
         Ok(())
     }
 
-    fn begin(&mut self, data: &str, is_bare: bool) -> Result<(), DecodeError> {
+    fn end_event(&mut self) -> Result<(), DecodeError> {
+        if self.unfinished.as_ref().is_none_or(|rest| !rest.is_bare) {
+            self.flush()?;
+            self.name = EventName::Unnamed;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, data: &str, is_bare: bool) -> Result<(), DecodeError> {
+        if let Some(Unfinished { json, .. }) = &mut self.unfinished {
+            json.extend(["\n", data]);
+            return if json.len() > MAX_EVENT_BYTES { Err(TooLarge.into()) } else { Ok(()) };
+        }
         match self.data(data, is_bare) {
             Err(DecodeError::Json(error)) if error.is_eof() => {
                 self.unfinished = Some(Unfinished { json: data.to_owned(), is_bare });
@@ -166,7 +164,7 @@ impl Events<'_> {
             && memchr::memchr2_iter(b'{', b'[', data.as_bytes()).count() > MAX_EVENT_VALUES
         {
             let message = "sent an event with too many parts";
-            return Err(DecodeError::Server(ModelError::new(ModelErrorKind::Fatal, message)));
+            return Err(ModelError::new(ModelErrorKind::Fatal, message).into());
         }
         let is_object = data.starts_with('{');
         if data == "[DONE]" {
@@ -178,7 +176,7 @@ impl Events<'_> {
             return Err(DecodeError::reported(data));
         } else if is_object {
             self.format.event(data, &mut self.reply)?;
-            self.reply.check_size().map_err(DecodeError::Server)?;
+            self.reply.check_size()?;
         } else if self.name == EventName::Unnamed && data.contains('}') {
             // A bare word is a keep-alive, but a closing brace is the end of a damaged event.
             return Err(DecodeError::Json(serde::de::Error::custom("not an object")));

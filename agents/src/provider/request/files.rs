@@ -12,7 +12,8 @@ use rustc_hash::FxHashMap;
 use super::bisect::Bisection;
 use super::blame::{self, Suspects};
 use super::part::{Encoded, Part};
-use crate::model::{Media, ModelError, ModelErrorKind, ModelRequest, Progress, plain_text};
+use crate::model::media::plain_text;
+use crate::model::{Media, ModelError, ModelErrorKind, ModelRequest, Progress};
 use crate::provider::replay::{LeftOut, Replay};
 
 /// No provider takes a request with more.

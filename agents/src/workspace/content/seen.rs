@@ -3,7 +3,6 @@
 //! A receipt names byte ranges of the decoded text, and their hash. So a read hashes only what it
 //! shows, and a part counts as seen only while the file still has those bytes in that place.
 
-use std::fmt::{self, Display};
 use std::ops::Range;
 use std::path::Path;
 
@@ -33,7 +32,9 @@ struct Receipt<'a> {
 
 impl<'a> Receipt<'a> {
     fn into_text(self, path: &Path) -> Text {
-        format!("{}{self}", prefix(path)).into()
+        let Self { size, sum, basis, ranges } = self;
+        let ranges: String = ranges.iter().map(|at| format!(" {}-{}", at.start, at.end)).collect();
+        format!("{}{size} {sum} {basis:.8}{ranges}", prefix(path)).into()
     }
 
     fn parse(text: &'a str) -> Option<Self> {
@@ -49,13 +50,6 @@ impl<'a> Receipt<'a> {
     fn matches(&self, text: &[u8]) -> bool {
         let parts: Option<Vec<_>> = self.ranges.iter().map(|at| text.get(at.clone())).collect();
         parts.is_some_and(|parts| hash(parts) == self.sum)
-    }
-}
-
-impl Display for Receipt<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {:.8}", self.size, self.sum, self.basis)?;
-        self.ranges.iter().try_for_each(|range| write!(f, " {}-{}", range.start, range.end))
     }
 }
 

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::operation::Operation;
+use crate::model::media::image_type;
 use crate::tool::{ToolError, ToolOutput};
 use crate::workspace::boundary::Root;
 use crate::workspace::content::{Encoding, SNIFFED_BYTES, seen};
@@ -46,7 +47,9 @@ impl Operation for ReadFile {
         (&mut file).take(SNIFFED_BYTES as u64).read_to_end(&mut start).map_err(failed)?;
 
         let size = metadata.len();
-        if let Some(media_type) = picture_type(&start).filter(|_| size <= PICTURE_BYTES) {
+        // Text can start as a GIF does.
+        let is_picture = size <= PICTURE_BYTES && Encoding::of(&start).is_none();
+        if let Some((media_type, _)) = image_type(&start).filter(|_| is_picture) {
             file.take(PICTURE_BYTES).read_to_end(&mut start).map_err(failed)?;
             let text = format!("{} is a picture ({media_type}, {size} bytes).", self.path);
             let picture = oda_chat::File::new(self.path.as_str(), media_type, start);
@@ -183,14 +186,4 @@ fn fitting_bytes(line: &[u8], most: usize, shown_bytes: &mut usize) -> usize {
         fitting += valid + chunk.invalid().len();
     }
     fitting
-}
-
-fn picture_type(start: &[u8]) -> Option<&'static str> {
-    match start {
-        [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
-        [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
-        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] if start.contains(&0) => Some("image/gif"),
-        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
-        _ => None,
-    }
 }

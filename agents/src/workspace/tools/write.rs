@@ -126,12 +126,9 @@ impl Change for WriteFile {
 
 /// The first unseen line that is not UTF-8, which `read_file` cannot show as it is.
 fn unreadable_line(file: &TextFile, gaps: &[ByteRange]) -> Option<usize> {
-    let mut end = 0;
-    file.body().split_inclusive(|byte| *byte == b'\n').zip(1..).find_map(|(line, number)| {
-        let start = end;
-        end += line.len();
-        let is_unseen = || gaps.iter().any(|gap| gap.start < end && start < gap.end);
-        (str::from_utf8(line).is_err() && is_unseen()).then_some(number)
+    gaps.iter().find_map(|gap| {
+        let error = str::from_utf8(&file.body()[gap.clone()]).err()?;
+        Some(file.line_at(gap.start + error.valid_up_to()))
     })
 }
 

@@ -120,12 +120,9 @@ impl Reader {
     }
 
     fn delta(&mut self, index: Option<u64>, delta: &Content, reply: &mut Assembler) {
-        if self.skipping {
+        let known = ["text_delta", "thinking_delta", "signature_delta", "input_json_delta", ""];
+        if self.skipping || !known.contains(&delta.r#type.tag()) {
             return;
-        }
-        match delta.r#type.tag() {
-            "text_delta" | "thinking_delta" | "signature_delta" | "input_json_delta" | "" => {}
-            _ => return,
         }
         self.think(delta, reply);
         reply.text(delta.text);

@@ -1,60 +1,35 @@
 //! Chunks of chat completions.
 
 use oda_chat::{Stop, Usage};
-use serde::Deserialize;
+
 use serde_json::Value;
 
 use crate::provider::json::{Loose, loose_structs};
 use crate::provider::replay::Field;
 use crate::provider::reply::{Assembler, DecodeError, Decoder, Ending, Fragment};
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Chunk<'a> {
-    id: Loose<'a>,
-    model: Loose<'a>,
-    choices: Option<Vec<Choice<'a>>>,
-    usage: Loose<'a>,
-    error: Loose<'a>,
-    /// vLLM and Mistral mark an error by this alone.
-    object: Loose<'a>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Choice<'a> {
-    delta: Option<Delta<'a>>,
-    /// The whole reply, from a server that does not stream.
-    message: Loose<'a>,
-    finish_reason: Loose<'a>,
-    /// The upstream provider's own reason, which OpenRouter may have made into a milder one.
-    native_finish_reason: Loose<'a>,
-    error: Loose<'a>,
-    usage: Loose<'a>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Delta<'a> {
-    content: Loose<'a>,
-    refusal: Loose<'a>,
-    reasoning: Loose<'a>,
-    reasoning_content: Loose<'a>,
-    reasoning_details: Loose<'a>,
-    tool_calls: Option<Vec<CallDelta<'a>>>,
-    function_call: Option<Function<'a>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct CallDelta<'a> {
-    index: Loose<'a>,
-    id: Loose<'a>,
-    function: Option<Function<'a>>,
-    extra_content: Loose<'a>,
-}
-
 loose_structs! {
+    struct Chunk {
+        id, model, choices: Option<Vec<Choice<'a>>>, usage, error,
+        /// vLLM and Mistral mark an error by this alone.
+        object,
+    }
+
+    struct Choice {
+        delta: Option<Delta<'a>>, finish_reason, error, usage,
+        /// The whole reply, from a server that does not stream.
+        message,
+        /// The upstream provider's own reason, which OpenRouter may have made into a milder one.
+        native_finish_reason,
+    }
+
+    struct Delta {
+        content, refusal, reasoning, reasoning_content, reasoning_details,
+        tool_calls: Option<Vec<CallDelta<'a>>>, function_call: Option<Function<'a>>,
+    }
+
+    struct CallDelta { index, id, function: Option<Function<'a>>, extra_content }
+
     struct Function { name, arguments }
 
     /// An item of content that comes as a list, as Mistral's does.

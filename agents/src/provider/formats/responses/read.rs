@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use oda_chat::Usage;
 
 use crate::provider::json::{Loose, loose_structs};
-use crate::provider::reply::{Assembler, DecodeError, Decoder, Ending, Fragment};
+use crate::provider::reply::{Assembler, DecodeError, Decoder, Ending, Fragment, best_match};
 
 loose_structs! {
     /// An event. Only a response that is not streamed has its `output` here.
@@ -28,7 +28,6 @@ loose_structs! {
 struct KnownCall {
     index: Option<u64>,
     ids: [String; 2],
-    at: usize,
     is_done: bool,
 }
 
@@ -44,6 +43,7 @@ enum MessageState {
 
 #[derive(Default)]
 pub(crate) struct Reader {
+    /// In the same order as the reply's.
     calls: Vec<KnownCall>,
     message: MessageState,
     reasoning_streamed: bool,
@@ -77,8 +77,8 @@ impl Decoder for Reader {
                 self.reasoning_streamed |= !reply.reasoning(event.delta).is_empty();
             }
             kind @ ("function_call_arguments.delta" | "function_call_arguments.done") => {
-                let known = self.find(index, &[event.item_id.tag()]).or(self.calls.last());
-                let Some(&KnownCall { at, .. }) = known else { return Ok(()) };
+                let known = self.find(index, &[event.item_id.tag()]);
+                let Some(at) = known.or(self.calls.len().checked_sub(1)) else { return Ok(()) };
                 if kind.ends_with("done") {
                     let whole = reply.arguments(event.arguments);
                     reply.replace_arguments(at, &whole);
@@ -151,14 +151,14 @@ impl Reader {
 
     fn call(&mut self, index: Option<u64>, item: &Item, is_done: bool, reply: &mut Assembler) {
         let ids = [item.id.tag(), item.call_id.tag()];
-        let unlabelled = self.calls.last().filter(|_| index.is_none() && ids == ["", ""]);
-        let open = self.find(index, &ids).or(unlabelled).filter(|call| is_done && !call.is_done);
-        let at = open.map(|call| call.at).unwrap_or_else(|| {
-            let at = reply.open_call(owned(item.id));
-            self.calls.push(KnownCall { index, ids: ids.map(str::to_owned), at, is_done });
-            at
+        let unlabelled =
+            self.calls.len().checked_sub(1).filter(|_| index.is_none() && ids == ["", ""]);
+        let open =
+            self.find(index, &ids).or(unlabelled).filter(|at| is_done && !self.calls[*at].is_done);
+        let at = open.unwrap_or_else(|| {
+            self.calls.push(KnownCall { index, ids: ids.map(str::to_owned), is_done });
+            reply.open_call(owned(item.id))
         });
-        debug_assert_eq!(self.calls[at].at, at, "the reader and the reply number calls alike");
         self.calls[at].is_done = is_done;
         let id = item.call_id.string().unwrap_or_default();
         let name = item.name.string().unwrap_or_default();
@@ -170,13 +170,11 @@ impl Reader {
         }
     }
 
-    fn find(&self, index: Option<u64>, ids: &[&str]) -> Option<&KnownCall> {
-        let has_id = |c: &&KnownCall| c.ids.iter().any(|id| !id.is_empty() && ids.contains(&&**id));
-        let has_index = |call: &&KnownCall| index.is_some() && call.index == index;
-        let calls = || self.calls.iter().rev();
-        (calls().find(|call| has_id(call) && has_index(call)))
-            .or_else(|| calls().find(has_id))
-            .or_else(|| calls().find(has_index))
+    fn find(&self, index: Option<u64>, ids: &[&str]) -> Option<usize> {
+        best_match(&self.calls, |call| {
+            let has_id = call.ids.iter().any(|id| !id.is_empty() && ids.contains(&&**id));
+            (has_id, index.is_some() && call.index == index)
+        })
     }
 
     fn end(
@@ -229,7 +227,7 @@ impl Reader {
             if is_new {
                 let index = self.calls.get(calls.wrapping_sub(1)).and_then(|call| call.index);
                 self.item(index, raw, true, reply)?;
-                reply.check_size().map_err(DecodeError::Server)?;
+                reply.check_size()?;
             }
         }
         Ok(())

@@ -4,8 +4,7 @@ use async_trait::async_trait;
 use oda_chat::{Author, Entry, Reply, ToolCall, ToolResult, ToolSpec};
 use serde_json::json;
 
-use super::stream::stream;
-use crate::model::{Media, Model, ModelError, ModelRequest, Progress};
+use super::{Media, Model, ModelError, ModelRequest, Progress};
 use crate::text::one_line;
 
 const INTRODUCTION: &str = "I am Oda's demo model. I follow a script, so I cannot answer that. \
@@ -39,7 +38,7 @@ impl Model for DemoModel {
         progress: &mut dyn Progress,
     ) -> Result<Reply, ModelError> {
         let reply = Scene::of(request).reply();
-        stream(&reply, None, progress).await;
+        progress.text(&reply.text);
         Ok(reply)
     }
 }

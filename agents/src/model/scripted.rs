@@ -1,8 +1,5 @@
 //! A model that says what a test tells it to.
 
-mod demo;
-mod stream;
-
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,8 +9,6 @@ use oda_chat::{Reply, Text};
 use parking_lot::Mutex;
 
 use super::{Media, Model, ModelError, ModelErrorKind, ModelRequest, Progress};
-
-pub use demo::DemoModel;
 
 type Script = dyn Fn(&ModelRequest) -> Result<Reply, ModelError> + Send + Sync;
 
@@ -123,7 +118,19 @@ impl Model for ScriptedModel {
             seen.lock().push(request.clone());
         }
         let reply = (self.script)(request)?;
-        stream::stream(&reply, self.pace, progress).await;
+        if !reply.reasoning.is_empty() {
+            progress.reasoning(&reply.reasoning);
+        }
+        match self.pace {
+            None if reply.text.is_empty() => {}
+            None => progress.text(&reply.text),
+            Some(pause) => {
+                for word in reply.text.split_inclusive(' ') {
+                    tokio::time::sleep(pause).await;
+                    progress.text(word);
+                }
+            }
+        }
         Ok(reply)
     }
 }
