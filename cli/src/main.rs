@@ -21,7 +21,7 @@ mod telemetry;
 mod upkeep;
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -107,7 +107,20 @@ fn without_urls(text: String) -> String {
     })
 }
 
+/// redb can panic on a damaged page. The store reports that as an error, so it is not printed too.
+fn hide_redb_panics() {
+    let print = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        let file = Path::new(panic.location().map_or("", |at| at.file()));
+        let mut folders = file.iter().filter_map(|name| name.to_str());
+        if !folders.any(|name| name == "redb" || name.starts_with("redb-")) {
+            print(panic);
+        }
+    }));
+}
+
 fn main() -> ExitCode {
+    hide_redb_panics();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         // The error quotes the arguments, which may be names of files.

@@ -30,7 +30,7 @@ pub struct Append {
 
 impl Append {
     /// Roughly its size in bytes, without the content of its blobs.
-    pub(crate) fn weight(&self) -> usize {
+    pub(crate) fn estimated_bytes(&self) -> usize {
         let logs = self.logs.iter().map(|log| {
             16 + log.records.as_bytes().len() + log.snapshot.as_ref().map_or(0, Vec::len)
         });
@@ -42,8 +42,8 @@ impl Append {
         96 + head + logs.sum::<usize>() + requests.sum::<usize>()
     }
 
-    /// Whether there is any state of a store in which it could be taken.
-    pub(crate) fn is_coherent(&self) -> bool {
+    /// Whether it is consistent in itself: it names each log once, and a new tree starts empty.
+    pub(crate) fn is_well_formed(&self) -> bool {
         let mut logs = self.logs.iter().enumerate();
         logs.all(|(index, log)| self.logs[..index].iter().all(|other| other.number != log.number))
             && (self.create.is_none()
@@ -69,7 +69,7 @@ pub struct LogWrite {
     pub position: u64,
     /// The records, which take the sequence numbers after `position`.
     pub records: Records,
-    /// The fold of the log through the last of `records`. It replaces the one before.
+    /// The state after replaying the log through the last of `records`. It replaces the one before.
     pub snapshot: Option<Vec<u8>>,
 }
 

@@ -13,7 +13,7 @@ const TREES_AT_ONCE: usize = 32;
 const APPEND_BYTES: usize = 4 << 20;
 /// The summary of a tree whose copy is not whole yet.
 const UNFINISHED: &[u8] = b"\0unfinished copy";
-/// Usage change only through appends, so a short-lived tree with this id carries them.
+/// Totals change only through appends, so a short-lived tree with this id carries them.
 const CARRIER: TreeId = TreeId(u128::MAX - 1);
 
 /// What [`copy_store`] copied and checked.

@@ -4,6 +4,7 @@ mod append;
 mod backend;
 mod copy;
 mod error;
+mod ids;
 mod inventory;
 mod peers;
 #[cfg(feature = "postgres")]
@@ -15,12 +16,10 @@ mod segment;
 pub mod testing;
 
 pub use append::{Append, Blob, Head, LogWrite, NewTree, RequestChange};
-pub use backend::{
-    Backend, Claim, Digest, Epoch, Listed, LogId, RequestKey, Snapshot, StoredRequest, StoredTree,
-    TreeId,
-};
+pub use backend::{Backend, Claim, Listed, Snapshot, StoredRequest, StoredTree};
 pub use copy::{Copied, CopyError, compare_stores, copy_store};
 pub use error::StoreError;
+pub use ids::{Digest, Epoch, LogId, RequestKey, TreeId};
 pub use inventory::{Contents, Inventory};
 pub use oda_chat::Usage;
 pub use peers::{MAX_MESSAGE_BYTES, MAX_WHISPER_BYTES, NodeId, PeerEvent, Peers, Tip};

@@ -2,7 +2,7 @@
 
 const PREFIX_BYTES: usize = size_of::<u32>();
 
-/// Consecutive records of one log, each behind its length as a little-endian `u32`.
+/// Consecutive records of one log, each prefixed with its length as a little-endian `u32`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Records {
     bytes: Vec<u8>,
@@ -46,14 +46,14 @@ impl Records {
         frames(&self.bytes).map(|frame| &frame[PREFIX_BYTES..])
     }
 
-    /// Adds a record that already stands behind its length.
+    /// Adds a record that already has its length prefix.
     pub(crate) fn push_frame(&mut self, frame: &[u8]) {
         self.bytes.extend_from_slice(frame);
         self.count += 1;
     }
 }
 
-/// Splits framed records, leaving each behind its length.
+/// Splits framed records, keeping their length prefixes.
 pub(crate) fn frames(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let length = u32::from_le_bytes(*rest.first_chunk()?) as usize;

@@ -1,4 +1,4 @@
-//! Logs at rest: compressed runs of records, and the pages that are read from them.
+//! Segments, the compressed runs of records that a log is stored in, and reading pages from them.
 
 use crate::records::frames;
 use crate::{Records, StoreError};
@@ -9,8 +9,8 @@ const SEGMENT_BYTES: usize = 48 << 10;
 /// A read ends with the record that takes it past this size.
 pub(crate) const READ_BYTES: usize = 4 << 20;
 
-/// Cuts the runs that follow a log's first `position` records into segments, and gives `emit` each
-/// one behind the log's length before and after it.
+/// Cuts the runs that follow a log's first `position` records into segments, and calls `emit` with
+/// the log's length before and after each segment, and its records.
 pub(crate) fn split<'a, E>(
     position: u64,
     runs: impl Iterator<Item = &'a [u8]>,
@@ -70,7 +70,7 @@ impl Page {
         self.records.count() >= self.limit || self.records.as_bytes().len() >= READ_BYTES
     }
 
-    /// Takes what it lacks from the records that follow the log's first `position`.
+    /// Adds those records of `run` that it lacks. `run` follows the log's first `position` records.
     pub(crate) fn extend(&mut self, position: u64, run: &[u8]) -> Result<(), StoreError> {
         if self.is_full() {
             return Ok(());

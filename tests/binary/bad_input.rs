@@ -120,6 +120,19 @@ fn a_damaged_store_is_refused_untouched() {
 }
 
 #[test]
+fn a_page_on_which_redb_panics_gets_one_line() {
+    let user = User::demo().with_data();
+    user.run(&["run", "Hi"]).ok();
+    let (path, mut bytes) =
+        stored(&user).into_iter().find(|(path, _)| path.ends_with("trees.redb")).unwrap();
+    bytes[4096..].chunks_mut(4096).for_each(|page| page[4..12].fill(0x7b));
+    fs::write(path, bytes).unwrap();
+    for arguments in USES_OF_A_STORE {
+        user.run(arguments).refused(&["damaged"]);
+    }
+}
+
+#[test]
 fn a_store_of_a_newer_format_is_refused_untouched() {
     assert_store_is_refused_untouched("store/format", "oda store format 999\n", "upgrade Oda");
 }

@@ -19,7 +19,8 @@ const STATEMENT_BYTES: usize = 32 << 20;
 
 type Optional = Vec<Option<Vec<u8>>>;
 
-/// The parameters of `oda_append`, under their names there.
+/// The parameters of `oda_append`, under their names there. A column `…_of` gives the append that
+/// each row belongs to, counted from 1.
 #[derive(Default)]
 pub(super) struct Columns {
     /// Where each append stood in the caller's batch.
@@ -52,22 +53,22 @@ pub(super) struct Columns {
     spent: [Vec<i64>; 4],
 }
 
-/// Compressed bytes that reach to some record of a log.
+/// Compressed segments or snapshots, each with the last record that it covers.
 #[derive(Default)]
 struct Blocks {
     of: Vec<i32>,
-    numbers: Vec<i64>,
+    log_numbers: Vec<i64>,
     seqs: Vec<i64>,
     lengths: Vec<i64>,
     blocks: Vec<Vec<u8>>,
 }
 
 impl Blocks {
-    fn push(&mut self, of: i32, number: u64, seq: u64, bytes: &[u8]) {
+    fn push(&mut self, of: i32, log_number: u64, seq: u64, bytes: &[u8]) {
         let mut block = Vec::new();
         segment::compress(bytes, &mut block);
         self.of.push(of);
-        self.numbers.push(number as i64);
+        self.log_numbers.push(log_number as i64);
         self.seqs.push(seq as i64);
         self.lengths.push(bytes.len() as i64);
         self.blocks.push(block);
@@ -79,7 +80,7 @@ pub(super) fn statements(batch: impl Iterator<Item = (usize, Append)>) -> Vec<Co
     let (mut statements, mut buffer) = (Vec::<Columns>::new(), Vec::new());
     let mut seen = std::collections::HashSet::new();
     for (place, append) in batch {
-        if append.is_coherent() && seen.insert(append.tree) {
+        if append.is_well_formed() && seen.insert(append.tree) {
             if statements.last().is_none_or(|last| last.bytes >= STATEMENT_BYTES) {
                 statements.push(Columns::default());
             }
@@ -91,7 +92,7 @@ pub(super) fn statements(batch: impl Iterator<Item = (usize, Append)>) -> Vec<Co
 
 impl Columns {
     fn push(&mut self, place: usize, append: Append, buffer: &mut Vec<u8>) {
-        self.bytes += append.weight();
+        self.bytes += append.estimated_bytes();
         self.places.push(place);
         let of = self.places.len() as i32;
         let Epoch(epoch) = append.epoch;
@@ -162,9 +163,10 @@ impl Columns {
             &self.trees, &self.epochs, &self.resumes, &self.summaries,
             &self.new_of, &self.owners, &self.owner_hashes, &self.keys, &self.key_hashes,
             &self.log_of, &self.log_numbers, &self.log_positions,
-            &segments.of, &segments.numbers, &self.segment_afters, &segments.seqs,
+            &segments.of, &segments.log_numbers, &self.segment_afters, &segments.seqs,
             &segments.lengths, &segments.blocks,
-            &snapshots.of, &snapshots.numbers, &snapshots.seqs, &snapshots.lengths, &snapshots.blocks,
+            &snapshots.of, &snapshots.log_numbers, &snapshots.seqs,
+            &snapshots.lengths, &snapshots.blocks,
             &self.request_of, &self.calls, &self.deciders, &self.decider_hashes, &self.bodies,
             &self.blob_of, &self.digests, &contents,
             &self.spent_of, &spent[0], &spent[1], &spent[2], &spent[3],

@@ -1,6 +1,5 @@
 //! The pool of connections, and running one statement on one of them.
 
-use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +10,7 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::ToSql;
 
 use super::connect::{Connector, Session};
+use super::fault::failure;
 use crate::StoreError;
 
 const POOL_SIZE: usize = 10;
@@ -19,7 +19,7 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the server's `statement_timeout`, so a statement that is given up has ended.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(35);
 const DEADLOCK_RETRIES: usize = 5;
-/// What `oda_check_lease` raises. The connection is none the worse for it.
+/// What `oda_check_lease` raises. The connection can still be used.
 const LAPSED: SqlState = SqlState::RAISE_EXCEPTION;
 
 pub(super) type Parameters<'a> = [&'a (dyn ToSql + Sync)];
@@ -62,7 +62,7 @@ impl Database {
         parameters: &Parameters<'_>,
     ) -> Result<Vec<Row>, StoreError> {
         let session = timeout(CONNECTION_TIMEOUT, self.pool.get()).await;
-        let session = session.map_err(|_| self.silent())?.map_err(|error| match error {
+        let session = session.map_err(|_| self.no_answer())?.map_err(|error| match error {
             PoolError::Backend(error) => error,
             _ => StoreError::closed(),
         })?;
@@ -77,7 +77,7 @@ impl Database {
             }
             client.query(&statement, parameters).await
         };
-        let outcome = timeout(ANSWER_TIMEOUT, running).await.map_err(|_| self.silent());
+        let outcome = timeout(ANSWER_TIMEOUT, running).await.map_err(|_| self.no_answer());
         let is_refusal = matches!(&outcome, Ok(Err(error)) if error.code() == Some(&LAPSED));
         let outcome = outcome.and_then(|rows| rows.map_err(|error| failure(&error)));
         if outcome.is_err() && !is_refusal {
@@ -91,26 +91,7 @@ impl Database {
         self.pool.close();
     }
 
-    pub(super) fn silent(&self) -> StoreError {
+    pub(super) fn no_answer(&self) -> StoreError {
         StoreError::Unavailable(format!("PostgreSQL at {} does not answer", self.pool.manager()))
-    }
-}
-
-pub(super) fn failure(error: &tokio_postgres::Error) -> StoreError {
-    let message = format!("PostgreSQL: {}", cause(error));
-    match error.code() {
-        Some(&SqlState::DATA_CORRUPTED | &SqlState::INDEX_CORRUPTED) => {
-            StoreError::Damaged(message)
-        }
-        _ => StoreError::Unavailable(message),
-    }
-}
-
-/// One line, without the server's details, which quote stored values.
-pub(super) fn cause(error: &tokio_postgres::Error) -> String {
-    match (error.as_db_error(), error.source()) {
-        (Some(error), _) => error.message().replace('\n', " "),
-        (None, Some(source)) => format!("{error}: {source}"),
-        (None, None) => error.to_string(),
     }
 }

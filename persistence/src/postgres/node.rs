@@ -1,4 +1,4 @@
-//! This process as one of a database's nodes: its lease, and the claims that hang on it.
+//! This process as one of a database's nodes: its lease, and the claims that it holds under it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,8 +11,9 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use uuid::Uuid;
 
 use super::connect::Session;
-use super::database::{Database, failure};
-use super::mail::{self, Mail};
+use super::database::Database;
+use super::fault::failure;
+use super::mailbox::{self, Mailbox};
 use super::rows::{field, one, uuid};
 use crate::{Claim, Epoch, NodeId, StoreError, TreeId};
 
@@ -31,7 +32,7 @@ const RENEW: &str =
 
 pub(super) struct Node {
     pub(super) database: Database,
-    pub(super) mail: Arc<Mail>,
+    pub(super) mailbox: Arc<Mailbox>,
     length: Duration,
     lease: Mutex<Lease>,
     epochs: AtomicU64,
@@ -65,7 +66,7 @@ impl Node {
         let id = fresh_id();
         Self {
             database,
-            mail: Arc::default(),
+            mailbox: Arc::default(),
             length,
             lease: Mutex::new(Lease { id, ends: None, failure: None, former: Vec::new() }),
             epochs: AtomicU64::new(fresh_id().0 | 1 << 62),
@@ -88,9 +89,9 @@ impl Node {
         }
     }
 
-    /// Gives `value` if the lease `id` is the one that is running.
-    pub(super) fn still<T>(&self, id: NodeId, value: T) -> Result<T, StoreError> {
-        if self.leased()? == id { Ok(value) } else { Err(lapsed()) }
+    /// Fails unless the lease `id` is still running.
+    pub(super) fn check_lease(&self, id: NodeId) -> Result<(), StoreError> {
+        if self.leased()? == id { Ok(()) } else { Err(lapsed()) }
     }
 
     pub(super) fn health(&self) -> Result<(), StoreError> {
@@ -100,8 +101,8 @@ impl Node {
 
     /// A connection that hears this node's notifications once [`Self::renew`] has been given it.
     pub(super) async fn session(&self) -> Result<Session, StoreError> {
-        let mail = self.mail.clone();
-        self.database.session(move |payload| mail.notified(payload)).await
+        let mailbox = self.mailbox.clone();
+        self.database.session(move |payload| mailbox.notified(payload)).await
     }
 
     /// Extends the lease, or takes one if there is none.
@@ -115,7 +116,7 @@ impl Node {
             (lease.id, lease.ends.is_some())
         };
         let forget = if joined { "" } else { "UNLISTEN *; " };
-        let (listen, asked) = (format!("{forget}LISTEN {}", mail::channel(id)), Instant::now());
+        let (listen, asked) = (format!("{forget}LISTEN {}", mailbox::channel(id)), Instant::now());
         let renewing = async {
             session.client.batch_execute(&listen).await?;
             let sql = if joined { RENEW } else { JOIN };
@@ -136,7 +137,7 @@ impl Node {
             tracing::warn!(node = %lease.id, "this node's lease has lapsed");
             let id = lease.id.0 as i64;
             lease.former.push(id);
-            self.mail.report_lapse();
+            self.mailbox.report_lapse();
         }
     }
 
@@ -152,7 +153,7 @@ impl Node {
                     self.lapse();
                     Err(self.lease.lock().failure.clone().unwrap_or_else(lapsed))
                 }
-                renewed = self.renew_in_turn(&mut session, ends.is_some()) => renewed,
+                renewed = self.renew_when_due(&mut session, ends.is_some()) => renewed,
             };
             let Err(error) = renewed else { continue };
             if self.lease.lock().failure.replace(error.clone()).as_ref() != Some(&error) {
@@ -163,7 +164,7 @@ impl Node {
 
     /// Waits until a renewal is due or the connection closes, and renews. A connection that fails
     /// is dropped.
-    async fn renew_in_turn(
+    async fn renew_when_due(
         &self,
         session: &mut Option<Session>,
         is_leased: bool,
@@ -183,13 +184,15 @@ impl Node {
         // While a lease runs, a second try has to fit in what is left of it.
         let patience = if is_leased { self.length / 2 } else { JOIN_TIMEOUT };
         let renewed =
-            timeout(patience, attempt).await.unwrap_or_else(|_| Err(self.database.silent()));
-        session.take_if(|_| renewed.as_ref().is_err_and(|error| *error != lapsed()));
+            timeout(patience, attempt).await.unwrap_or_else(|_| Err(self.database.no_answer()));
+        if renewed.as_ref().is_err_and(|error| *error != lapsed()) {
+            *session = None;
+        }
         renewed
     }
 
     /// Frees the trees of nodes whose leases have ended. Every node does this for all.
-    pub(super) async fn retire_the_dead(&self) {
+    pub(super) async fn keep_retiring(&self) {
         loop {
             sleep(self.length / RENEWALS / 2).await;
             let former = self.lease.lock().former.clone();

@@ -10,7 +10,7 @@ use crate::{
     Digest, Head, LogId, RequestKey, StoreError, StoredRequest, StoredTree, TreeId, segment,
 };
 
-/// Stands for texts in an index, which cannot hold long ones.
+/// What an index holds in place of texts, which may be too long for it.
 pub(super) fn hash(texts: &[&str]) -> Vec<u8> {
     let mut hasher = blake3::Hasher::new();
     for text in texts {
@@ -27,7 +27,7 @@ pub(super) fn call_id(key: RequestKey) -> Uuid {
     Uuid::from_u64_pair(key.log.number, key.call)
 }
 
-/// A count or position, as far as a bigint reaches.
+/// A count or position, capped at the largest bigint.
 pub(super) fn capped(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }

@@ -2,7 +2,7 @@
 
 use tokio_postgres::Client;
 
-use super::database::failure;
+use super::fault::failure;
 use crate::StoreError;
 
 /// Each takes the schema to the next version. One that has been released never changes.

@@ -1,13 +1,11 @@
 //! Turns redb's errors and panics into a store's errors.
 
-use std::cell::Cell;
 use std::io::ErrorKind;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Once;
 
 use crate::StoreError;
 
-pub(super) fn fault(error: impl Into<redb::Error>) -> StoreError {
+pub(crate) fn fault(error: impl Into<redb::Error>) -> StoreError {
     use redb::Error;
     match error.into() {
         Error::Io(error)
@@ -26,25 +24,18 @@ pub(super) fn fault(error: impl Into<redb::Error>) -> StoreError {
     }
 }
 
-thread_local! {
-    static CONTAINED: Cell<bool> = const { Cell::new(false) };
+/// Calls redb, which trusts the pages that it reads and can panic on a damaged one. Such a panic
+/// becomes [`StoreError::Damaged`], after the process's panic hook has seen it.
+///
+/// Keep Oda's own logic out of `call`, or a bug in it would be blamed on the disk.
+pub(crate) fn guard<T>(call: impl FnOnce() -> Result<T, redb::Error>) -> Result<T, StoreError> {
+    match panic::catch_unwind(AssertUnwindSafe(call)) {
+        Ok(outcome) => outcome.map_err(fault),
+        Err(_) => Err(StoreError::Damaged("a page cannot be read".into())),
+    }
 }
 
-/// Runs work on a file that may be damaged. redb trusts the pages that it reads and panics on
-/// nonsense, so here a panic is reported as damage, and is kept from the process's panic hook.
-pub(super) fn contain<T>(work: impl FnOnce() -> Result<T, StoreError>) -> Result<T, StoreError> {
-    static HOOK: Once = Once::new();
-    if !std::thread::panicking() {
-        HOOK.call_once(|| {
-            let previous = panic::take_hook();
-            panic::set_hook(Box::new(move |info| match CONTAINED.get() {
-                true => tracing::debug!(%info, "a page of the store could not be read"),
-                false => previous(info),
-            }));
-        });
-    }
-    let outer = CONTAINED.replace(true);
-    let outcome = panic::catch_unwind(AssertUnwindSafe(work));
-    CONTAINED.set(outer);
-    outcome.unwrap_or_else(|_| Err(StoreError::Damaged("a page cannot be read".into())))
+/// What callers are told after a panic in Oda's own code.
+pub(crate) fn bug() -> StoreError {
+    StoreError::Unavailable("it panicked, which is a bug in Oda and not damage".into())
 }

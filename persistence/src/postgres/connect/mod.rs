@@ -27,7 +27,7 @@ use uuid::Uuid;
 use self::hosts::Host;
 use self::options::Options;
 use self::tls::Tls;
-use super::database::cause;
+use super::fault::cause;
 use crate::StoreError;
 
 /// How long one address has to give a session, unless `connect_timeout` says otherwise.

@@ -6,21 +6,22 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::codec::Put;
-use super::tables::{Rows, Table, Tables, key, mark, put, remove, remove_under};
+use super::rows::{Rows, encode_row, insert, put, remove, remove_under};
+use super::{WriteTables, key};
+use crate::redb_store::codec::{decode, split};
 use crate::{Digest, StoreError};
 
 /// redb gives a row a power of two of pages, so a part nearly fills 64 KiB.
 const PART_BYTES: usize = (64 << 10) - 128;
 
 /// While it lives, content is kept although no row refers to it yet.
-pub(super) struct Pin;
+pub(crate) struct Pin;
 
 #[derive(Default)]
-pub(super) struct Pins(Mutex<HashMap<Digest, Weak<Pin>>>);
+pub(crate) struct Pins(Mutex<HashMap<Digest, Weak<Pin>>>);
 
 impl Pins {
-    pub(super) fn pin(&self, digest: Digest) -> Arc<Pin> {
+    pub(crate) fn pin(&self, digest: Digest) -> Arc<Pin> {
         let mut pins = self.0.lock();
         pins.retain(|_, pin| pin.strong_count() > 0);
         let pin = pins.get(&digest).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(Pin));
@@ -33,9 +34,9 @@ impl Pins {
     }
 }
 
-/// Stores content, loose until [`collect`] finds something that refers to it.
-pub(super) fn write(
-    tables: &mut Tables<Table<'_>>,
+/// Stores content. It is listed as `loose` until [`collect_garbage`] finds a reference to it.
+pub(crate) fn write(
+    tables: &mut WriteTables<'_>,
     digest: &Digest,
     bytes: &[u8],
 ) -> Result<(), StoreError> {
@@ -43,27 +44,23 @@ pub(super) fn write(
         return Ok(());
     }
     let parts = bytes.len().div_ceil(PART_BYTES).max(1);
-    let mut buffer = Vec::new();
     for index in 0..parts {
         let part = &bytes[index * PART_BYTES..bytes.len().min((index + 1) * PART_BYTES)];
         let key = key::pair(digest, &(index as u64).to_be_bytes());
-        put(&mut tables.contents, &key, &mut buffer, |value| {
-            value.number(bytes.len() as u64);
-            value.extend_from_slice(part);
-        })?;
+        insert(&mut tables.contents, &key, &encode_row(&key, &bytes.len(), part))?;
     }
-    mark(&mut tables.loose, digest)
+    put(&mut tables.loose, digest, &())
 }
 
 /// Reads content that something refers to.
-pub(super) fn read(contents: &impl Rows, digest: &Digest) -> Result<Bytes, StoreError> {
+pub(crate) fn read(contents: &impl Rows, digest: &Digest) -> Result<Bytes, StoreError> {
     let (mut bytes, mut length) = (Vec::new(), None);
     for row in contents.under(digest)? {
         let row = row?;
-        let mut value = row.value()?;
-        let whole = *length.insert(value.number()? as usize);
+        let (whole, part): (usize, _) = split(row.value()?)?;
+        length = Some(whole);
         bytes.reserve_exact(whole.saturating_sub(bytes.len()));
-        bytes.extend_from_slice(value.0);
+        bytes.extend_from_slice(part);
     }
     if length != Some(bytes.len()) {
         return Err(StoreError::Damaged("part of a blob is missing".into()));
@@ -72,8 +69,8 @@ pub(super) fn read(contents: &impl Rows, digest: &Digest) -> Result<Bytes, Store
 }
 
 /// Removes the loose content that nothing refers to.
-pub(super) fn collect(tables: &mut Tables<Table<'_>>, pins: &Pins) -> Result<(), StoreError> {
-    let loose = tables.loose.under(&[])?.map(|row| row?.key_after(0).array());
+pub(crate) fn collect_garbage(tables: &mut WriteTables<'_>, pins: &Pins) -> Result<(), StoreError> {
+    let loose = tables.loose.under(&[])?.map(|row| decode(row?.key()));
     for digest in loose.collect::<Result<Vec<Digest>, _>>()? {
         let used = tables.shared.has(&digest)?
             || tables.blob_trees.under(&digest)?.next().transpose()?.is_some();

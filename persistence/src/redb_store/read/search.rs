@@ -1,27 +1,26 @@
-//! Finding trees and requests. An index only proposes: each candidate, from the overlay or from a
-//! table, is checked against the tree as it is now.
+//! Finding trees and requests. An index may be out of date, so each candidate, from a memtable or
+//! from a table, is checked against the tree as it is now.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::Bound::{self, Excluded, Included, Unbounded};
 use std::sync::Arc;
 
-use super::overlay::{Delta, Generation};
-use super::tables::{Rows, Stored, key, unless_damaged};
 use super::view::View;
+use crate::redb_store::codec::decode;
+use crate::redb_store::memtable::{Delta, Memtable};
+use crate::redb_store::tables::rows::{Rows, unless_damaged};
+use crate::redb_store::tables::{ReadTables, key};
 use crate::{Digest, Listed, RequestKey, StoreError, StoredRequest, TreeId};
 
 impl View {
-    /// What `pick` takes from each generation, and the tables under them.
+    /// What `pick` takes from each memtable, and the tables under them.
     fn candidates<K: Ord>(
         &self,
-        mut pick: impl FnMut(&Generation, &mut Vec<K>),
-    ) -> Result<(Vec<K>, Arc<Stored>), StoreError> {
+        mut pick: impl FnMut(&Memtable, &mut Vec<K>),
+    ) -> Result<(Vec<K>, Arc<ReadTables>), StoreError> {
         let mut recent = Vec::new();
-        let layers = self.0.read();
-        layers.generations().for_each(|generation| pick(generation, &mut recent));
-        let stored = layers.stored.clone()?;
-        drop(layers);
+        let stored = self.layers(|memtable| pick(memtable, &mut recent))?;
         recent.sort_unstable();
         recent.dedup();
         Ok((recent, stored))
@@ -30,18 +29,18 @@ impl View {
     fn changed_trees(
         &self,
         wanted: impl Fn(TreeId, &Delta) -> bool,
-    ) -> Result<(Vec<TreeId>, Arc<Stored>), StoreError> {
-        self.candidates(|generation, found| {
-            let trees = generation.trees.iter();
+    ) -> Result<(Vec<TreeId>, Arc<ReadTables>), StoreError> {
+        self.candidates(|memtable, found| {
+            let trees = memtable.trees.iter();
             found.extend(trees.filter(|(id, delta)| wanted(**id, delta)).map(|(id, _)| *id));
         })
     }
 
-    pub(super) fn find(&self, owner: &str, name: &str) -> Result<Option<TreeId>, StoreError> {
+    pub(crate) fn find(&self, owner: &str, name: &str) -> Result<Option<TreeId>, StoreError> {
         let key = key::named(owner, name);
         let (mut found, stored) =
-            self.candidates(|generation, found| found.extend(generation.keys.get(&key).copied()))?;
-        found.extend(stored.tables.keys.row(&key, |mut value| value.tree())?);
+            self.candidates(|memtable, found| found.extend(memtable.keys.get(&key).copied()))?;
+        found.extend(stored.tables.keys.row(&key, key::read_tree)?);
         for id in found {
             if self
                 .tree(id)?
@@ -77,11 +76,12 @@ impl View {
                 .between(Included(&prefix), Excluded(&key::pair(&prefix, &key::tree(before))))?,
             None => table.under(&prefix)?,
         };
-        let settled = rows.rev().map(|row| row?.key_after(prefix.len()).tree().map(Reverse));
-        page(recent.into_iter().rev().map(Reverse), settled, limit, |Reverse(id)| check(id))
+        let indexed =
+            rows.rev().map(|row| key::read_tree(row?.key_after(prefix.len())).map(Reverse));
+        page(recent.into_iter().rev().map(Reverse), indexed, limit, |Reverse(id)| check(id))
     }
 
-    pub(super) fn trees(
+    pub(crate) fn trees(
         &self,
         owner: Option<&str>,
         before: Option<TreeId>,
@@ -93,7 +93,7 @@ impl View {
         })
     }
 
-    pub(super) fn tree_ids(
+    pub(crate) fn tree_ids(
         &self,
         before: Option<TreeId>,
         limit: usize,
@@ -101,15 +101,15 @@ impl View {
         self.list(None, before, limit, |id| Ok(self.exists(id)?.then_some(id)))
     }
 
-    pub(super) fn requests(
+    pub(crate) fn requests(
         &self,
         decider: Option<&str>,
         after: Option<RequestKey>,
         limit: usize,
     ) -> Result<Vec<StoredRequest>, StoreError> {
         let decides = |other: &str| decider.is_none_or(|decider| decider == other);
-        let (recent, stored) = self.candidates(|generation, found| {
-            for (key, opened) in generation.trees.values().flat_map(|delta| &delta.requests) {
+        let (recent, stored) = self.candidates(|memtable, found| {
+            for (key, opened) in memtable.trees.values().flat_map(|delta| &delta.requests) {
                 if Some(*key) > after && opened.as_ref().is_some_and(|it| decides(&it.decider)) {
                     found.push(*key);
                 }
@@ -122,14 +122,14 @@ impl View {
         let start = after.map(|after| key::pair(&prefix, &key::request(after)));
         let rows =
             table.under_from(&prefix, start.as_deref().map_or(Included(&prefix), Excluded))?;
-        let settled = rows.map(|row| key::read_request(row?.key_after(prefix.len())));
-        page(recent.into_iter(), settled, limit, |key| {
+        let indexed = rows.map(|row| key::read_request(row?.key_after(prefix.len())));
+        page(recent.into_iter(), indexed, limit, |key| {
             Ok(unless_damaged(self.request(key))?.filter(|request| decides(&request.decider)))
         })
     }
 
     /// The trees that may be set to resume after `after_ms`, and by `until_ms`.
-    pub(super) fn resuming(
+    pub(crate) fn resuming(
         &self,
         after_ms: Option<u64>,
         until_ms: u64,
@@ -141,34 +141,34 @@ impl View {
         let start = after_ms.map(last_key);
         let start: Bound<&[u8]> = start.as_ref().map_or(Unbounded, |start| Excluded(start));
         for row in stored.tables.due.between(start, Included(&last_key(until_ms)))? {
-            found.push(row?.key_after(size_of::<u64>()).tree()?);
+            found.push(key::read_tree(row?.key_after(size_of::<u64>()))?);
         }
         Ok(found)
     }
 
     /// Whether a blob is shared, or some tree refers to it.
-    pub(super) fn holds(&self, digest: &Digest) -> Result<bool, StoreError> {
+    pub(crate) fn holds(&self, digest: &Digest) -> Result<bool, StoreError> {
         if self.is_shared(digest)? {
             return Ok(true);
         }
         let (recent, stored) = self.changed_trees(|_, delta| delta.blobs.contains(digest))?;
         let rows = stored.tables.blob_trees.under(digest)?;
-        let settled = rows.map(|row| row?.key_after(digest.len()).tree());
+        let indexed = rows.map(|row| key::read_tree(row?.key_after(digest.len())));
         let holders =
-            page(recent.into_iter(), settled, 1, |id| Ok(self.refers(id, digest)?.then_some(id)))?;
+            page(recent.into_iter(), indexed, 1, |id| Ok(self.refers(id, digest)?.then_some(id)))?;
         Ok(!holders.is_empty())
     }
 
-    pub(super) fn shared_blobs(&self) -> Result<Vec<Digest>, StoreError> {
+    pub(crate) fn shared_blobs(&self) -> Result<Vec<Digest>, StoreError> {
         let (recent, stored) =
-            self.candidates(|generation, found| found.extend(generation.shared.iter().copied()))?;
-        let settled = stored.tables.shared.under(&[])?.map(|row| row?.key_after(0).array());
-        page(recent.into_iter(), settled, usize::MAX, |digest| Ok(Some(digest)))
+            self.candidates(|memtable, found| found.extend(memtable.shared.iter().copied()))?;
+        let indexed = stored.tables.shared.under(&[])?.map(|row| decode(row?.key()));
+        page(recent.into_iter(), indexed, usize::MAX, |digest| Ok(Some(digest)))
     }
 
-    pub(super) fn spenders(&self) -> Result<Vec<Arc<str>>, StoreError> {
+    pub(crate) fn spenders(&self) -> Result<Vec<Arc<str>>, StoreError> {
         let (recent, stored) =
-            self.candidates(|generation, found| found.extend(generation.spent.keys().cloned()))?;
+            self.candidates(|memtable, found| found.extend(memtable.spent.keys().cloned()))?;
         let mut owners = BTreeSet::from_iter(recent);
         for row in stored.tables.totals.under(&[])? {
             owners.insert(String::from_utf8_lossy(row?.key()).into());
@@ -180,20 +180,20 @@ impl View {
 /// The first `limit` that pass `check`, of the candidates in two ascending sequences.
 fn page<K: Ord + Copy, T>(
     recent: impl Iterator<Item = K>,
-    mut settled: impl Iterator<Item = Result<K, StoreError>>,
+    mut indexed: impl Iterator<Item = Result<K, StoreError>>,
     limit: usize,
     check: impl Fn(K) -> Result<Option<T>, StoreError>,
 ) -> Result<Vec<T>, StoreError> {
     let mut recent = recent.peekable();
-    let mut next_settled = settled.next().transpose()?;
+    let mut next_indexed = indexed.next().transpose()?;
     let mut found = Vec::new();
     while found.len() < limit {
-        let Some(least) = recent.peek().copied().into_iter().chain(next_settled).min() else {
+        let Some(least) = recent.peek().copied().into_iter().chain(next_indexed).min() else {
             break;
         };
         recent.next_if_eq(&least);
-        if next_settled == Some(least) {
-            next_settled = settled.next().transpose()?;
+        if next_indexed == Some(least) {
+            next_indexed = indexed.next().transpose()?;
         }
         found.extend(check(least)?);
     }

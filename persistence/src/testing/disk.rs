@@ -6,12 +6,11 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 use redb::{BackendError, Builder, Database, StorageBackend};
 
-use super::disk::{Disk, Part};
-use super::fault::fault;
-use super::shared::initialize;
-use super::writer::{Command, GenerationSize, Writer};
-use super::{Engine, RedbStore};
-use crate::StoreError;
+use crate::redb_store::fault::{fault, guard};
+use crate::redb_store::files::disk::{DatabaseFile, Disk};
+use crate::redb_store::tables::initialize;
+use crate::redb_store::write::writer::{MemtableSize, Writer};
+use crate::{RedbStore, StoreError};
 
 /// A write can be torn between any two sectors.
 const SECTOR_BYTES: usize = 512;
@@ -60,7 +59,7 @@ impl SimulatedDisk {
             failure_rate: 0.0,
             full: false,
         })));
-        let database = disk.mount().database(Part::Trees, &mut Builder::new());
+        let database = disk.mount().database(DatabaseFile::Trees, &mut Builder::new());
         database.and_then(|database| initialize(&database)).expect("no fault is set yet");
         disk
     }
@@ -68,12 +67,10 @@ impl SimulatedDisk {
     /// Opens the store on this disk. Crash the disk or close the store before opening it again.
     ///
     /// The store has no threads or timers: each call is done when it is first polled, and after a
-    /// failure each write, claim or health check tries to recover. Its overlay is tiny, so that a
+    /// failure each write, claim or health check tries to recover. Its memtable is tiny, so that a
     /// short run goes through every path.
     pub fn open(&self) -> Result<RedbStore, StoreError> {
-        let writer = self.writer()?;
-        let shared = writer.shared.clone();
-        Ok(RedbStore::new(shared, Engine::Inline(Mutex::new(Some(Box::new(writer))))))
+        self.writer().map(RedbStore::inline)
     }
 
     /// Opens the store with the threads and timers that it has on a real disk, so a seed no longer
@@ -123,21 +120,13 @@ impl SimulatedDisk {
 
     fn writer(&self) -> Result<Writer, StoreError> {
         let bytes = 1 << self.0.lock().random.u32(11..17);
-        let size = GenerationSize { least_bytes: bytes, bytes_per_append: 0, most_bytes: bytes };
+        let size = MemtableSize { least_bytes: bytes, bytes_per_append: 0, most_bytes: bytes };
         Writer::open(Box::new(self.mount()), size)
     }
 
     fn mount(&self) -> Mount {
         Mount { disk: self.clone(), boot: self.crashes() }
     }
-}
-
-/// What the store's threads would do around one command. A frozen generation stays until the
-/// next one is full, so that reads meet all three layers.
-pub(super) fn run(writer: &mut Writer, command: Command) {
-    writer.recover();
-    writer.run([command]);
-    writer.rotate(false);
 }
 
 impl State {
@@ -186,23 +175,23 @@ struct Mount {
 }
 
 impl Disk for Mount {
-    fn file(&self, part: Part) -> Result<Box<dyn StorageBackend>, StoreError> {
-        Ok(Box::new(Handle(self.clone(), part)))
+    fn file(&self, file: DatabaseFile) -> Result<Box<dyn StorageBackend>, StoreError> {
+        Ok(Box::new(Handle(self.clone(), file)))
     }
 
-    fn database(&self, part: Part, builder: &mut Builder) -> Result<Database, StoreError> {
-        builder.create_with_backend(Handle(self.clone(), part)).map_err(fault)
+    fn database(&self, file: DatabaseFile, builder: &mut Builder) -> Result<Database, StoreError> {
+        guard(|| Ok(builder.create_with_backend(Handle(self.clone(), file))?))
     }
 
     fn empty_journal(&self) -> Result<(), StoreError> {
-        let file = Handle(self.clone(), Part::Journal);
+        let file = Handle(self.clone(), DatabaseFile::Journal);
         let emptied = file.set_len(0).and_then(|()| file.sync_data());
         emptied.map_err(|error| fault(redb::StorageError::from(error)))
     }
 }
 
 #[derive(Debug)]
-struct Handle(Mount, Part);
+struct Handle(Mount, DatabaseFile);
 
 impl Handle {
     /// Decides whether a call goes through.

@@ -1,47 +1,36 @@
-//! Where the two databases live, and a way to open one without changing it.
+//! Opens a database without changing its file, by keeping redb's writes in memory.
 
 use std::collections::HashMap;
 use std::io;
+use std::ops::Range;
 
 use parking_lot::Mutex;
 use redb::{BackendError, Builder, Database, StorageBackend};
 
-use super::fault::fault;
 use crate::StoreError;
+use crate::redb_store::fault::{fault, guard};
 
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Part {
-    Trees,
-    Journal,
-}
-
-/// A folder, or a simulation of one.
-pub(crate) trait Disk: Send + Sync + 'static {
-    /// A part's bytes, without any lock.
-    fn file(&self, part: Part) -> Result<Box<dyn StorageBackend>, StoreError>;
-
-    /// Opens a part for writing.
-    fn database(&self, part: Part, builder: &mut Builder) -> Result<Database, StoreError>;
-
-    /// Leaves the journal's file in place with nothing in it.
-    fn empty_journal(&self) -> Result<(), StoreError>;
-
-    /// Lets another process finish copying the journal. Called before each commit to it.
-    fn yield_to_readers(&self) {}
-}
-
-/// Opens and repairs a database in memory, so that a file which turns out damaged is untouched.
-pub(super) fn inspect(file: Box<dyn StorageBackend>, verify: bool) -> Result<Database, StoreError> {
+/// Opens and repairs a database in memory, so that a file which turns out damaged is untouched,
+/// and gives what `read` makes of it. With `verify`, every page is checked first.
+pub(crate) fn inspect<T>(
+    file: Box<dyn StorageBackend>,
+    verify: bool,
+    read: impl FnOnce(&Database) -> Result<T, StoreError>,
+) -> Result<T, StoreError> {
     let length = file.len().map_err(|error| fault(redb::StorageError::from(error)))?;
     if length == 0 {
         return Err(StoreError::Damaged("one of its files is empty".into()));
     }
     let changes = Mutex::new(Changes { length, unchanged: length, pages: HashMap::new() });
-    Builder::new()
-        .set_cache_size(1 << 20)
-        .set_check_integrity_on_open(verify)
-        .create_with_backend(CopyOnWrite { file, changes })
-        .map_err(fault)
+    let mut builder = Builder::new();
+    builder.set_cache_size(1 << 20).set_check_integrity_on_open(verify);
+    let database = guard(|| Ok(builder.create_with_backend(CopyOnWrite { file, changes })?))?;
+    let outcome = read(&database);
+    guard(|| {
+        drop(database);
+        Ok(())
+    })?;
+    outcome
 }
 
 const PAGE_BYTES: u64 = 4096;
@@ -70,10 +59,7 @@ impl CopyOnWrite {
 }
 
 /// Each page that a span touches: its number, and the overlap as a range of it and of the span.
-fn pages(
-    offset: u64,
-    length: usize,
-) -> impl Iterator<Item = (u64, std::ops::Range<usize>, std::ops::Range<usize>)> {
+fn pages(offset: u64, length: usize) -> impl Iterator<Item = (u64, Range<usize>, Range<usize>)> {
     let end = offset + length as u64;
     (offset / PAGE_BYTES..end.div_ceil(PAGE_BYTES)).map(move |page| {
         let base = page * PAGE_BYTES;

@@ -8,10 +8,10 @@ use tokio::task::JoinHandle;
 const THREADS: usize = 4;
 
 /// A tokio runtime of which only the blocking pool is used. `None` while it is dropped.
-pub(super) struct Readers(Option<Runtime>);
+pub(crate) struct ReadPool(Option<Runtime>);
 
-impl Readers {
-    pub(super) fn new() -> Self {
+impl ReadPool {
+    pub(crate) fn new() -> Self {
         let runtime = Builder::new_current_thread()
             .max_blocking_threads(THREADS)
             .thread_name("oda-store-reads")
@@ -19,7 +19,7 @@ impl Readers {
         Self(Some(runtime.expect("a runtime with no drivers asks nothing of the system")))
     }
 
-    pub(super) fn run<T: Send + 'static>(
+    pub(crate) fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> JoinHandle<T> {
@@ -27,7 +27,7 @@ impl Readers {
     }
 }
 
-impl Drop for Readers {
+impl Drop for ReadPool {
     fn drop(&mut self) {
         if let Some(runtime) = self.0.take() {
             runtime.shutdown_background();

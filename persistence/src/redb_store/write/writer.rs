@@ -1,22 +1,21 @@
-//! The one writer: it gathers commands into a commit, bounds the overlay, and recovers.
+//! The one writer: it gathers commands into a commit, bounds the memtable, and recovers.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::sync::oneshot;
 
-use super::blobs::Pin;
-use super::claims::{Claims, Round};
-use super::disk::Disk;
-use super::entry::{self, Entry};
-use super::fault::contain;
-use super::journal::Journal;
-use super::shared::Shared;
+use super::claims::{Claims, GroupCommit};
+use super::engine::Engine;
+use crate::redb_store::files::disk::Disk;
+use crate::redb_store::journal::Journal;
+use crate::redb_store::journal::entry::{self, Entry};
+use crate::redb_store::tables::blobs::Pin;
 use crate::{Append, Claim, Digest, Epoch, StoreError, TreeId};
 
-pub(super) type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
+pub(crate) type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
 
-pub(super) enum Command {
+pub(crate) enum Command {
     Write(Write),
     Claim(TreeId, Reply<Claim>),
     Release(TreeId, Epoch),
@@ -25,18 +24,18 @@ pub(super) enum Command {
         limit: usize,
         reply: Reply<Vec<TreeId>>,
     },
-    /// Has the writer look at the store's health.
+    /// Wakes the writer, so that it notices a failure and starts to recover.
     Wake,
 }
 
 /// Changes that are answered together, each with its own outcome.
-pub(super) struct Write {
-    pub(super) change: Change,
-    pub(super) pins: Vec<Arc<Pin>>,
-    pub(super) reply: Reply<Vec<Result<(), StoreError>>>,
+pub(crate) struct Write {
+    pub(crate) change: Change,
+    pub(crate) pins: Vec<Arc<Pin>>,
+    pub(crate) reply: Reply<Vec<Result<(), StoreError>>>,
 }
 
-pub(super) enum Change {
+pub(crate) enum Change {
     Append(Vec<Append>),
     Delete(TreeId, Epoch),
     Share(Digest, Bytes),
@@ -44,7 +43,7 @@ pub(super) enum Change {
 
 impl Change {
     /// The content of the blobs that it brings.
-    pub(super) fn contents(&self) -> impl Iterator<Item = (Digest, &Bytes)> {
+    pub(crate) fn contents(&self) -> impl Iterator<Item = (Digest, &Bytes)> {
         let (batch, shared) = match self {
             Self::Append(batch) => (&batch[..], None),
             Self::Delete(..) => (&[][..], None),
@@ -55,39 +54,39 @@ impl Change {
     }
 }
 
-/// How much a generation may hold before it is moved to the tables. The more trees one commit
+/// How much a memtable may hold before it is moved to the tables. The more trees one commit
 /// writes, the longer each takes to finish, and a finished tree is the cheapest to move.
 #[derive(Clone, Copy)]
-pub(crate) struct GenerationSize {
+pub(crate) struct MemtableSize {
     pub(crate) least_bytes: usize,
     pub(crate) bytes_per_append: usize,
     pub(crate) most_bytes: usize,
 }
 
-impl Default for GenerationSize {
+impl Default for MemtableSize {
     fn default() -> Self {
         Self { least_bytes: 2 << 20, bytes_per_append: 32 << 10, most_bytes: 32 << 20 }
     }
 }
 
-pub(super) struct Writer {
-    pub(super) shared: Arc<Shared>,
+pub(crate) struct Writer {
+    pub(crate) engine: Arc<Engine>,
     disk: Box<dyn Disk>,
     /// `None` after it has failed.
     journal: Option<Journal>,
     claims: Claims,
-    size: GenerationSize,
-    rounds: u64,
-    /// The most changes that one commit has had lately. It halves with each generation.
-    widest_round: usize,
+    size: MemtableSize,
+    groups: u64,
+    /// The most changes that one commit has had lately. It halves with each memtable.
+    widest_group: usize,
 }
 
 impl Writer {
-    pub(super) fn open(disk: Box<dyn Disk>, size: GenerationSize) -> Result<Self, StoreError> {
-        let shared = Arc::new(Shared::load(&*disk)?);
+    pub(crate) fn open(disk: Box<dyn Disk>, size: MemtableSize) -> Result<Self, StoreError> {
+        let engine = Arc::new(Engine::load(&*disk)?);
         let claims = Claims::default();
         let mut writer =
-            Self { shared, disk, journal: None, claims, size, rounds: 0, widest_round: 0 };
+            Self { engine, disk, journal: None, claims, size, groups: 0, widest_group: 0 };
         writer.restart()?;
         Ok(writer)
     }
@@ -96,34 +95,36 @@ impl Writer {
     /// depends on what a failed write or sync left in the old one.
     fn restart(&mut self) -> Result<(), StoreError> {
         self.journal = None;
-        self.shared.reopen(&*self.disk)?;
-        let progress = self.shared.seal()?;
-        let journal = contain(|| Journal::create(&*self.disk, progress.entry))?;
-        self.shared.unseal(progress)?;
+        self.engine.reopen(&*self.disk)?;
+        let watermark = self.engine.seal()?;
+        let journal = Journal::create(&*self.disk, watermark.entry)?;
+        self.engine.unseal(watermark)?;
         self.journal = Some(journal);
+        tracing::debug!(after = watermark.entry, "started a new journal");
         Ok(())
     }
 
     /// Tries to end a failure, if there is one.
-    pub(super) fn recover(&mut self) {
-        if self.shared.health().is_err() {
+    pub(crate) fn recover(&mut self) {
+        if self.engine.health().is_err() {
+            tracing::debug!("trying to recover from a failure");
             match self.restart() {
-                Ok(()) => self.shared.resume(),
-                Err(error) => self.shared.fail(&error),
+                Ok(()) => self.engine.resume(),
+                Err(error) => self.engine.fail(&error),
             }
             // Reads go on while writes cannot. If this fails, they report it.
-            let _ = self.shared.reopen(&*self.disk);
+            let _ = self.engine.reopen(&*self.disk);
         }
     }
 
-    pub(super) fn run(&mut self, commands: impl IntoIterator<Item = Command>) {
-        let view = &self.shared.view;
+    pub(crate) fn run(&mut self, commands: impl IntoIterator<Item = Command>) {
+        let view = &self.engine.view;
         let mut writes = Vec::new();
         for command in commands {
             match command {
                 Command::Write(write) => writes.push(write),
                 Command::Claim(tree, reply) => {
-                    let claim = self.shared.noting(self.claims.claim(view, tree));
+                    let claim = self.engine.check_read(self.claims.claim(view, tree));
                     if let Err(Ok(Claim::Held(epoch))) = reply.send(claim) {
                         self.claims.release(view, tree, epoch);
                     }
@@ -131,7 +132,8 @@ impl Writer {
                 Command::Wake => {}
                 Command::Release(tree, epoch) => self.claims.release(view, tree, epoch),
                 Command::Due { now_ms, limit, reply } => {
-                    let _ = reply.send(self.shared.noting(self.claims.due(view, now_ms, limit)));
+                    let _ =
+                        reply.send(self.engine.check_read(self.claims.due(view, now_ms, limit)));
                 }
             }
         }
@@ -141,116 +143,116 @@ impl Writer {
     }
 
     fn write(&mut self, writes: Vec<Write>) {
-        if let Err(error) = self.shared.health() {
+        if let Err(error) = self.engine.health() {
             for write in writes {
                 let _ = write.reply.send(Err(error.clone()));
             }
             return;
         }
         let room = writes.iter().map(|write| match &write.change {
-            Change::Append(batch) => batch.iter().map(Append::weight).sum(),
+            Change::Append(batch) => batch.iter().map(Append::estimated_bytes).sum(),
             Change::Delete(..) | Change::Share(..) => 64,
         });
-        let progress = self.shared.view.0.read().active.progress;
-        self.rounds += 1;
-        let mut round = Round::new(self.rounds, Entry::with_capacity(room.sum()), progress.waiting);
+        let watermark = self.engine.view.0.read().active.watermark;
+        self.groups += 1;
+        let mut group =
+            GroupCommit::new(self.groups, Entry::with_capacity(room.sum()), watermark.waiting);
         let (mut answers, mut pins) = (Vec::with_capacity(writes.len()), Vec::new());
         for write in writes {
-            answers.push((write.reply, self.admit(&mut round, write.change)));
+            answers.push((write.reply, self.add(&mut group, write.change)));
             pins.extend(write.pins);
         }
         let width = answers.iter().map(|(_, outcomes)| outcomes.len()).sum();
-        self.widest_round = self.widest_round.max(width);
-        let committed = self.commit(&mut round, progress.entry + 1, pins);
+        self.widest_group = self.widest_group.max(width);
+        let committed = self.commit(&mut group, watermark.entry + 1, pins);
         match &committed {
-            Ok(()) => self.claims.committed(&round),
-            Err(_) => self.claims.abandoned(&self.shared.view, &round),
+            Ok(()) => self.claims.committed(&group),
+            Err(_) => self.claims.abandoned(&self.engine.view, &group),
         }
         for (reply, outcomes) in answers {
-            let outcomes = outcomes.into_iter().map(|it| self.shared.noting(it)).collect();
+            let outcomes = outcomes.into_iter().map(|it| self.engine.check_read(it)).collect();
             let _ = reply.send(committed.clone().map(|()| outcomes));
         }
     }
 
-    fn admit(&mut self, round: &mut Round, change: Change) -> Vec<Result<(), StoreError>> {
-        let view = &self.shared.view;
+    fn add(&mut self, group: &mut GroupCommit, change: Change) -> Vec<Result<(), StoreError>> {
+        let view = &self.engine.view;
         match change {
             Change::Append(batch) => {
-                batch.into_iter().map(|append| self.claims.append(view, round, &append)).collect()
+                batch.into_iter().map(|append| self.claims.append(view, group, &append)).collect()
             }
-            Change::Delete(tree, epoch) => vec![self.claims.delete(view, round, tree, epoch)],
+            Change::Delete(tree, epoch) => vec![self.claims.delete(view, group, tree, epoch)],
             Change::Share(digest, bytes) => {
-                round.entry.share(&digest, &bytes);
+                group.entry.share(digest, &bytes);
                 vec![Ok(())]
             }
         }
     }
 
-    /// Makes the round durable, and only then shows it to readers.
+    /// Makes the group durable, and only then shows it to readers.
     fn commit(
         &mut self,
-        round: &mut Round,
+        group: &mut GroupCommit,
         number: u64,
         pins: Vec<Arc<Pin>>,
     ) -> Result<(), StoreError> {
-        if round.entry.is_empty() {
+        if group.entry.is_empty() {
             return Ok(());
         }
-        let bytes = std::mem::replace(&mut round.entry, Entry::with_capacity(0));
-        let bytes = bytes.finish(round.waiting);
+        let bytes = std::mem::take(&mut group.entry).finish(group.waiting);
         self.commit_journal(Some((number, &bytes)))?;
-        let active = &mut self.shared.view.0.write().active;
+        let active = &mut self.engine.view.0.write().active;
         active.pins.extend(pins);
         entry::apply(active, number, &bytes).expect("an entry reads as it was written");
         Ok(())
     }
 
     fn commit_journal(&mut self, entry: Option<(u64, &[u8])>) -> Result<(), StoreError> {
-        let settled = self.settled();
+        let checkpointed = self.checkpointed();
         let journal = self.journal.as_mut().ok_or_else(StoreError::closed)?;
         self.disk.yield_to_readers();
-        contain(|| journal.commit(entry, settled)).inspect_err(|error| self.shared.fail(error))
+        journal.commit(entry, checkpointed).inspect_err(|error| self.engine.fail(error))
     }
 
     /// The last entry that the tables are known to hold.
-    fn settled(&self) -> u64 {
-        self.shared.view.0.read().stored.as_ref().map_or(0, |stored| stored.progress.entry)
+    fn checkpointed(&self) -> u64 {
+        self.engine.view.0.read().stored.as_ref().map_or(0, |stored| stored.watermark.entry)
     }
 
-    /// Freezes the active generation if it is full or `aged`, and says whether it did.
-    pub(super) fn rotate(&mut self, aged: bool) -> bool {
-        let GenerationSize { least_bytes, bytes_per_append, most_bytes } = self.size;
-        let limit = (self.widest_round * bytes_per_append).clamp(least_bytes, most_bytes);
+    /// Freezes the active memtable if it is full or `aged`, and says whether it did.
+    pub(crate) fn rotate(&mut self, aged: bool) -> bool {
+        let MemtableSize { least_bytes, bytes_per_append, most_bytes } = self.size;
+        let limit = (self.widest_group * bytes_per_append).clamp(least_bytes, most_bytes);
         let (bytes, limit, busy) = {
-            let layers = self.shared.view.0.read();
+            let layers = self.engine.view.0.read();
             // Where trees are short-lived, waiting longer leaves a smaller share of them unfinished.
             let limit = if layers.active.is_mostly_new() { 2 * limit } else { limit };
             (layers.active.weight(), limit, layers.frozen.is_some())
         };
-        if bytes == 0 || (bytes < limit && !aged) || self.shared.health().is_err() {
+        if bytes == 0 || (bytes < limit && !aged) || self.engine.health().is_err() {
             return false;
         }
         // Writes wait for the tables only once they are well ahead of them.
-        if busy && (bytes < limit + limit / 2 || self.shared.await_tables().is_err()) {
+        if busy && (bytes < limit + limit / 2 || self.engine.await_checkpoint().is_err()) {
             return false;
         }
-        self.shared.freeze();
-        self.widest_round /= 2;
+        self.engine.freeze();
+        self.widest_group /= 2;
         true
     }
 
     /// Whether the tables hold everything and the journal nothing.
-    pub(super) fn is_at_rest(&self) -> bool {
-        let newest = self.shared.view.0.read().active.progress.entry;
-        self.shared.health().is_ok()
+    pub(crate) fn is_idle(&self) -> bool {
+        let newest = self.engine.view.0.read().active.watermark.entry;
+        self.engine.health().is_ok()
             && self.journal.as_ref().is_some_and(|it| it.is_trimmed(newest))
     }
 
-    /// Removes settled entries when no commit has come to do it.
-    pub(super) fn trim(&mut self) {
-        let settled = self.settled();
-        if self.shared.health().is_ok()
-            && self.journal.as_ref().is_some_and(|journal| !journal.is_trimmed(settled))
+    /// Removes checkpointed entries when no commit has come to do it.
+    pub(crate) fn trim(&mut self) {
+        let checkpointed = self.checkpointed();
+        if self.engine.health().is_ok()
+            && self.journal.as_ref().is_some_and(|journal| !journal.is_trimmed(checkpointed))
         {
             // A failure shows in the store's health.
             let _ = self.commit_journal(None);
@@ -258,12 +260,12 @@ impl Writer {
     }
 
     /// Leaves everything in the tables. If that fails, the journal still has it.
-    pub(super) fn close(mut self) {
+    pub(crate) fn close(mut self) {
         self.journal = None;
-        let sealed = self.shared.reopen(&*self.disk).and_then(|()| self.shared.seal());
+        let sealed = self.engine.reopen(&*self.disk).and_then(|()| self.engine.seal());
         if let Err(error) = sealed.and_then(|_| self.disk.empty_journal()) {
             tracing::warn!(%error, "the store closed with its journal still in use");
         }
-        self.shared.close();
+        self.engine.close();
     }
 }

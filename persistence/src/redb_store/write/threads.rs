@@ -1,5 +1,6 @@
-//! The store's two threads: one commits to the journal, one moves generations to the tables.
+//! The store's two threads: one commits to the journal, one writes checkpoints.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
@@ -7,11 +8,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::fault::fault;
+use super::engine::Engine;
 use super::writer::{Command, Writer};
 use crate::StoreError;
+use crate::redb_store::fault::{bug, fault};
 
-/// How often an overlay that is not full moves to the tables, and a failed disk is tried again.
+/// How often a memtable that is not full is checkpointed, and a failed disk is tried again.
 const TICK: Duration = Duration::from_millis(500);
 
 /// A release needs no answer, so it waits for the next command unless this many are queued.
@@ -29,34 +31,31 @@ struct Inbox {
     closing: bool,
 }
 
-pub(super) struct Threads {
+pub(crate) struct Threads {
     queue: Arc<Queue>,
     writer: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Threads {
-    pub(super) fn start(writer: Writer) -> Result<Self, StoreError> {
-        let (wake_mover, frozen) = sync_channel(1);
-        let shared = writer.shared.clone();
-        let mover = spawn("oda-store-tables", move || {
+    pub(crate) fn start(mut writer: Writer) -> Result<Self, StoreError> {
+        let (engine, queue) = (writer.engine.clone(), Arc::new(Queue::default()));
+        let (wake_checkpointer, frozen) = sync_channel(1);
+        let checkpointer = spawn("oda-store-tables", &engine, &queue, move |engine, _| {
             for () in frozen {
                 // A failure shows in the store's health, and the writer recovers from it.
-                let _ = shared.settle_frozen();
+                let _ = engine.checkpoint();
             }
         })?;
-        let queue = Arc::new(Queue::default());
-        let served = Closing(queue.clone());
-        let writer = spawn("oda-store", move || {
-            let mut writer = writer;
-            serve(&mut writer, &served.0, wake_mover);
-            let _ = mover.join();
+        let writer = spawn("oda-store", &engine, &queue, move |_, queue| {
+            serve(&mut writer, queue, wake_checkpointer);
+            let _ = checkpointer.join();
             writer.close();
         })?;
         Ok(Self { queue, writer: Mutex::new(Some(writer)) })
     }
 
     /// Queues a command. After closing it is dropped, which its sender hears.
-    pub(super) fn send(&self, command: Command) {
+    pub(crate) fn send(&self, command: Command) {
         let quiet = matches!(command, Command::Release(..));
         let mut inbox = self.queue.inbox.lock();
         if !inbox.closing {
@@ -70,7 +69,7 @@ impl Threads {
     }
 
     /// Blocks until what was queued is done and the files are closed.
-    pub(super) fn stop(&self) {
+    pub(crate) fn stop(&self) {
         self.queue.inbox.lock().closing = true;
         self.queue.arrived.notify_one();
         let mut writer = self.writer.lock();
@@ -86,27 +85,32 @@ impl Drop for Threads {
     }
 }
 
-/// However the writer's thread ends, nobody is left waiting for it.
-struct Closing(Arc<Queue>);
-
-impl Drop for Closing {
-    fn drop(&mut self) {
-        *self.0.inbox.lock() = Inbox { commands: Vec::new(), closing: true };
-    }
-}
-
-fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, StoreError> {
+/// Starts a thread. If it panics the store stops, so that nobody is left waiting for it.
+fn spawn(
+    name: &str,
+    engine: &Arc<Engine>,
+    queue: &Arc<Queue>,
+    run: impl FnOnce(&Engine, &Queue) + Send + 'static,
+) -> Result<JoinHandle<()>, StoreError> {
+    let (engine, queue) = (engine.clone(), queue.clone());
+    let run = move || {
+        if catch_unwind(AssertUnwindSafe(|| run(&engine, &queue))).is_err() {
+            engine.fail(&bug());
+            *queue.inbox.lock() = Inbox { commands: Vec::new(), closing: true };
+            queue.arrived.notify_one();
+        }
+    };
     thread::Builder::new().name(name.into()).spawn(run).map_err(fault)
 }
 
-fn serve(writer: &mut Writer, queue: &Queue, wake_mover: SyncSender<()>) {
+fn serve(writer: &mut Writer, queue: &Queue, wake_checkpointer: SyncSender<()>) {
     let mut commands = Vec::new();
     let mut next_tick = Instant::now() + TICK;
     loop {
-        let at_rest = writer.is_at_rest();
+        let idle = writer.is_idle();
         let mut inbox = queue.inbox.lock();
         if inbox.commands.is_empty() && !inbox.closing {
-            if at_rest {
+            if idle {
                 queue.arrived.wait(&mut inbox);
                 next_tick = Instant::now() + TICK;
             } else {
@@ -128,7 +132,7 @@ fn serve(writer: &mut Writer, queue: &Queue, wake_mover: SyncSender<()>) {
         }
         let rotated = writer.rotate(ticked);
         if rotated {
-            let _ = wake_mover.try_send(());
+            let _ = wake_checkpointer.try_send(());
         }
         if ticked || rotated {
             next_tick = Instant::now() + TICK;

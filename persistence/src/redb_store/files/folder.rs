@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use redb::backends::FileBackend;
 use redb::{Builder, ConcurrencyMode, Database, StorageBackend};
 
-use super::disk::{Disk, Part};
-use super::fault::fault;
-use super::shared::initialize;
+use super::disk::{DatabaseFile, Disk};
 use crate::StoreError;
+use crate::redb_store::fault::{fault, guard};
+use crate::redb_store::tables::{CACHE_BYTES, initialize};
 
 const FORMAT: u32 = 2;
 const FORMAT_PREFIX: &str = "oda store format ";
@@ -21,9 +21,9 @@ const FORMAT_FILE: &str = "format";
 /// Empty. The writing process holds its lock.
 const LOCK_FILE: &str = "lock";
 /// Empty. A reading process holds its lock while it copies the journal.
-pub(super) const GATE_FILE: &str = "gate";
-pub(super) const TREES_FILE: &str = "trees.redb";
-pub(super) const JOURNAL_FILE: &str = "journal.redb";
+pub(crate) const GATE_FILE: &str = "gate";
+pub(crate) const TREES_FILE: &str = "trees.redb";
+pub(crate) const JOURNAL_FILE: &str = "journal.redb";
 /// Tables being made for a new store or by compaction, until they take their place.
 const NEW_FILE: &str = "trees.new";
 /// Tables being made by a backup.
@@ -35,17 +35,17 @@ const GATE_PATIENCE: Duration = Duration::from_millis(250);
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A folder that this process alone writes.
-pub(super) struct Folder {
+pub(crate) struct Folder {
     dir: PathBuf,
     _lock: File,
     gate: File,
-    /// Whether the reader at the gate has outstayed [`GATE_PATIENCE`].
+    /// Whether a reader has held `gate` for longer than [`GATE_PATIENCE`], and is no longer waited for.
     overstayed: AtomicBool,
 }
 
 impl Folder {
     /// Locks the store in `dir`, making an empty one if there is none.
-    pub(super) fn open(dir: &Path) -> Result<Self, StoreError> {
+    pub(crate) fn open(dir: &Path) -> Result<Self, StoreError> {
         let exists = |name| dir.join(name).exists();
         if exists(FORMAT_FILE) || exists(TREES_FILE) {
             check_format(dir).map(drop).or_else(|error| match error {
@@ -70,7 +70,7 @@ impl Folder {
     }
 
     /// Makes a new store in `dir` from the tables that `fill` writes.
-    pub(super) fn create(
+    pub(crate) fn create(
         dir: &Path,
         fill: impl FnOnce(&mut Database) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
@@ -82,7 +82,7 @@ impl Folder {
     }
 
     /// Replaces the tables with those that `fill` writes.
-    pub(super) fn rewrite(
+    pub(crate) fn rewrite(
         &self,
         fill: impl FnOnce(&mut Database) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
@@ -122,7 +122,7 @@ impl Folder {
         let file = private_file(&draft)?;
         file.set_len(0).map_err(at(&draft))?;
         let mut database = Builder::new()
-            .set_cache_size(super::shared::CACHE_BYTES)
+            .set_cache_size(CACHE_BYTES)
             .create_with_backend(FileBackend::new(file))
             .map_err(fault)?;
         fill(&mut database)?;
@@ -146,34 +146,33 @@ impl Folder {
             .map_err(at(&self.dir))
     }
 
-    fn path(&self, part: Part) -> PathBuf {
-        self.dir.join(match part {
-            Part::Trees => TREES_FILE,
-            Part::Journal => JOURNAL_FILE,
+    fn path(&self, file: DatabaseFile) -> PathBuf {
+        self.dir.join(match file {
+            DatabaseFile::Trees => TREES_FILE,
+            DatabaseFile::Journal => JOURNAL_FILE,
         })
     }
 }
 
 impl Disk for Folder {
-    fn file(&self, part: Part) -> Result<Box<dyn StorageBackend>, StoreError> {
-        let path = self.path(part);
+    fn file(&self, file: DatabaseFile) -> Result<Box<dyn StorageBackend>, StoreError> {
+        let path = self.path(file);
         match File::open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Err(missing(&path)),
             file => Ok(Box::new(FileBackend::new(file.map_err(at(&path))?))),
         }
     }
 
-    fn database(&self, part: Part, builder: &mut Builder) -> Result<Database, StoreError> {
-        match part {
-            Part::Trees => builder.set_concurrency_mode(ConcurrencyMode::SingleWriter),
-            Part::Journal => builder,
+    fn database(&self, file: DatabaseFile, builder: &mut Builder) -> Result<Database, StoreError> {
+        if let DatabaseFile::Trees = file {
+            builder.set_concurrency_mode(ConcurrencyMode::SingleWriter);
         }
-        .create_with_backend(FileBackend::new(private_file(&self.path(part))?))
-        .map_err(fault)
+        let file = FileBackend::new(private_file(&self.path(file))?);
+        guard(|| Ok(builder.create_with_backend(file)?))
     }
 
     fn empty_journal(&self) -> Result<(), StoreError> {
-        let path = self.path(Part::Journal);
+        let path = self.path(DatabaseFile::Journal);
         let file = private_file(&path)?;
         file.set_len(0)
             .and_then(|()| file.sync_all())
@@ -196,7 +195,7 @@ impl Disk for Folder {
 }
 
 /// Gives the folder's format, or refuses a folder that holds no store that this version reads.
-pub(super) fn check_format(dir: &Path) -> Result<u32, StoreError> {
+pub(crate) fn check_format(dir: &Path) -> Result<u32, StoreError> {
     let path = dir.join(FORMAT_FILE);
     let mut text = Vec::new();
     match File::open(&path).and_then(|file| file.take(256).read_to_end(&mut text)) {
@@ -217,11 +216,11 @@ pub(super) fn check_format(dir: &Path) -> Result<u32, StoreError> {
     }
 }
 
-pub(super) fn missing(path: &Path) -> StoreError {
+pub(crate) fn missing(path: &Path) -> StoreError {
     StoreError::Damaged(format!("{} is missing", path.display()))
 }
 
-pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> StoreError {
+pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> StoreError {
     move |error| StoreError::Unavailable(format!("{}: {error}", path.display()))
 }
 

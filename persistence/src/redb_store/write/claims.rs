@@ -7,14 +7,16 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::entry::Entry;
-use super::fault::contain;
-use super::tables::{key, unless_damaged};
-use super::view::View;
-use crate::{Append, Claim, Epoch, LogId, NewTree, RequestChange, StoreError, TreeId};
+use crate::redb_store::journal::entry::Entry;
+use crate::redb_store::read::view::View;
+use crate::redb_store::tables::key;
+use crate::redb_store::tables::rows::unless_damaged;
+use crate::{
+    Append, Claim, Epoch, LogId, LogWrite, NewTree, RequestChange, RequestKey, StoreError, TreeId,
+};
 
 #[derive(Default)]
-pub(super) struct Claims {
+pub(crate) struct Claims {
     held: FxHashMap<TreeId, Held>,
     claims_made: u64,
     /// Includes every unclaimed tree that is to resume by `horizon_ms`.
@@ -24,55 +26,58 @@ pub(super) struct Claims {
 
 struct Held {
     epoch: Epoch,
-    /// The last round that changed the tree. A round takes one change to a tree.
-    round: u64,
+    /// The last group commit that changed the tree. Each takes at most one change to a tree.
+    group: u64,
     /// Read when first needed.
-    facts: Option<Facts>,
+    state: Option<TreeState>,
 }
 
-struct Facts {
+/// What checking an append needs to know of its tree.
+struct TreeState {
     owner: Arc<str>,
     resume_at_ms: Option<u64>,
-    /// Each log's node and length, as far as they have been needed.
+    /// The number and length of each log that has been needed, sorted.
     lengths: Vec<(u64, u64)>,
     /// Whether `lengths` has every log.
     complete: bool,
-    /// The node and call of each open request.
-    open: Vec<(u64, u64)>,
+    /// The open requests.
+    open: Vec<RequestKey>,
 }
 
 /// One group commit, as it is gathered.
-pub(super) struct Round {
+pub(crate) struct GroupCommit {
     number: u64,
-    pub(super) entry: Entry,
-    pub(super) waiting: u64,
+    pub(crate) entry: Entry,
+    /// How many trees will have an open request after it.
+    pub(crate) waiting: u64,
+    /// The keys of the trees that it creates.
     keys: HashSet<Vec<u8>>,
     deleted: Vec<TreeId>,
 }
 
-impl Round {
-    pub(super) fn new(number: u64, entry: Entry, waiting: u64) -> Self {
+impl GroupCommit {
+    pub(crate) fn new(number: u64, entry: Entry, waiting: u64) -> Self {
         Self { number, entry, waiting, keys: HashSet::new(), deleted: Vec::new() }
     }
 }
 
 impl Claims {
-    pub(super) fn claim(&mut self, view: &View, tree: TreeId) -> Result<Claim, StoreError> {
-        if !contain(|| view.exists(tree))? {
+    pub(crate) fn claim(&mut self, view: &View, tree: TreeId) -> Result<Claim, StoreError> {
+        if !view.exists(tree)? {
             return Ok(Claim::Missing);
         }
         self.claims_made += 1;
         let epoch = Epoch(Epoch::FIRST.0 + self.claims_made);
-        self.held.insert(tree, Held { epoch, round: 0, facts: None });
+        self.held.insert(tree, Held { epoch, group: 0, state: None });
         self.ready.remove(&tree);
         Ok(Claim::Held(epoch))
     }
 
-    pub(super) fn release(&mut self, view: &View, tree: TreeId, epoch: Epoch) {
+    pub(crate) fn release(&mut self, view: &View, tree: TreeId, epoch: Epoch) {
         let Some(held) = self.held.get_mut(&tree).filter(|held| held.epoch == epoch) else {
             return;
         };
-        let resume_at_ms = held.facts(view, tree).map_or(Some(0), |facts| facts.resume_at_ms);
+        let resume_at_ms = held.state(view, tree).map_or(Some(0), |state| state.resume_at_ms);
         if resume_at_ms.is_some() && resume_at_ms <= self.horizon_ms {
             self.ready.insert(tree);
         }
@@ -80,185 +85,183 @@ impl Claims {
     }
 
     /// Reads only the part of the index that has come due since the last call.
-    pub(super) fn due(
+    pub(crate) fn due(
         &mut self,
         view: &View,
         now_ms: u64,
         limit: usize,
     ) -> Result<Vec<TreeId>, StoreError> {
         if Some(now_ms) > self.horizon_ms {
-            let come = contain(|| view.resuming(self.horizon_ms, now_ms))?;
+            let come = view.resuming(self.horizon_ms, now_ms)?;
             self.ready.extend(come.into_iter().filter(|tree| !self.held.contains_key(tree)));
             self.horizon_ms = Some(now_ms);
         }
-        let (mut due, mut mistaken) = (Vec::new(), Vec::new());
+        let (mut due, mut outdated) = (Vec::new(), Vec::new());
         for &tree in &self.ready {
             if due.len() == limit {
                 break;
             }
-            let stored = unless_damaged(contain(|| view.tree(tree)))?;
+            let stored = unless_damaged(view.tree(tree))?;
             match stored.and_then(|stored| stored.head.resume_at_ms) {
                 Some(at_ms) if at_ms <= now_ms => due.push(tree),
                 Some(at_ms) if Some(at_ms) <= self.horizon_ms => {}
-                _ => mistaken.push(tree),
+                _ => outdated.push(tree),
             }
         }
-        for tree in mistaken {
+        for tree in outdated {
             self.ready.remove(&tree);
         }
         Ok(due)
     }
 
-    /// Adds an append to the round, unless it is refused.
-    pub(super) fn append(
+    /// Adds an append to the group, unless it is refused.
+    pub(crate) fn append(
         &mut self,
         view: &View,
-        round: &mut Round,
+        group: &mut GroupCommit,
         append: &Append,
     ) -> Result<(), StoreError> {
-        if !append.is_coherent() {
+        if !append.is_well_formed() {
             return Err(StoreError::Stale);
         }
         for blob in append.blobs.iter().filter(|blob| blob.bytes.is_none()) {
-            if !contain(|| view.holds(&blob.digest))? {
+            if !view.holds(&blob.digest)? {
                 return Err(StoreError::Stale);
             }
         }
         if let Some(new) = &append.create {
-            self.create(view, round, append, new)?;
+            self.create(view, group, append, new)?;
         }
-        let held = self.writable(round, append.tree, append.epoch)?;
-        let facts = held.facts(view, append.tree)?;
-        for log in &append.logs {
-            if *facts.length(view, LogId { tree: append.tree, number: log.number })? != log.position
-            {
+        let held = self.writable(group, append.tree, append.epoch)?;
+        let state = held.state(view, append.tree)?;
+        let log = |write: &LogWrite| LogId { tree: append.tree, number: write.number };
+        for write in &append.logs {
+            if *state.length(view, log(write))? != write.position {
                 return Err(StoreError::Stale);
             }
         }
 
-        for log in &append.logs {
-            *facts.length(view, LogId { tree: append.tree, number: log.number })? +=
-                log.records.count();
+        // Nothing below can fail, as every length is cached by now.
+        for write in &append.logs {
+            *state.length(view, log(write))? += write.records.count();
         }
         if let Some(head) = &append.head {
-            facts.resume_at_ms = head.resume_at_ms;
+            state.resume_at_ms = head.resume_at_ms;
         }
-        round.waiting = round.waiting.saturating_sub((!facts.open.is_empty()).into());
+        group.waiting = group.waiting.saturating_sub((!state.open.is_empty()).into());
         for change in &append.requests {
             let (RequestChange::Open { key, .. } | RequestChange::Close(key)) = change;
-            facts.open.retain(|open| *open != (key.log.number, key.call));
+            state.open.retain(|open| *open != *key);
             if matches!(change, RequestChange::Open { .. }) {
-                facts.open.push((key.log.number, key.call));
+                state.open.push(*key);
             }
         }
-        round.waiting += u64::from(!facts.open.is_empty());
-        round.entry.append(append, &facts.owner);
-        held.round = round.number;
+        group.waiting += u64::from(!state.open.is_empty());
+        group.entry.append(append, &state.owner);
+        held.group = group.number;
         Ok(())
     }
 
     fn create(
         &mut self,
         view: &View,
-        round: &mut Round,
+        group: &mut GroupCommit,
         append: &Append,
         new: &NewTree,
     ) -> Result<(), StoreError> {
-        if self.held.contains_key(&append.tree) || contain(|| view.exists(append.tree))? {
+        if self.held.contains_key(&append.tree) || view.exists(append.tree)? {
             return Err(StoreError::Stale);
         }
         if let Some(name) = &new.key
-            && (contain(|| view.find(&new.owner, name))?.is_some()
-                || !round.keys.insert(key::named(&new.owner, &**name)))
+            && (view.find(&new.owner, name)?.is_some()
+                || !group.keys.insert(key::named(&new.owner, &**name)))
         {
             return Err(StoreError::KeyTaken);
         }
-        let facts = Facts {
+        let state = TreeState {
             owner: new.owner.clone(),
             resume_at_ms: None,
             lengths: Vec::new(),
             complete: true,
             open: Vec::new(),
         };
-        self.held.insert(append.tree, Held { epoch: Epoch::FIRST, round: 0, facts: Some(facts) });
+        self.held.insert(append.tree, Held { epoch: Epoch::FIRST, group: 0, state: Some(state) });
         self.ready.remove(&append.tree);
         Ok(())
     }
 
-    pub(super) fn delete(
+    pub(crate) fn delete(
         &mut self,
         view: &View,
-        round: &mut Round,
+        group: &mut GroupCommit,
         tree: TreeId,
         epoch: Epoch,
     ) -> Result<(), StoreError> {
-        let held = self.writable(round, tree, epoch)?;
-        let waits = held.facts(view, tree).map(|facts| Some(!facts.open.is_empty()));
+        let held = self.writable(group, tree, epoch)?;
+        let waits = held.state(view, tree).map(|state| Some(!state.open.is_empty()));
         let waits = unless_damaged(waits)?.unwrap_or(false);
-        round.waiting = round.waiting.saturating_sub(waits.into());
-        round.entry.delete(tree);
-        round.deleted.push(tree);
-        held.round = round.number;
+        group.waiting = group.waiting.saturating_sub(waits.into());
+        group.entry.delete(tree);
+        group.deleted.push(tree);
+        held.group = group.number;
         Ok(())
     }
 
     fn writable(
         &mut self,
-        round: &Round,
+        group: &GroupCommit,
         tree: TreeId,
         epoch: Epoch,
     ) -> Result<&mut Held, StoreError> {
         let held = self.held.get_mut(&tree);
-        held.filter(|held| held.epoch == epoch && held.round != round.number)
+        held.filter(|held| held.epoch == epoch && held.group != group.number)
             .ok_or(StoreError::Stale)
     }
 
-    pub(super) fn committed(&mut self, round: &Round) {
-        for tree in &round.deleted {
-            self.held.remove(tree);
+    pub(crate) fn committed(&mut self, group: &GroupCommit) {
+        for tree in &group.deleted {
+            let held = self.held.remove(tree);
+            debug_assert!(held.is_some(), "only a claimed tree is deleted");
         }
     }
 
-    /// Forgets what a round that failed had assumed.
-    pub(super) fn abandoned(&mut self, view: &View, round: &Round) {
+    /// Drops the cached state that a failed commit had changed, and the claims on trees that it
+    /// would have created.
+    pub(crate) fn abandoned(&mut self, view: &View, group: &GroupCommit) {
         self.held.retain(|tree, held| {
-            if held.round != round.number {
+            if held.group != group.number {
                 return true;
             }
-            held.facts = None;
-            contain(|| view.exists(*tree)).unwrap_or(true)
+            held.state = None;
+            view.exists(*tree).unwrap_or(true)
         });
     }
 }
 
 impl Held {
-    fn facts(&mut self, view: &View, tree: TreeId) -> Result<&mut Facts, StoreError> {
-        match &mut self.facts {
-            Some(facts) => Ok(facts),
+    fn state(&mut self, view: &View, tree: TreeId) -> Result<&mut TreeState, StoreError> {
+        match &mut self.state {
+            Some(state) => Ok(state),
             unread => {
-                let stored = contain(|| view.tree(tree))?.ok_or(StoreError::Stale)?;
-                Ok(unread.insert(Facts {
+                let stored = view.tree(tree)?.ok_or(StoreError::Stale)?;
+                Ok(unread.insert(TreeState {
                     owner: stored.owner,
                     resume_at_ms: stored.head.resume_at_ms,
                     lengths: Vec::new(),
                     complete: false,
-                    open: stored
-                        .requests
-                        .iter()
-                        .map(|it| (it.key.log.number, it.key.call))
-                        .collect(),
+                    open: stored.requests.iter().map(|it| it.key).collect(),
                 }))
             }
         }
     }
 }
 
-impl Facts {
+impl TreeState {
     fn length(&mut self, view: &View, log: LogId) -> Result<&mut u64, StoreError> {
         let index = match self.lengths.binary_search_by_key(&log.number, |(number, _)| *number) {
             Ok(index) => index,
             Err(index) => {
-                let length = if self.complete { 0 } else { contain(|| view.length(log))? };
+                let length = if self.complete { 0 } else { view.length(log)? };
                 self.lengths.insert(index, (log.number, length));
                 index
             }

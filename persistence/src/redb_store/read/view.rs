@@ -1,4 +1,4 @@
-//! What the store holds now, and reading one tree of it: the overlay laid over the tables.
+//! What the store holds now, and reading one tree of it: the memtables laid over the tables.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,30 +6,39 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::RwLock;
 
-use super::codec::Reader;
-use super::overlay::{Delta, Generation};
-use super::tables::{Rows, Stored, TreeRow, key};
-use super::{blobs, segments};
+use crate::redb_store::codec::{self, decode, split};
+use crate::redb_store::memtable::{Delta, Memtable};
+use crate::redb_store::tables::rows::Rows;
+use crate::redb_store::tables::{ReadTables, TreeRow, blobs, key, segments};
 use crate::segment::Page;
 use crate::{
-    Contents, Digest, Head, LogId, Records, RequestKey, Snapshot, StoreError, StoredRequest,
-    StoredTree, TreeId, Usage,
+    Contents, Digest, Head, LogId, NewTree, Records, RequestKey, Snapshot, StoreError,
+    StoredRequest, StoredTree, TreeId, Usage,
 };
 
 #[derive(Clone)]
-pub(super) struct Layers {
+pub(crate) struct Layers {
     /// Takes each new commit.
-    pub(super) active: Generation,
-    /// Older than `active`, and on its way to the tables.
-    pub(super) frozen: Option<Arc<Generation>>,
+    pub(crate) active: Memtable,
+    /// Older than `active`, and waiting for its checkpoint.
+    pub(crate) frozen: Option<Arc<Memtable>>,
     /// An error while the file is not open.
-    pub(super) stored: Result<Arc<Stored>, StoreError>,
+    pub(crate) stored: Result<Arc<ReadTables>, StoreError>,
 }
 
 impl Layers {
     /// Newest first.
-    pub(super) fn generations(&self) -> impl DoubleEndedIterator<Item = &Generation> {
+    pub(crate) fn memtables(&self) -> impl DoubleEndedIterator<Item = &Memtable> {
         std::iter::once(&self.active).chain(self.frozen.as_deref())
+    }
+}
+
+/// The lock is never held while the disk is read.
+pub(crate) struct View(pub(crate) RwLock<Layers>);
+
+impl View {
+    pub(crate) fn new(stored: ReadTables, active: Memtable) -> Self {
+        Self(RwLock::new(Layers { active, frozen: None, stored: Ok(Arc::new(stored)) }))
     }
 
     /// Visits a tree's changes, newest first, and gives the tables if they may hold more of it.
@@ -37,35 +46,29 @@ impl Layers {
         &self,
         tree: TreeId,
         mut visit: impl FnMut(&Delta),
-    ) -> Result<Option<Arc<Stored>>, StoreError> {
-        for delta in self.generations().filter_map(|generation| generation.trees.get(&tree)) {
+    ) -> Result<Option<Arc<ReadTables>>, StoreError> {
+        let layers = self.0.read();
+        for delta in layers.memtables().filter_map(|memtable| memtable.trees.get(&tree)) {
             visit(delta);
-            if delta.is_whole() {
+            if delta.hides_older() {
                 return Ok(None);
             }
         }
-        let stored = self.stored.as_ref().map_err(Clone::clone)?;
+        let stored = layers.stored.as_ref().map_err(Clone::clone)?;
         Ok((tree <= stored.newest).then(|| stored.clone()))
     }
-}
 
-/// The lock is never held while the disk is read.
-pub(super) struct View(pub(super) RwLock<Layers>);
-
-impl View {
-    pub(super) fn new(stored: Stored, active: Generation) -> Self {
-        Self(RwLock::new(Layers { active, frozen: None, stored: Ok(Arc::new(stored)) }))
-    }
-
-    fn descend(
+    /// Visits the memtables, newest first, and gives the tables that lie under them.
+    pub(super) fn layers(
         &self,
-        tree: TreeId,
-        visit: impl FnMut(&Delta),
-    ) -> Result<Option<Arc<Stored>>, StoreError> {
-        self.0.read().descend(tree, visit)
+        visit: impl FnMut(&Memtable),
+    ) -> Result<Arc<ReadTables>, StoreError> {
+        let layers = self.0.read();
+        layers.memtables().for_each(visit);
+        layers.stored.clone()
     }
 
-    pub(super) fn exists(&self, tree: TreeId) -> Result<bool, StoreError> {
+    pub(crate) fn exists(&self, tree: TreeId) -> Result<bool, StoreError> {
         let mut created = false;
         match self.descend(tree, |delta| created = delta.created.is_some())? {
             Some(stored) => stored.tables.trees.has(&key::tree(tree)),
@@ -73,7 +76,7 @@ impl View {
         }
     }
 
-    pub(super) fn tree(&self, id: TreeId) -> Result<Option<StoredTree>, StoreError> {
+    pub(crate) fn tree(&self, id: TreeId) -> Result<Option<StoredTree>, StoreError> {
         let (mut identity, mut head, mut requests) = (None, None, BTreeMap::new());
         let stored = self.descend(id, |delta| {
             identity = delta.created.clone();
@@ -85,13 +88,16 @@ impl View {
         let mut head =
             head.map(|(resume_at_ms, summary)| Head { resume_at_ms, summary: summary.to_vec() });
         if let Some(stored) = stored
-            && let Some(row) = stored.tables.trees.row(&key::tree(id), TreeRow::read)?
+            && let Some(row) = stored.tables.trees.value::<TreeRow>(&key::tree(id))?
         {
-            identity = Some(row.identity);
-            head.get_or_insert(row.head);
+            identity = Some(NewTree { owner: row.owner, key: row.key });
+            head.get_or_insert(Head {
+                resume_at_ms: row.resume_at_ms,
+                summary: row.summary.into_vec(),
+            });
             for row in stored.tables.requests.under(&key::tree(id))? {
                 let row = row?;
-                let key = key::read_request(row.key_after(0))?;
+                let key = key::read_request(row.key())?;
                 requests.entry(key).or_insert(Some(read_request(key, row.value()?)?));
             }
         }
@@ -104,7 +110,7 @@ impl View {
         }))
     }
 
-    pub(super) fn request(&self, key: RequestKey) -> Result<Option<StoredRequest>, StoreError> {
+    pub(crate) fn request(&self, key: RequestKey) -> Result<Option<StoredRequest>, StoreError> {
         let mut newest = None;
         let stored = self.descend(key.log.tree, |delta| {
             if let Some((_, opened)) = delta.requests.iter().find(|(other, _)| *other == key) {
@@ -120,7 +126,7 @@ impl View {
     }
 
     /// How many records a log holds.
-    pub(super) fn length(&self, log: LogId) -> Result<u64, StoreError> {
+    pub(crate) fn length(&self, log: LogId) -> Result<u64, StoreError> {
         let mut length = None;
         let stored = self.descend(log.tree, |delta| {
             length = length.or_else(|| Some(delta.log(log.number)?.runs.last()?.0.end));
@@ -129,7 +135,7 @@ impl View {
         segments::length(&stored.tables.segments, log)
     }
 
-    pub(super) fn read(&self, log: LogId, after: u64, limit: usize) -> Result<Records, StoreError> {
+    pub(crate) fn read(&self, log: LogId, after: u64, limit: usize) -> Result<Records, StoreError> {
         let mut recent = Vec::new();
         let stored = self.descend(log.tree, |delta| {
             let runs = delta.log(log.number).map_or(&[][..], |log| &log.runs);
@@ -148,20 +154,21 @@ impl View {
         Ok(page.records)
     }
 
-    pub(super) fn snapshot(&self, log: LogId) -> Result<Option<Snapshot>, StoreError> {
+    pub(crate) fn snapshot(&self, log: LogId) -> Result<Option<Snapshot>, StoreError> {
         let mut newest = None;
         let stored = self.descend(log.tree, |delta| {
             newest = newest.take().or_else(|| delta.log(log.number)?.snapshot.clone());
         })?;
         match (newest, stored) {
-            (None, Some(stored)) => stored.tables.snapshots.row(&key::log(log), |mut value| {
-                Ok(Snapshot { seq: value.number()?, bytes: value.compressed()? })
+            (None, Some(stored)) => stored.tables.snapshots.row(&key::log(log), |value| {
+                let (seq, block) = split(value)?;
+                Ok(Snapshot { seq, bytes: codec::expand(block)? })
             }),
             (newest, _) => Ok(newest.map(|(seq, bytes)| Snapshot { seq, bytes: bytes.to_vec() })),
         }
     }
 
-    pub(super) fn refers(&self, tree: TreeId, digest: &Digest) -> Result<bool, StoreError> {
+    pub(crate) fn refers(&self, tree: TreeId, digest: &Digest) -> Result<bool, StoreError> {
         let mut refers = false;
         match self.descend(tree, |delta| refers |= delta.blobs.contains(digest))? {
             Some(stored) if !refers => {
@@ -171,67 +178,60 @@ impl View {
         }
     }
 
-    pub(super) fn is_shared(&self, digest: &Digest) -> Result<bool, StoreError> {
-        let layers = self.0.read();
-        if layers.generations().any(|generation| generation.shared.contains(digest)) {
-            return Ok(true);
-        }
-        let stored = layers.stored.clone()?;
-        drop(layers);
-        stored.tables.shared.has(digest)
+    pub(crate) fn is_shared(&self, digest: &Digest) -> Result<bool, StoreError> {
+        let mut shared = false;
+        let stored = self.layers(|memtable| shared |= memtable.shared.contains(digest));
+        Ok(shared || stored?.tables.shared.has(digest)?)
     }
 
-    pub(super) fn blob(&self, tree: TreeId, digest: &Digest) -> Result<Option<Bytes>, StoreError> {
+    pub(crate) fn blob(&self, tree: TreeId, digest: &Digest) -> Result<Option<Bytes>, StoreError> {
         let readable =
             || Ok::<_, StoreError>(self.is_shared(digest)? || self.refers(tree, digest)?);
         if !readable()? {
             return Ok(None);
         }
-        let layers = self.0.read();
-        if let Some(bytes) = layers.generations().find_map(|it| it.contents.get(digest)) {
-            return Ok(Some(Bytes::copy_from_slice(bytes)));
+        let mut recent = None;
+        let stored = self.layers(|it| recent = recent.take().or(it.contents.get(digest).cloned()));
+        if let Some(bytes) = recent {
+            // A slice would keep its whole journal entry in memory.
+            return Ok(Some(Bytes::copy_from_slice(&bytes)));
         }
-        let stored = layers.stored.clone()?;
-        drop(layers);
-        match blobs::read(&stored.tables.contents, digest) {
+        match blobs::read(&stored?.tables.contents, digest) {
             // The tree was deleted meanwhile.
             Err(_) if !readable()? => Ok(None),
             content => content.map(Some),
         }
     }
 
-    pub(super) fn totals(&self, owner: &str) -> Result<Usage, StoreError> {
-        let layers = self.0.read();
+    pub(crate) fn totals(&self, owner: &str) -> Result<Usage, StoreError> {
         let mut totals = Usage::default();
-        for spent in layers.generations().filter_map(|generation| generation.spent.get(owner)) {
-            totals += *spent;
-        }
-        let stored = layers.stored.clone()?;
-        drop(layers);
-        let settled = stored.tables.totals.row(owner.as_bytes(), |mut value| value.totals())?;
-        totals += settled.unwrap_or_default();
+        let stored =
+            self.layers(|it| totals += it.spent.get(owner).copied().unwrap_or_default())?;
+        totals +=
+            Usage::from_array(stored.tables.totals.value(owner.as_bytes())?.unwrap_or_default());
         Ok(totals)
     }
 
-    pub(super) fn contents(&self, tree: TreeId) -> Result<Contents, StoreError> {
-        let (mut numbers, mut blobs) = (BTreeSet::new(), BTreeSet::new());
+    pub(crate) fn contents(&self, tree: TreeId) -> Result<Contents, StoreError> {
+        let (mut logs, mut blobs) = (BTreeSet::new(), BTreeSet::new());
         let stored = self.descend(tree, |delta| {
-            numbers.extend(delta.logs.iter().map(|log| log.number));
+            logs.extend(delta.logs.iter().map(|log| log.number));
             blobs.extend(&delta.blobs);
         })?;
         if let Some(stored) = stored {
             let (tables, id) = (&stored.tables, key::tree(tree));
             for row in tables.segments.under(&id)?.chain(tables.snapshots.under(&id)?) {
-                numbers.insert(row?.key_after(id.len()).ordinal()?);
+                logs.insert(u64::from_be_bytes(decode(row?.key_after(id.len()))?));
             }
             for row in tables.tree_blobs.under(&id)? {
-                blobs.insert(row?.key_after(id.len()).array()?);
+                blobs.insert(decode(row?.key_after(id.len()))?);
             }
         }
-        Ok(Contents { numbers: Vec::from_iter(numbers), blobs: Vec::from_iter(blobs) })
+        Ok(Contents { numbers: Vec::from_iter(logs), blobs: Vec::from_iter(blobs) })
     }
 }
 
-fn read_request(key: RequestKey, mut value: Reader<'_>) -> Result<StoredRequest, StoreError> {
-    Ok(StoredRequest { key, decider: value.text()?.into(), body: value.bytes()?.to_vec() })
+fn read_request(key: RequestKey, value: &[u8]) -> Result<StoredRequest, StoreError> {
+    let (decider, body): (&str, &[u8]) = decode(value)?;
+    Ok(StoredRequest { key, decider: decider.into(), body: body.to_vec() })
 }

@@ -1,0 +1,95 @@
+//! `journal.redb`, the write-ahead log: the commits that the tables may not hold yet.
+
+pub(crate) mod entry;
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use redb::{Builder, Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
+
+use super::fault::guard;
+use super::files::disk::{DatabaseFile, Disk};
+use super::files::inspect::inspect;
+use super::memtable::Memtable;
+use super::tables::Watermark;
+use crate::StoreError;
+
+/// The parts of each entry, by the entry's number and their own.
+const ENTRIES: TableDefinition<(u64, u32), &[u8]> = TableDefinition::new("entries");
+
+/// redb gives a row a power of two of pages and writes them all, so a part nearly fills 64 KiB.
+const PART_BYTES: usize = (64 << 10) - 64;
+const CACHE_BYTES: usize = 1 << 20;
+
+pub(crate) struct Journal {
+    database: Database,
+    /// Entries up to this one have been removed.
+    trimmed: u64,
+}
+
+impl Journal {
+    /// Starts an empty journal. The tables must be sealed, with entries up to `checkpointed`.
+    pub(crate) fn create(disk: &dyn Disk, checkpointed: u64) -> Result<Self, StoreError> {
+        disk.empty_journal()?;
+        let database =
+            disk.database(DatabaseFile::Journal, Builder::new().set_cache_size(CACHE_BYTES))?;
+        let mut journal = Self { database, trimmed: checkpointed };
+        journal.commit(None, checkpointed)?;
+        Ok(journal)
+    }
+
+    pub(crate) fn is_trimmed(&self, checkpointed: u64) -> bool {
+        self.trimmed >= checkpointed
+    }
+
+    /// With one sync, adds an entry and removes those that the tables hold.
+    pub(crate) fn commit(
+        &mut self,
+        entry: Option<(u64, &[u8])>,
+        checkpointed: u64,
+    ) -> Result<(), StoreError> {
+        guard(|| {
+            let transaction = self.database.begin_write()?;
+            let mut entries = transaction.open_table(ENTRIES)?;
+            if !self.is_trimmed(checkpointed) {
+                entries.retain_in(..=(checkpointed, u32::MAX), |_, _| false)?;
+            }
+            if let Some((number, bytes)) = entry {
+                for (index, part) in (0..).zip(bytes.chunks(PART_BYTES)) {
+                    entries.insert((number, index), part)?;
+                }
+            }
+            drop(entries);
+            Ok(transaction.commit()?)
+        })?;
+        self.trimmed = checkpointed;
+        Ok(())
+    }
+}
+
+/// Rebuilds the memtable from the entries past `checkpointed`, after checking every page. The file
+/// is not changed.
+pub(crate) fn replay(
+    file: Box<dyn StorageBackend>,
+    checkpointed: Watermark,
+) -> Result<Memtable, StoreError> {
+    let mut entries = BTreeMap::<u64, Vec<u8>>::new();
+    let mut read = |database: &Database| {
+        let table = database.begin_read()?.open_table(ENTRIES)?;
+        for row in table.range((checkpointed.entry + 1, 0)..)? {
+            let (key, part) = row?;
+            entries.entry(key.value().0).or_default().extend_from_slice(part.value());
+        }
+        Ok(())
+    };
+    inspect(file, true, |database| guard(|| read(database)))?;
+    tracing::debug!(after = checkpointed.entry, entries = entries.len(), "replaying the journal");
+    let mut memtable = Memtable::after(checkpointed);
+    for (number, bytes) in entries {
+        if number != memtable.watermark.entry + 1 {
+            return Err(StoreError::Damaged("its journal does not follow from its tables".into()));
+        }
+        entry::apply(&mut memtable, number, &Bytes::from(bytes))?;
+    }
+    Ok(memtable)
+}

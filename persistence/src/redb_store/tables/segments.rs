@@ -1,0 +1,121 @@
+//! The table `segments`: how logs are laid out so that redb's pages fill.
+//!
+//! redb gives a row that outgrows a page a power of two of them, and leaves the rest of a page empty
+//! if the next row does not fit. So a segment is stored in small parts. And a log that grows a step
+//! at a time would compress badly, so new records are joined to a last segment that is still small.
+
+use std::iter::Peekable;
+use std::ops::Bound::Included;
+
+use super::key;
+use super::rows::{Row, Rows, Scan, Table, encode_row, insert, remove, unless_damaged};
+use crate::redb_store::codec::{self, decode, malformed, split};
+use crate::segment::{self, Page};
+use crate::{LogId, StoreError};
+
+/// Four such rows fill a page.
+const PART_BYTES: usize = 960;
+
+/// A last segment of at most this many parts is written again with the records after it.
+const JOINED_PARTS: u32 = 4;
+
+/// Where a row belongs: after how many records its segment begins, and which part of it this is.
+fn place(row: &Row<'_>) -> Result<(u64, u32), StoreError> {
+    let (position, part) = decode(row.key_after(key::LOG_BYTES))?;
+    Ok((u64::from_be_bytes(position), u32::from_be_bytes(part)))
+}
+
+/// The last row of the last segment that begins at or before `position`.
+fn last_row<'a>(
+    table: &'a impl Rows,
+    log: LogId,
+    position: u64,
+) -> Result<Option<Row<'a>>, StoreError> {
+    let (first, last) = (key::part(log, 0, 0), key::part(log, position, u32::MAX));
+    table.between(Included(&first), Included(&last))?.next_back().transpose()
+}
+
+/// How many records the table holds of `log`. Every part starts with its segment's end.
+pub(crate) fn length(table: &impl Rows, log: LogId) -> Result<u64, StoreError> {
+    last_row(table, log, u64::MAX)?.map_or(Ok(0), |row| decode(row.value()?))
+}
+
+/// Fills `page` from the table.
+pub(crate) fn read(table: &impl Rows, log: LogId, page: &mut Page) -> Result<(), StoreError> {
+    let start = match page.position() {
+        0 => 0,
+        position => match last_row(table, log, position)? {
+            Some(row) if decode::<u64>(row.value()?)? > position => place(&row)?.0,
+            _ => return Ok(()),
+        },
+    };
+    let mut rows =
+        table.under_from(&key::log(log), Included(&key::part(log, start, 0)))?.peekable();
+    while !page.is_full() && rows.peek().is_some() {
+        let (position, records) = next_segment(&mut rows)?;
+        page.extend(position, &records)?;
+    }
+    Ok(())
+}
+
+/// Joins and expands the parts of a segment, and gives its position and records.
+fn next_segment(rows: &mut Peekable<Scan<'_>>) -> Result<(u64, Vec<u8>), StoreError> {
+    let (mut position, mut block) = (None, Vec::new());
+    while let Some(row) = rows.next_if(|row| {
+        let next = row.as_ref().ok().and_then(|row| place(row).ok());
+        next.zip(position).is_none_or(|((next, _), position)| next == position)
+    }) {
+        let row = row?;
+        let (_end, part): (u64, _) = split(row.value()?)?;
+        block.extend_from_slice(part);
+        position = Some(place(&row)?.0);
+    }
+    Ok((position.ok_or_else(malformed)?, codec::expand(&block)?))
+}
+
+/// A log's last segment.
+struct Tail {
+    position: u64,
+    parts: u32,
+    records: Vec<u8>,
+}
+
+/// The log's last segment, if it is small enough to be rewritten.
+fn small_tail(table: &Table<'_>, log: LogId) -> Result<Option<Tail>, StoreError> {
+    let last = last_row(table, log, u64::MAX)?.as_ref().map(place).transpose()?;
+    let Some((position, part)) = last.filter(|(_, part)| *part < JOINED_PARTS) else {
+        return Ok(None);
+    };
+    let rows = table.under_from(&key::log(log), Included(&key::part(log, position, 0)))?;
+    let (_, records) = next_segment(&mut rows.peekable())?;
+    Ok(Some(Tail { position, parts: part + 1, records }))
+}
+
+/// Adds the runs of records that follow the log's first `position`.
+pub(crate) fn append<'a>(
+    table: &mut Table<'_>,
+    log: LogId,
+    mut position: u64,
+    runs: impl Iterator<Item = &'a [u8]>,
+    buffer: &mut Vec<u8>,
+) -> Result<(), StoreError> {
+    let mut all_runs = Vec::new();
+    // A damaged tail is left as it is, for its readers to report.
+    let tail = if position > 0 { unless_damaged(small_tail(table, log))? } else { None };
+    if let Some(tail) = &tail {
+        position = tail.position;
+        all_runs.push(&tail.records[..]);
+    }
+    all_runs.extend(runs.map(|run| run as &[u8]));
+    segment::split(position, all_runs.into_iter(), buffer, |start, end, records| {
+        let mut parts = 0;
+        for bytes in codec::compress(records).chunks(PART_BYTES) {
+            let key = key::part(log, start, parts);
+            insert(table, &key, &encode_row(&key, &end, bytes))?;
+            parts += 1;
+        }
+        // The rewritten tail may have fewer parts than the old one.
+        let old_parts = tail.as_ref().filter(|it| it.position == start).map_or(0, |it| it.parts);
+        (parts..old_parts).try_for_each(|part| remove(table, &key::part(log, start, part)))
+    })
+}
