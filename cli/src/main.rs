@@ -1,24 +1,17 @@
 //! The `oda` command.
 
+mod admin;
 mod allocator;
 mod chat;
 mod chats;
-mod check;
-mod hangup;
-mod input;
 mod load;
-mod migrate;
 mod open;
 mod options;
 mod run;
-mod safe;
 mod serve;
 mod show;
-mod signals;
 mod stores;
-mod team_flags;
-mod telemetry;
-mod upkeep;
+mod system;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -27,6 +20,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::options::Options;
+use crate::show::{print_error, safe};
 
 /// Teams of LLM agents that plan first, and lose nothing to a crash.
 #[derive(Parser)]
@@ -41,7 +35,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Chat in the terminal, or with lines from a pipe
-    Chat(open::Which),
+    Chat(open::ChatChoice),
     /// Do one task unattended, and print the answer
     Run(run::Run),
     /// Serve the HTTP API and the web page
@@ -59,7 +53,7 @@ enum Command {
     },
     /// Look after the store
     #[command(subcommand)]
-    Store(upkeep::StoreCommand),
+    Store(admin::store::StoreCommand),
     /// Copy the store of --data into the database of --store, and verify the copy
     Migrate,
     /// Check the team file, without starting anything
@@ -78,10 +72,10 @@ async fn dispatch(Cli { command, options }: Cli) -> anyhow::Result<ExitCode> {
         Command::Serve(serve) => serve::run(serve, &options).await,
         Command::Load(arguments) => load::run(&options, *arguments).await,
         Command::Chats(command) => chats::run(&options, command).await,
-        Command::Backup { dir } => upkeep::backup(&options, &dir).await,
-        Command::Store(command) => upkeep::run(&options, command).await,
-        Command::Migrate => migrate::run(&options).await,
-        Command::Check => check::run(&options),
+        Command::Backup { dir } => admin::store::backup(&options, &dir).await,
+        Command::Store(command) => admin::store::run(&options, command).await,
+        Command::Migrate => admin::migrate::run(&options).await,
+        Command::Check => admin::check::run(&options),
         Command::Completions { shell } => completions(shell),
     }
 }
@@ -91,11 +85,6 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
     clap_complete::generate(shell, &mut Cli::command(), "oda", &mut script);
     io::stdout().write_all(&script)?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// Writes one line about `error` to standard error.
-fn complain(error: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "oda: {}", safe::line(&format!("{error:#}")));
 }
 
 /// `text` without the database URLs among the arguments, which may hold passwords.
@@ -140,7 +129,7 @@ fn main() -> ExitCode {
     outcome.unwrap_or_else(|error| {
         let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
         if kind != Some(io::ErrorKind::BrokenPipe) {
-            complain(error);
+            print_error(error);
         }
         ExitCode::FAILURE
     })

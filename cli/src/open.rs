@@ -7,14 +7,14 @@ use clap::Args;
 use oda::team::Team;
 use oda::{Access, Chat, ChatId, ChatView, NewChat, Runtime};
 
-use crate::complain;
 use crate::options::Options;
-use crate::stores::{Place, Stores};
-use crate::team_flags::TeamFlags;
+use crate::show::print_error;
+use crate::stores::team_flags::TeamFlags;
+use crate::stores::{Location, Stores};
 
-/// Which chat to open. With neither flag it is a new one.
+/// ChatChoice chat to open. With neither flag it is a new one.
 #[derive(Args)]
-pub(crate) struct Which {
+pub(crate) struct ChatChoice {
     /// Reopen the newest chat of this workspace
     #[arg(short = 'c', long = "continue", conflicts_with = "resume")]
     newest: bool,
@@ -28,15 +28,15 @@ pub(crate) fn chat_id(text: &str) -> Result<ChatId> {
     id.with_context(|| format!("{text:?} is not a chat's id; `oda chats list` shows them."))
 }
 
-impl Which {
-    /// Finds the chat that this names, or else a place for a new one. `attending` says whether
+impl ChatChoice {
+    /// Finds the chat that this names, or else a location for a new one. `attending` says whether
     /// anyone is there to answer its requests.
-    pub(crate) async fn find(&self, options: &Options, attending: bool) -> Result<Found> {
+    pub(crate) async fn find(&self, options: &Options, attending: bool) -> Result<Unopened> {
         let (stores, workspace) = (Stores::of(options).await?, options.workspace_or_current()?);
-        let (place, old) = match self.stored(&stores, &workspace, attending).await? {
-            Some((place, id)) => {
-                let view = place.read()?.view(id).await?;
-                (place, Some(view))
+        let (location, old) = match self.stored(&stores, &workspace, attending).await? {
+            Some((location, id)) => {
+                let view = location.read()?.view(id).await?;
+                (location, Some(view))
             }
             None => (stores.for_new_chat(&workspace), None),
         };
@@ -49,10 +49,10 @@ impl Which {
                 "This chat runs only in {recorded}, which is gone."
             );
         }
-        let earlier = stores.keeps_team_flags(&place).then(|| place.team_flags()).flatten();
+        let earlier = stores.keeps_team_flags(&location).then(|| location.team_flags()).flatten();
         let options = earlier.map_or_else(|| options.clone(), |flags| flags.complete(options));
         let team = options.team(true)?;
-        Ok(Found { team, options, stores, place, workspace, attending, old })
+        Ok(Unopened { team, options, stores, location, workspace, attending, old })
     }
 
     async fn stored(
@@ -60,7 +60,7 @@ impl Which {
         stores: &Stores,
         workspace: &str,
         attending: bool,
-    ) -> Result<Option<(Place, ChatId)>> {
+    ) -> Result<Option<(Location, ChatId)>> {
         if let Some(id) = &self.resume {
             let id = chat_id(id)?;
             ensure!(!id.is_helper(), "{id} is a helper; its chat is {}.", id.root());
@@ -78,35 +78,35 @@ impl Which {
 }
 
 /// A chat that is yet to be opened, with its team. Nothing runs so far.
-pub(crate) struct Found {
+pub(crate) struct Unopened {
     pub(crate) team: Team,
     options: Options,
     stores: Stores,
-    place: Place,
+    location: Location,
     workspace: String,
     attending: bool,
     /// None for a new chat.
     old: Option<ChatView>,
 }
 
-impl Found {
+impl Unopened {
     pub(crate) async fn open(self) -> Result<Opened> {
         let builder = self.options.builder(&self.team).await?.resume_on_demand().threads(1);
-        let oda = match self.stores.attach(&self.place, builder).start().await {
+        let oda = match self.stores.attach(&self.location, builder).start().await {
             Ok(oda) => oda,
-            Err(error) if self.old.is_some() => return Err(self.place.explain(error)),
+            Err(error) if self.old.is_some() => return Err(self.location.explain(error)),
             Err(error) => {
-                let _ = self.place.remove();
+                let _ = self.location.remove();
                 return Err(error.into());
             }
         };
         let stored = self.old.as_ref().map_or(0, |view| view.seq);
         match self.chat(&oda).await {
-            Ok(chat) => Ok(Opened { oda, chat, stored, place: self.place }),
+            Ok(chat) => Ok(Opened { oda, chat, stored, location: self.location }),
             Err(error) => {
                 oda.shutdown().await;
                 if stored == 0 {
-                    self.place.remove()?;
+                    self.location.remove()?;
                 }
                 Err(error)
             }
@@ -114,14 +114,17 @@ impl Found {
     }
 
     async fn chat(&self, oda: &Runtime) -> Result<Chat> {
-        if self.stores.keeps_team_flags(&self.place) {
-            self.place.keep_team_flags(&TeamFlags::of(&self.options))?;
+        if self.stores.keeps_team_flags(&self.location) {
+            self.location.keep_team_flags(&TeamFlags::of(&self.options))?;
         }
         let Some(old) = &self.old else {
             let new = if self.attending { NewChat::new() } else { NewChat::new().unattended() };
-            let new = new.workspace(&self.workspace);
-            let chat = oda.open(self.options.access.into_iter().fold(new, NewChat::access)).await?;
-            return self.place.label(chat.id()).map(|()| chat);
+            let mut new = new.workspace(&self.workspace);
+            if let Some(access) = self.options.access {
+                new = new.access(access);
+            }
+            let chat = oda.open(new).await?;
+            return self.location.label(chat.id()).map(|()| chat);
         };
         let chat = oda.chat(old.id);
         if let Some(access) = self.options.access.filter(|access| *access != old.access) {
@@ -129,14 +132,16 @@ impl Found {
         } else if old.access != Access::default() {
             let (was, now) = (old.access, chat.view().await?.access);
             if now != was {
-                complain(format!(
+                print_error(format!(
                     "This chat had {was} access and now has {now}, the most that its team allows. \
                      With the built-in team, add --access {was}."
                 ));
             }
         }
         if self.attending && !old.attended {
-            complain("This chat is unattended: its reviews, approvals and questions fail at once.");
+            print_error(
+                "This chat is unattended: its reviews, approvals and questions fail at once.",
+            );
         }
         Ok(chat)
     }
@@ -148,7 +153,7 @@ pub(crate) struct Opened {
     pub(crate) chat: Chat,
     /// The `seq` of its newest event before this process. 0 for a new chat.
     pub(crate) stored: u64,
-    place: Place,
+    location: Location,
 }
 
 impl Opened {
@@ -160,7 +165,7 @@ impl Opened {
         let deleted = unused && self.chat.delete().await.is_ok();
         self.oda.shutdown().await;
         if deleted {
-            self.place.remove()?;
+            self.location.remove()?;
         }
         Ok(!deleted)
     }

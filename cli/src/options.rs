@@ -8,6 +8,9 @@ use clap::{Args, ValueHint};
 use oda::team::{BuiltIn, ModelSpec, Team};
 use oda::{Access, Builder, Runtime};
 
+use crate::show::print_error;
+use crate::system::folders;
+
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Common options")]
 pub(crate) struct Options {
@@ -60,8 +63,14 @@ impl Options {
             ensure!(self.api_key_env.is_none(), "--api-key-env {needs}.");
             return Ok(None);
         };
-        let spec = self.base_url.iter().fold(spec.parse()?, ModelSpec::base_url);
-        Ok(Some(self.api_key_env.iter().fold(spec, ModelSpec::api_key_env)))
+        let mut spec: ModelSpec = spec.parse()?;
+        if let Some(url) = &self.base_url {
+            spec = spec.base_url(url);
+        }
+        if let Some(name) = &self.api_key_env {
+            spec = spec.api_key_env(name);
+        }
+        Ok(Some(spec))
     }
 
     /// The team of the team file, or else the built-in one, with or without the workspace tools.
@@ -122,14 +131,17 @@ impl Options {
     /// Starts `team`, and describes a runtime for it that lacks only its store.
     pub(crate) async fn builder(&self, team: &Team) -> Result<Builder> {
         let started = team.start().await?;
-        started.warnings.iter().for_each(crate::complain);
+        started.warnings.iter().for_each(print_error);
         let mut builder = Runtime::builder().team(started);
         if let Some(workspace) = &self.workspace {
             builder = builder.workspace(workspace);
         }
         if self.data.is_none() && self.database()?.is_none() {
-            crate::stores::make_private(&home()?)?;
+            folders::make_private(&home()?)?;
         }
-        Ok(home().into_iter().filter(|home| home.exists()).fold(builder, Builder::hide))
+        if let Some(home) = home().ok().filter(|home| home.exists()) {
+            builder = builder.hide(home);
+        }
+        Ok(builder)
     }
 }

@@ -8,11 +8,11 @@ use anyhow::{Result, bail};
 use clap::Args;
 use oda::{Draft, Limits, Outcome, Pause, Update};
 
-use crate::open::{Opened, Which};
+use crate::open::{ChatChoice, Opened};
 use crate::options::Options;
-use crate::show::{Audience, Paint, Transcript};
-use crate::signals::{Signals, Stop, enforce_termination};
-use crate::{input, safe};
+use crate::show::{Audience, Paint, Transcript, print_error, safe};
+use crate::system::input;
+use crate::system::signals::{Signals, StopSignal, enforce_termination};
 
 #[derive(Args)]
 pub(crate) struct Run {
@@ -29,14 +29,14 @@ pub(crate) struct Run {
     #[arg(short, long)]
     quiet: bool,
     #[command(flatten)]
-    which: Which,
+    which: ChatChoice,
 }
 
 pub(crate) async fn run(options: &Options, run: Run) -> Result<ExitCode> {
     let found = run.which.find(options, false).await?;
     let draft = run.draft(found.team.limits())?;
     let opened = found.open().await?;
-    let outcome = run.carry_out(&opened, draft).await;
+    let outcome = run.execute(&opened, draft).await;
     opened.close().await?;
     outcome
 }
@@ -49,7 +49,7 @@ impl Run {
         files.try_fold(Draft::new(text), |draft, file| Ok(draft.attach(file?))).map(Some)
     }
 
-    async fn carry_out(&self, opened: &Opened, draft: Option<Draft>) -> Result<ExitCode> {
+    async fn execute(&self, opened: &Opened, draft: Option<Draft>) -> Result<ExitCode> {
         let (chat, mut signals) = (&opened.chat, Signals::listen()?);
         enforce_termination(opened.oda.clone(), std::future::pending())?;
         let mut updates = chat.subscribe(opened.stored).await?;
@@ -57,7 +57,7 @@ impl Run {
             Some(draft) => chat.send(draft).await?,
             None => None,
         };
-        let mut transcript = Transcript::new(Audience::Progress, Paint::of(&io::stderr()));
+        let mut transcript = Transcript::new(Audience::Task, Paint::of(&io::stderr()));
         let (mut paused, mut seen) = (std::pin::pin!(chat.paused()), opened.stored);
         let (mut end, mut stopped, mut has_run) = (None, None, false);
         let pause = loop {
@@ -77,13 +77,13 @@ impl Run {
                 },
                 pause = &mut paused, if end.is_none() => end = Some((pause?, chat.view().await?.seq)),
                 stop = signals.next() => match stop {
-                    Stop::Interrupt if stopped.replace(stop).is_none() => chat.cancel().await?,
+                    StopSignal::Interrupt if stopped.replace(stop).is_none() => chat.cancel().await?,
                     _ => return Ok(stop.exit_code()),
                 },
             }
         };
         if let Some(stop) = stopped {
-            crate::complain("The turn was cancelled.");
+            print_error("The turn was cancelled.");
             return Ok(stop.exit_code());
         }
         let end = match (pause, reply) {

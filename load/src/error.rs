@@ -27,15 +27,15 @@ pub(crate) const RETRIED: &str = "retried_";
 
 /// Something that went wrong for one chat.
 #[derive(Debug)]
-pub(crate) struct Fault {
+pub(crate) struct Failure {
     pub(crate) kind: Cow<'static, str>,
     pub(crate) detail: String,
-    pub(crate) reach: Reach,
+    pub(crate) scope: Scope,
 }
 
-/// What a [`Fault`] ends.
+/// How much a [`Failure`] ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reach {
+pub(crate) enum Scope {
     /// One try. The next may succeed.
     Request,
     Chat,
@@ -43,13 +43,13 @@ pub(crate) enum Reach {
     Run,
 }
 
-impl Fault {
+impl Failure {
     pub(crate) fn new(kind: impl Into<Cow<'static, str>>, detail: impl Into<String>) -> Self {
-        Self { kind: kind.into(), detail: detail.into(), reach: Reach::Chat }
+        Self { kind: kind.into(), detail: detail.into(), scope: Scope::Chat }
     }
 
-    pub(crate) fn passing(kind: &'static str, detail: impl Into<String>) -> Self {
-        Self { reach: Reach::Request, ..Self::new(kind, detail) }
+    pub(crate) fn transient(kind: &'static str, detail: impl Into<String>) -> Self {
+        Self { scope: Scope::Request, ..Self::new(kind, detail) }
     }
 
     pub(crate) fn retried(self) -> Self {
@@ -57,13 +57,13 @@ impl Fault {
     }
 
     pub(crate) fn in_chat(self, chat: oda::ChatId) -> Self {
-        match self.reach {
-            Reach::Run => self,
+        match self.scope {
+            Scope::Run => self,
             _ => Self { detail: format!("{} (chat {chat})", self.detail), ..self },
         }
     }
 
-    /// What to tell the user, if the fault is this machine's and says nothing of the target.
+    /// What to tell the user, if the failure is this machine's and says nothing of the target.
     pub(crate) fn exhaustion(&self) -> Option<&'static str> {
         let is = |error: Errno| self.detail.contains(&error.to_string());
         if is(Errno::MFILE) || is(Errno::NFILE) {
@@ -76,7 +76,7 @@ impl Fault {
     }
 }
 
-impl From<oda::Error> for Fault {
+impl From<oda::Error> for Failure {
     fn from(error: oda::Error) -> Self {
         Self::new(error.kind().code(), error.to_string())
     }
@@ -86,4 +86,8 @@ impl From<oda::Error> for Fault {
 pub(crate) fn excerpt(text: &str) -> String {
     let start = &text[..text.floor_char_boundary(160)];
     format!("{start:?}{}", if start.len() < text.len() { "…" } else { "" })
+}
+
+pub(crate) fn invalid(problem: impl ToString) -> Error {
+    Error::Invalid(problem.to_string())
 }

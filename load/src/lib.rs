@@ -16,29 +16,24 @@
 //! ```
 
 mod error;
-mod follow;
-mod load;
-mod meter;
-mod model;
-mod pace;
-mod person;
+mod mock;
+mod model_server;
 mod process;
+mod random;
 mod report;
 mod run;
 mod scenario;
-mod script;
-mod served;
-mod stub;
 mod target;
-mod trail;
-mod verify;
 
 pub use error::Error;
-pub use load::{Load, Phase, Progress};
-pub use model::Behaviour;
+pub use mock::model::Behaviour;
+pub use model_server::ModelServer;
+pub use random::Span;
 pub use report::{Bound, Endings, ErrorCount, Latency, Measure, Point, Report, Thresholds};
-pub use scenario::{Scenario, Span};
-pub use served::ModelServer;
+#[doc(hidden)]
+pub use run::RunProgress as Progress;
+pub use run::{Load, Phase, RunProgress};
+pub use scenario::Scenario;
 pub use target::Servers;
 #[doc(no_inline)]
 pub use tokio_util::sync::CancellationToken;

@@ -3,7 +3,6 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
 pub(crate) const MIB: f64 = 1024.0 * 1024.0;
@@ -43,7 +42,6 @@ pub(crate) fn disk_bytes(folder: &Path) -> u64 {
 
 /// Raises the limit on open files as far as is allowed, and gives it.
 pub(crate) fn raise_file_limit() -> u64 {
-    let most = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+    let raised = rlimit::increase_nofile_limit(u64::MAX);
+    raised.or_else(|_| rlimit::increase_nofile_limit(0)).unwrap_or(u64::MAX)
 }

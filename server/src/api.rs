@@ -17,9 +17,9 @@ use tokio::net::TcpListener;
 use tower_http::cors::{AllowHeaders, CorsLayer};
 use tower_service::Service;
 
-use crate::limits::{Connections, Quotas};
-use crate::metrics::Responses;
-use crate::{Host, HttpLimits, Problem, listen, page, routes};
+use crate::app::App;
+use crate::limits::quotas::Quotas;
+use crate::{Host, HttpLimits, Problem, openapi, page, routes, serve};
 
 /// The HTTP API of a runtime.
 #[must_use]
@@ -37,19 +37,8 @@ impl fmt::Debug for Api {
     }
 }
 
-/// What every request shares.
-pub(crate) struct App {
-    pub(crate) runtime: Runtime,
-    pub(crate) host: Box<dyn Host>,
-    pub(crate) limits: HttpLimits,
-    pub(crate) origins: Vec<HeaderValue>,
-    pub(crate) connections: Connections,
-    pub(crate) quotas: Quotas,
-    pub(crate) responses: Responses,
-}
-
 impl Api {
-    /// Serves `runtime` to the callers that `host` recognises.
+    /// Serves `runtime` to the users that `host` recognises.
     pub fn new(runtime: Runtime, host: impl Host) -> Self {
         Self { runtime, host: Box::new(host), limits: HttpLimits::default(), origins: Vec::new() }
     }
@@ -88,19 +77,19 @@ impl Api {
     /// runtime down, and returns when the requests under way have been answered.
     pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) {
         let app = self.into_app();
-        listen::serve(listener, all_routes(app.clone()), &app, stop).await;
+        serve::serve(listener, all_routes(app.clone()), &app, stop).await;
     }
 
     fn into_app(self) -> Arc<App> {
         let Self { runtime, host, limits, origins } = self;
-        let connections = Connections::new(limits.connections);
-        let (quotas, responses) = Default::default();
-        Arc::new(App { runtime, host, limits, origins, connections, quotas, responses })
+        let quotas = Arc::new(Quotas::new(limits));
+        Arc::new(App { runtime, host, origins, quotas, responses: Default::default() })
     }
 }
 
 fn all_routes(app: Arc<App>) -> Router {
-    let routes = routes::all().fallback(no_such_route);
+    let routes = openapi::document(routes::all)
+        .fallback(async || Problem::not_found("There is no such route."));
     let mut routes = routes.merge(page::routes()).method_not_allowed_fallback(async || {
         let detail = "This route does not take that method.";
         Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)
@@ -118,10 +107,6 @@ fn all_routes(app: Arc<App>) -> Router {
     routes.layer(middleware::from_fn_with_state(app.clone(), observe)).with_state(app)
 }
 
-async fn no_such_route() -> Problem {
-    Problem::not_found("There is no such route.")
-}
-
 /// Counts and logs each response. The log has the route's pattern, never what the client wrote.
 async fn observe(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
     const DEFAULT_HEADERS: [(HeaderName, &str); 2] =
@@ -137,7 +122,7 @@ async fn observe(State(app): State<Arc<App>>, request: Request, next: Next) -> R
     for (name, value) in DEFAULT_HEADERS {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
-    if app.connections.are_scarce() {
+    if app.quotas.are_connections_scarce() {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
     app.responses.count(response.status());

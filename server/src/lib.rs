@@ -17,21 +17,19 @@
 
 mod ag_ui;
 mod api;
-mod body;
+mod app;
 mod caller;
 mod host;
 mod limits;
-mod listen;
 mod metrics;
 mod openapi;
 mod page;
 mod problem;
 mod redact;
-mod relay;
+mod request;
 mod routes;
-mod session;
+mod serve;
 mod sse;
-mod upload;
 
 pub use api::Api;
 pub use caller::{Caller, Detail};

@@ -1,168 +1,100 @@
-//! A router that describes itself: each route is added together with its OpenAPI operation, and
-//! the schemas come from the types that its handler reads and writes.
+//! The OpenAPI document. aide derives it from the types that each handler takes and returns.
 
-use std::sync::Arc;
-
+use aide::OperationOutput;
+use aide::axum::ApiRouter;
+use aide::generate::{GenContext, in_context};
+use aide::openapi::{MediaType, OpenApi, Operation, ReferenceOr, Response, SchemaObject};
+use aide::operation::{ParamLocation, parameters_from_schema};
+use aide::transform::TransformOperation;
 use axum::Router;
-use axum::handler::Handler;
-use axum::http::{Method, header};
-use axum::routing::{MethodFilter, get, on};
+use axum::http::header;
+use axum::routing::get;
 use bytes::Bytes;
 use schemars::generate::SchemaSettings;
-use schemars::{JsonSchema, SchemaGenerator};
+use schemars::{Schema, json_schema};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::api::App;
-use crate::session::KEY_BYTES;
-use crate::{Problem, problem, sse};
+use crate::request::KEY_BYTES;
+use crate::{Problem, problem};
 
-pub(crate) struct Routes {
-    router: Router<Arc<App>>,
-    paths: Value,
-    schemas: SchemaGenerator,
-}
-
-/// The description of the route that was just added.
-pub(crate) struct Operation<'a> {
-    json: &'a mut Value,
-    schemas: &'a mut SchemaGenerator,
-}
-
-impl Routes {
-    pub(crate) fn new() -> Self {
+/// The router that `routes` builds, with its document at `/openapi.json`.
+pub(crate) fn document<S: Clone + Send + Sync + 'static>(
+    routes: fn() -> ApiRouter<S>,
+) -> Router<S> {
+    let build = move || {
         let settings = SchemaSettings::draft2020_12()
             .with(|settings| settings.definitions_path = "/components/schemas".into());
-        Self { router: Router::new(), paths: json!({}), schemas: settings.into_generator() }
-    }
-
-    pub(crate) fn add<T: 'static>(
-        &mut self,
-        method: Method,
-        path: &str,
-        handler: impl Handler<T, Arc<App>>,
-    ) -> Operation<'_> {
-        let filter = MethodFilter::try_from(method.clone()).expect("the method is a standard one");
-        self.router = std::mem::take(&mut self.router).route(path, on(filter, handler));
-
-        let problem = json!({ "schema": self.schemas.subschema_for::<Problem>() });
-        let refusal =
-            |words| json!({ "description": words, "content": { problem::MEDIA_TYPE: problem } });
-        let json = &mut self.paths[path][method.as_str().to_lowercase()];
-        *json = json!({
-            "parameters": [],
-            "responses": {
-                "4XX": refusal("The request was refused."),
-                "5XX": refusal("The server is overloaded, stopping or failing."),
-            },
-        });
-        let mut operation = Operation { json, schemas: &mut self.schemas };
-        for name in path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}')) {
-            operation.parameter(name, "path", json!({ "type": "string" }));
-        }
-        if method == Method::POST {
-            let key = json!({
-                "description": "A repeat under the same key does nothing and gets the first answer.",
-                "type": "string",
-                "pattern": format!("^[\\t -~]{{1,{KEY_BYTES}}}$"),
-            });
-            operation.parameter("Idempotency-Key", "header", key);
-        }
-        operation
-    }
-
-    /// The router, with `/openapi.json`.
-    pub(crate) fn finish(mut self) -> Router<Arc<App>> {
-        let document = json!({
+        in_context(|context| context.schema = settings.into_generator());
+        let mut api = OpenApi::deserialize(&json!({
             "openapi": "3.1.0",
             "info": { "title": "Oda", "version": env!("CARGO_PKG_VERSION") },
             // Relative to the document, so that it holds under any prefix.
             "servers": [{ "url": "./" }],
             "security": [{ "token": [] }],
-            "paths": self.paths,
-            "components": {
-                "schemas": self.schemas.take_definitions(true),
-                "securitySchemes": { "token": { "type": "http", "scheme": "bearer" } },
-            },
-        });
-        let response =
-            ([(header::CONTENT_TYPE, "application/json")], Bytes::from(document.to_string()));
-        self.router.route("/openapi.json", get(move || std::future::ready(response.clone())))
-    }
+            "components": { "securitySchemes": { "token": { "type": "http", "scheme": "bearer" } } },
+        }))
+        .expect("this is an OpenAPI document");
+        let router = routes().finish_api(&mut api);
+        let json =
+            Bytes::from(serde_json::to_vec(&api).expect("the document has string keys only"));
+        router.route("/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], json)))
+    };
+    // aide collects schemas in a thread-local, which the host may be using for its own document.
+    std::thread::spawn(build).join().expect("the routes are valid")
 }
 
-impl Operation<'_> {
-    pub(crate) fn named(self, id: &str, summary: &str) -> Self {
-        (self.json["operationId"], self.json["summary"]) = (id.into(), summary.into());
-        self
+/// Adds what the types leave out: the path's parameters, a POST's idempotency key, and the problems
+/// that any route may answer with.
+pub(crate) fn describe<'a>(
+    mut operation: TransformOperation<'a>,
+    path: &str,
+) -> TransformOperation<'a> {
+    for name in path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}')) {
+        operation =
+            with_parameter(operation, ParamLocation::Path, name, json!({ "type": "string" }));
     }
-
-    /// It needs no token.
-    pub(crate) fn public(self) -> Self {
-        self.json["security"] = json!([]);
-        self
-    }
-
-    pub(crate) fn header(mut self, name: &str, schema: Value) -> Self {
-        self.parameter(name, "header", schema);
-        self
-    }
-
-    /// Each field of `T` is an optional query parameter.
-    pub(crate) fn query<T: JsonSchema>(mut self) -> Self {
-        let schema = T::json_schema(self.schemas).to_value();
-        for (name, field) in schema["properties"].as_object().into_iter().flatten() {
-            let mut field = field.clone();
-            // A query has no null: leaving the parameter out stands for it.
-            if let Some(kind) = field.pointer("/type/0").cloned() {
-                field["type"] = kind;
-            }
-            self.parameter(name, "query", field);
-        }
-        self
-    }
-
-    pub(crate) fn body<T: JsonSchema>(self) -> Self {
-        let required = T::json_schema(self.schemas).get("required").is_some();
-        let content =
-            json!({ "application/json": { "schema": self.schemas.subschema_for::<T>() } });
-        self.json["requestBody"] = json!({ "required": required, "content": content });
-        self
-    }
-
-    pub(crate) fn json<T: JsonSchema>(self, status: u16) {
-        self.answer::<T>(status, "application/json", "It succeeded.");
-    }
-
-    pub(crate) fn answer<T: JsonSchema>(self, status: u16, media_type: &str, description: &str) {
-        let content = json!({ media_type: { "schema": self.schemas.subschema_for::<T>() } });
-        self.json["responses"][status.to_string()] =
-            json!({ "description": description, "content": content });
-    }
-
-    pub(crate) fn no_content(self) {
-        self.json["responses"]["204"] = json!({ "description": "It succeeded." });
-    }
-
-    /// It answers with server-sent events, whose data is the JSON of a `T`.
-    pub(crate) fn events<T: JsonSchema>(self) {
-        let data = json!({
+    if operation.inner_mut().request_body.is_some() {
+        let key = json!({
+            "description": "A repeat under the same key does nothing and gets the first answer.",
             "type": "string",
-            "contentMediaType": "application/json",
-            "contentSchema": self.schemas.subschema_for::<T>(),
+            "pattern": format!("^[\\t -~]{{1,{KEY_BYTES}}}$"),
         });
-        let properties = json!({ "id": { "type": "string" }, "data": data });
-        let content = json!({ sse::MEDIA_TYPE: { "schema": { "type": "object", "properties": properties } } });
-        self.json["responses"]["200"] =
-            json!({ "description": "Server-sent events.", "content": content });
+        operation = with_parameter(operation, ParamLocation::Header, "Idempotency-Key", key);
     }
+    let (refused, failed) =
+        ("The request was refused.", "The server is overloaded, stopping or failing.");
+    operation
+        .response_range_with::<4, Problem, _>(|response| response.description(refused))
+        .response_range_with::<5, Problem, _>(|response| response.description(failed))
+}
 
-    fn parameter(&mut self, name: &str, place: &str, mut schema: Value) {
-        let mut parameter = json!({ "name": name, "in": place, "required": place == "path" });
-        if let Some(words) = schema.as_object_mut().and_then(|schema| schema.remove("description"))
-        {
-            parameter["description"] = words;
-        }
-        parameter["schema"] = schema;
-        self.json["parameters"].as_array_mut().expect("parameters are a list").push(parameter);
+/// Adds a parameter, which is required only if it is in the path.
+pub(crate) fn with_parameter<'a>(
+    mut operation: TransformOperation<'a>,
+    location: ParamLocation,
+    name: &str,
+    schema: Value,
+) -> TransformOperation<'a> {
+    let required = Vec::from_iter((location == ParamLocation::Path).then_some(name));
+    let object = json_schema!({ "properties": { name: schema }, "required": required });
+    let parameters = in_context(|context| parameters_from_schema(context, object, location));
+    operation.inner_mut().parameters.extend(parameters.into_iter().map(ReferenceOr::Item));
+    operation
+}
+
+/// A response with a body of this media type and schema.
+pub(crate) fn response(description: &str, media_type: &str, json_schema: Schema) -> Response {
+    let schema = Some(SchemaObject { json_schema, external_docs: None, example: None });
+    let content = [(media_type.into(), MediaType { schema, ..MediaType::default() })].into();
+    Response { description: description.into(), content, ..Response::default() }
+}
+
+#[doc(hidden)]
+impl OperationOutput for Problem {
+    type Inner = Self;
+
+    fn operation_response(context: &mut GenContext, _: &mut Operation) -> Option<Response> {
+        Some(response("", problem::MEDIA_TYPE, context.schema.subschema_for::<Self>()))
     }
 }

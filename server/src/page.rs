@@ -7,6 +7,7 @@ use axum::extract::OriginalUri;
 use axum::http::header;
 use axum::response::{Html, IntoResponse};
 use axum::routing::get;
+use include_dir::{Dir, include_dir};
 
 /// Only the page's own files load, and no string becomes markup but through the view library.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
@@ -15,60 +16,28 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
 
 const INDEX: &str = include_str!("../web/app/index.html");
 
-macro_rules! files {
-    ($($path:literal,)*) => { &[$(($path, include_str!(concat!("../web/app/", $path)))),*] };
-}
+static APP: Dir = include_dir!("$CARGO_MANIFEST_DIR/web/app");
 
-/// Each file's path and content. Style sheets apply in this order.
-static FILES: &[(&str, &str)] = files![
-    "actions.js",
-    "api.js",
-    "draft.js",
-    "feed.js",
-    "format.js",
-    "helper-tree.js",
-    "icon.svg",
-    "libraries.js",
-    "lists.js",
-    "main.js",
-    "markdown.js",
-    "state.js",
-    "tabs.js",
-    "timing.js",
-    "transcript.js",
-    "vendor/lit-html/LICENSE",
-    "vendor/lit-html/directive-helpers.js",
-    "vendor/lit-html/directive.js",
-    "vendor/lit-html/directives/guard.js",
-    "vendor/lit-html/directives/keyed.js",
-    "vendor/lit-html/directives/live.js",
-    "vendor/lit-html/directives/repeat.js",
-    "vendor/lit-html/lit-html.js",
-    "vendor/marked/LICENSE",
-    "vendor/marked/lib/marked.esm.js",
-    "views/calls.js",
-    "views/cards.js",
-    "views/command-menu.js",
-    "views/composer.js",
-    "views/conversation.js",
-    "views/files.js",
-    "views/items.js",
-    "views/page.js",
-    "views/panel.js",
-    "views/parts.js",
-    "views/scroller.js",
-    "views/sidebar.js",
-    "styles/base.css",
-    "styles/layout.css",
-    "styles/conversation.css",
-    "styles/controls.css",
-];
+/// The style sheets, in the order in which they apply.
+const STYLES: [&str; 4] = ["base.css", "layout.css", "conversation.css", "controls.css"];
+
+/// The path and content of each file that is served.
+static FILES: LazyLock<Vec<(&str, &[u8])>> = LazyLock::new(|| {
+    let (mut files, mut folders) = (Vec::new(), vec![&APP]);
+    while let Some(folder) = folders.pop() {
+        folders.extend(folder.dirs());
+        files.extend(folder.files().filter_map(|f| Some((f.path().to_str()?, f.contents()))));
+    }
+    files.retain(|(path, _)| media_type(path).is_some());
+    files.sort_by_key(|&(path, _)| (STYLES.iter().position(|style| path.ends_with(style)), path));
+    files
+});
 
 /// Named after the files' content, so that browsers can keep them for good.
 static FOLDER: LazyLock<String> = LazyLock::new(|| {
     let mut hasher = blake3::Hasher::new();
-    for (path, content) in FILES {
-        hasher.update(path.as_bytes()).update(content.as_bytes());
+    for (path, content) in &*FILES {
+        hasher.update(path.as_bytes()).update(content);
     }
     format!("web/{}", &hasher.finalize().to_hex()[..12])
 });
@@ -80,19 +49,21 @@ pub(crate) fn files() -> String {
 
 pub(crate) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     FILES.iter().fold(Router::new().route("/", get(index)), |routes, &(path, content)| {
-        let media_type = match extension(path) {
-            "js" => "text/javascript; charset=utf-8",
-            "css" => "text/css; charset=utf-8",
-            "svg" => "image/svg+xml",
-            _ => "text/plain; charset=utf-8",
-        };
         let headers = [
-            (header::CONTENT_TYPE, media_type),
+            (header::CONTENT_TYPE, media_type(path).unwrap_or_default()),
             (header::CACHE_CONTROL, "public, max-age=31536000, immutable"),
         ];
-        let file = move || std::future::ready((headers.clone(), content));
-        routes.route(&format!("/{}/{path}", *FOLDER), get(file))
+        routes.route(&format!("/{}/{path}", *FOLDER), get((headers, content)))
     })
+}
+
+fn media_type(path: &str) -> Option<&'static str> {
+    match extension(path) {
+        "js" => Some("text/javascript; charset=utf-8"),
+        "css" => Some("text/css; charset=utf-8"),
+        "svg" => Some("image/svg+xml"),
+        _ => path.ends_with("/LICENSE").then_some("text/plain; charset=utf-8"),
+    }
 }
 
 fn extension(path: &str) -> &str {
@@ -108,7 +79,7 @@ async fn index(OriginalUri(uri): OriginalUri) -> impl IntoResponse {
     }
     folder += &FOLDER;
 
-    let tag = |&(path, _): &(&str, &str)| match extension(path) {
+    let tag = |&(path, _): &(&str, &[u8])| match extension(path) {
         _ if path == "main.js" => {
             format!(r#"<script type="module" src="{folder}/{path}"></script>"#)
         }

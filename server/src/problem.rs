@@ -40,7 +40,7 @@ impl Problem {
         Self::new(StatusCode::UNAUTHORIZED, "unauthorized", detail)
     }
 
-    /// A 403: the caller may not do this.
+    /// A 403: the user may not do this.
     pub fn forbidden(detail: impl Into<Cow<'static, str>>) -> Self {
         Self::of(ErrorKind::Forbidden, detail)
     }
@@ -84,7 +84,7 @@ impl Problem {
     }
 
     /// Whether the same request may succeed in a moment.
-    pub(crate) fn is_passing(&self) -> bool {
+    pub(crate) fn is_retryable(&self) -> bool {
         matches!(self.status(), StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE)
     }
 
@@ -102,7 +102,7 @@ impl fmt::Display for Problem {
 impl std::error::Error for Problem {}
 
 impl From<oda::Error> for Problem {
-    /// The store's own words can name its paths and hosts, so they go to the log alone.
+    /// A store's error can name its paths and hosts, so only the log gets its text.
     fn from(error: oda::Error) -> Self {
         let detail = match error.kind() {
             ErrorKind::Unavailable => {
@@ -121,7 +121,7 @@ impl IntoResponse for Problem {
         let media_type = [(header::CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE))];
         let mut response = (self.status(), media_type, self.to_json()).into_response();
         let headers = response.headers_mut();
-        if self.is_passing() {
+        if self.is_retryable() {
             headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
         } else if self.status() == StatusCode::UNAUTHORIZED {
             headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));

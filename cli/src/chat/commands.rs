@@ -7,8 +7,8 @@ use oda::{COMMANDS, Decision, Delivery, Draft, HelperStatus, RequestId, RequestK
 
 use super::menu::{Meaning, meaning};
 use super::session::Session;
-use crate::input;
-use crate::show::{self, Audience, Tone, Transcript, Tree};
+use crate::show::{self, Audience, HelperTree, Tone, Transcript};
+use crate::system::input;
 
 /// A command's name, its hint and its description.
 pub(super) type Listed = (&'static str, &'static str, &'static str);
@@ -57,8 +57,8 @@ pub(super) fn path(typed: &str) -> PathBuf {
 
 /// What is left to do about a line.
 #[derive(PartialEq, Eq)]
-pub(super) enum Then {
-    GoOn,
+pub(super) enum Next {
+    Continue,
     /// Put this at the prompt, to be finished.
     Offer(&'static str),
     Quit,
@@ -66,10 +66,10 @@ pub(super) enum Then {
 
 impl Session {
     /// Carries out a line that was begun while the request `shown` was on the screen.
-    pub(super) async fn line(&mut self, line: &str, shown: Option<RequestId>) -> Result<Then> {
+    pub(super) async fn line(&mut self, line: &str, shown: Option<RequestId>) -> Result<Next> {
         let line = line.trim_start_matches('\u{feff}');
         if line.trim().is_empty() {
-            return Ok(Then::GoOn);
+            return Ok(Next::Continue);
         }
         let is_known = |name: &str| all().any(|(known, ..)| known == name);
         if let Some(name) = oda::command_name_among(line, is_known) {
@@ -82,20 +82,20 @@ impl Session {
             match meaning(&request, line) {
                 Meaning::Command("keep", _) if self.can_edit => {
                     self.transcript.say(Tone::Faint, "Add your feedback, if any, and press Enter.");
-                    return Ok(Then::Offer("/keep "));
+                    return Ok(Next::Offer("/keep "));
                 }
                 Meaning::Command(name, argument) => {
                     return self.command(name, argument, shown).await;
                 }
                 Meaning::Answer(text) if shown == Some(request.id) => {
                     self.oda.decide(request.id, Decision::answer(text)).await?;
-                    return Ok(Then::GoOn);
+                    return Ok(Next::Continue);
                 }
                 Meaning::NoChoice => bail!("The choices are 1, 2 and 3."),
                 Meaning::Answer(_) | Meaning::Message => {}
             }
         }
-        self.send(line, Delivery::Steer).await.map(|()| Then::GoOn)
+        self.send(line, Delivery::Steer).await.map(|()| Next::Continue)
     }
 
     async fn send(&mut self, text: &str, delivery: Delivery) -> Result<()> {
@@ -104,7 +104,7 @@ impl Session {
         let draft = files.iter().cloned().fold(Draft::new(text).delivery(delivery), Draft::attach);
         let sent = self.chat.send(draft).await;
         // A person can mend the message and keep the files; a script's next line is another matter.
-        if sent.is_err() && self.transcript.audience == Audience::Typist {
+        if sent.is_err() && self.transcript.audience == Audience::Interactive {
             self.files.extend(files);
         }
         Ok(sent.map(drop)?)
@@ -115,7 +115,7 @@ impl Session {
         name: &str,
         argument: &str,
         shown: Option<RequestId>,
-    ) -> Result<Then> {
+    ) -> Result<Next> {
         let name = if name == "exit" { "quit" } else { name };
         let Some((_, hint, _)) = OWN.iter().find(|(own, ..)| *own == name) else {
             let names: Vec<_> = all().map(|(name, ..)| format!("/{name}")).collect();
@@ -129,7 +129,7 @@ impl Session {
         match name {
             "approve" | "keep" | "close" | "deny" => self.decide(name, argument, shown).await?,
             "next" if self.transcript.open_requests() == 0 => bail!("No request is open."),
-            "next" => self.transcript.pass_over(),
+            "next" => self.transcript.next_request(),
             "attach" => self.attach(argument)?,
             "detach" => {
                 self.files.clear();
@@ -153,9 +153,10 @@ impl Session {
                 all().for_each(|command| self.transcript.say(Tone::Plain, &describe(command)));
                 self.transcript.say(Tone::Faint, KEYS);
             }
-            _ => return Ok(Then::Quit),
+            "quit" => return Ok(Next::Quit),
+            _ => unreachable!("/{name} is listed, but has no handler"),
         }
-        Ok(Then::GoOn)
+        Ok(Next::Continue)
     }
 
     async fn decide(&mut self, name: &str, words: &str, shown: Option<RequestId>) -> Result<()> {
@@ -200,19 +201,19 @@ impl Session {
         Ok(())
     }
 
-    async fn tree(&self) -> Result<Tree> {
+    async fn tree(&self) -> Result<HelperTree> {
         let top = self.chat.view().await?;
-        Ok(Tree::read(&top, async |helper| self.oda.chat(helper).view().await).await?)
+        Ok(HelperTree::read(&top, async |helper| self.oda.chat(helper).view().await).await?)
     }
 
     async fn helper_command(&mut self, command: &str, name: &str) -> Result<()> {
         let tree = self.tree().await?;
-        let node = tree
+        let entry = tree
             .find(name)
             .with_context(|| format!("There is no helper {name}; /helpers lists them."))?;
-        let (name, helper) = (&node.name, self.oda.chat(node.helper.id));
+        let (name, helper) = (&entry.name, self.oda.chat(entry.helper.id));
         if command == "stop" {
-            ensure!(node.helper.status == HelperStatus::Running, "{name} is not running.");
+            ensure!(entry.helper.status == HelperStatus::Running, "{name} is not running.");
             helper.cancel().await?;
             self.transcript.say(Tone::Notice, &format!("Stopped {name}."));
             return Ok(());
@@ -223,7 +224,8 @@ impl Session {
             page.iter().for_each(|record| theirs.event(record));
             after = last.seq;
         }
-        self.transcript.say(Tone::Strong, &format!("Transcript of {name} ({})", node.helper.agent));
+        self.transcript
+            .say(Tone::Strong, &format!("Transcript of {name} ({})", entry.helper.agent));
         for line in theirs.take().lines() {
             self.transcript.add_lines(&format!("{} {line}", paint.tone(Tone::Faint, "┆")));
         }

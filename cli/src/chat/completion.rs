@@ -3,7 +3,7 @@
 use reedline::{Completer, CompletionResult, Span, Suggestion};
 
 use super::commands::{self, Listed};
-use crate::safe;
+use crate::show::safe;
 
 const HINT_ROWS: usize = 6;
 

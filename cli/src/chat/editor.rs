@@ -20,8 +20,8 @@ use tokio::sync::mpsc;
 
 use super::completion::{self, Completion};
 use super::console::{Console, Frame, Key};
-use crate::hangup;
-use crate::show::{Paint, Tone};
+use crate::show::{Paint, Tone, safe};
+use crate::system::hangup;
 
 const REFRESH: Duration = Duration::from_millis(30);
 const MENU: &str = "completions";
@@ -231,7 +231,7 @@ impl Prompt for Screen {
     }
 
     fn render_prompt_history_search_indicator(&self, search: PromptHistorySearch) -> Cow<'_, str> {
-        format!("(search: {}) ", crate::safe::line(&search.term)).into()
+        format!("(search: {}) ", safe::line(&search.term)).into()
     }
 
     fn get_prompt_color(&self) -> reedline::Color {

@@ -2,8 +2,7 @@
 
 use oda::{Request, RequestKind, Text};
 
-use crate::safe;
-use crate::show::{Paint, Tone};
+use crate::show::{Paint, Tone, safe};
 
 /// Each choice, and the command that it stands for.
 fn choices(request: &Request) -> &'static [(&'static str, &'static str)] {

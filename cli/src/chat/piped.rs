@@ -6,12 +6,12 @@ use std::process::ExitCode;
 use anyhow::Result;
 use oda::{Event, Record, Status, Update};
 
-use super::commands::Then;
+use super::commands::Next;
 use super::session::Session;
 use crate::open::Opened;
-use crate::show::{Audience, Paint, Transcript};
-use crate::signals::{Signals, Stop, enforce_termination};
-use crate::{complain, input};
+use crate::show::{Audience, Paint, Transcript, print_error};
+use crate::system::input;
+use crate::system::signals::{Signals, StopSignal, enforce_termination};
 
 struct Piped {
     session: Session,
@@ -26,10 +26,10 @@ pub(super) async fn run(opened: &Opened) -> Result<ExitCode> {
     let session = Session::new(opened, opened.stored, transcript).await?;
     let mut piped = Piped { session, failed: false };
     let stop = tokio::select! {
-        done = piped.converse() => return done.map(|()| ExitCode::from(u8::from(piped.failed))),
+        done = piped.read_lines() => return done.map(|()| ExitCode::from(u8::from(piped.failed))),
         stop = signals.next() => stop,
     };
-    if stop == Stop::Interrupt {
+    if stop == StopSignal::Interrupt {
         piped.session.chat.cancel().await?;
         piped.catch_up().await?;
     }
@@ -37,16 +37,16 @@ pub(super) async fn run(opened: &Opened) -> Result<ExitCode> {
 }
 
 impl Piped {
-    async fn converse(&mut self) -> Result<()> {
+    async fn read_lines(&mut self) -> Result<()> {
         let mut lines = input::lines(self.session.oda.limits().message_bytes);
         loop {
-            self.settle().await?;
+            self.print_until_paused().await?;
             let Some(line) = self.print_until(lines.recv()).await? else { break };
             // A background helper's report may have started a turn meanwhile.
-            self.settle().await?;
+            self.print_until_paused().await?;
             let shown = self.session.transcript.presented().map(|request| request.id);
             match async { self.session.line(&line?, shown).await }.await {
-                Ok(Then::Quit) => return Ok(()),
+                Ok(Next::Quit) => return Ok(()),
                 Ok(_) => {}
                 Err(error) => self.fail(error),
             }
@@ -54,13 +54,16 @@ impl Piped {
         let chat = self.session.chat.clone();
         self.print_until(chat.paused()).await??;
         if self.catch_up().await? == Status::Waiting {
-            complain(format!("The request stays open. To answer it, add --resume {}", chat.id()));
+            print_error(format!(
+                "The request stays open. To answer it, add --resume {}",
+                chat.id()
+            ));
         }
         Ok(())
     }
 
     /// Prints until the chat is idle or waiting.
-    async fn settle(&mut self) -> Result<()> {
+    async fn print_until_paused(&mut self) -> Result<()> {
         while self.catch_up().await? == Status::Running {
             loop {
                 let update = self.session.updates.next().await?;
@@ -116,6 +119,6 @@ impl Piped {
 
     fn fail(&mut self, error: impl std::fmt::Display) {
         self.failed = true;
-        complain(error);
+        print_error(error);
     }
 }

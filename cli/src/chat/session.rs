@@ -86,7 +86,7 @@ impl Session {
     }
 
     /// Attaches again the files of a message that was returned, and gives the line that sends it.
-    pub(super) async fn take_back(&mut self, record: &Record) -> Result<Option<String>> {
+    pub(super) async fn restore_returned(&mut self, record: &Record) -> Result<Option<String>> {
         let Event::MessageReturned { message, text, attachments, .. } = &record.event else {
             return Ok(None);
         };

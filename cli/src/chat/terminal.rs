@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use oda::{Author, Event, Record, RequestKind, Status, Update};
 
-use super::commands::Then;
+use super::commands::Next;
 use super::console::{Console, Frame, Key};
 use super::session::Session;
 use crate::open::Opened;
-use crate::show::{self, Audience, Paint, Tone, Transcript, count};
-use crate::signals::{Signals, Stop};
-use crate::{hangup, safe};
+use crate::show::{self, Audience, Paint, Tone, Transcript, count, safe};
+use crate::system::hangup;
+use crate::system::signals::{Signals, StopSignal};
 
 /// How much of a reopened chat is shown again.
 const REPLAYED_EVENTS: u64 = 200;
@@ -45,15 +45,15 @@ pub(super) async fn run<C: Console>(
     }
     let (_, events) = session.catch_up().await?;
     session.transcript.gap();
-    session.transcript.audience = Audience::Typist;
+    session.transcript.audience = Audience::Interactive;
     session.can_edit = C::EDITS;
 
     let mut terminal =
         Terminal { session, console, running_since: None, is_reasoning: false, may_quit: false };
-    terminal.hand_back(events.iter().filter(|record| record.seq > opened.stored)).await?;
+    terminal.offer_returned(events.iter().filter(|record| record.seq > opened.stored)).await?;
     terminal.draw();
     terminal.console.start(events.iter().filter_map(|record| sent(record)).collect());
-    let outcome = terminal.converse(signals).await;
+    let outcome = terminal.read_lines(signals).await;
     terminal.console.stop(terminal.session.transcript.take()).await;
     outcome
 }
@@ -69,34 +69,34 @@ fn sent(record: &Record) -> Option<String> {
 }
 
 impl<C: Console> Terminal<C> {
-    async fn converse(&mut self, mut signals: Signals) -> Result<ExitCode> {
+    async fn read_lines(&mut self, mut signals: Signals) -> Result<ExitCode> {
         let mut clock = tokio::time::interval(Duration::from_secs(1));
         clock.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
         let mut closed = std::pin::pin!(hangup::closed());
         loop {
             let key = tokio::select! {
-                () = &mut closed => return Ok(Stop::Terminate.exit_code()),
+                () = &mut closed => return Ok(StopSignal::Terminate.exit_code()),
                 key = self.console.next() => Some(key?),
                 stop = signals.next() => match stop {
-                    Stop::Interrupt => Some(Key::Interrupt(String::new())),
-                    Stop::Terminate => return Ok(stop.exit_code()),
+                    StopSignal::Interrupt => Some(Key::Interrupt(String::new())),
+                    StopSignal::Terminate => return Ok(stop.exit_code()),
                 },
                 update = self.session.updates.next() => {
                     let update = update?;
                     self.is_reasoning = matches!(update, Update::Reasoning(_));
                     let event = self.session.take(update);
-                    self.hand_back(&event).await?;
+                    self.offer_returned(&event).await?;
                     None
                 }
                 _ = clock.tick(), if self.running_since.is_some() => None,
             };
             if let Some(key) = key {
-                if self.press(key).await == Then::Quit {
+                if self.press(key).await == Next::Quit {
                     return Ok(ExitCode::SUCCESS);
                 }
                 // The next line is then read against all that this one did.
                 match self.session.catch_up().await {
-                    Ok((_, events)) => self.hand_back(&events).await?,
+                    Ok((_, events)) => self.offer_returned(&events).await?,
                     Err(error) => self.refuse(&error),
                 }
             }
@@ -104,13 +104,13 @@ impl<C: Console> Terminal<C> {
         }
     }
 
-    async fn press(&mut self, key: Key) -> Then {
+    async fn press(&mut self, key: Key) -> Next {
         let may_quit = std::mem::take(&mut self.may_quit);
         self.session.transcript.typed();
         match key {
-            Key::End => return Then::Quit,
+            Key::End => return Next::Quit,
             Key::Line(line, shown) => match self.session.line(&line, shown).await {
-                Ok(Then::Offer(text)) => self.console.offer(text),
+                Ok(Next::Offer(text)) => self.console.offer(text),
                 Ok(then) => return then,
                 Err(error) => self.refuse(&error),
             },
@@ -121,10 +121,10 @@ impl<C: Console> Terminal<C> {
                     self.refuse(&error.into());
                 }
             }
-            Key::Interrupt(_) if may_quit => return Then::Quit,
+            Key::Interrupt(_) if may_quit => return Next::Quit,
             Key::Interrupt(typed) => self.may_quit = typed.is_empty(),
         }
-        Then::GoOn
+        Next::Continue
     }
 
     fn refuse(&mut self, error: &anyhow::Error) {
@@ -132,9 +132,12 @@ impl<C: Console> Terminal<C> {
     }
 
     /// Puts returned messages back at the prompt.
-    async fn hand_back(&mut self, events: impl IntoIterator<Item = &Arc<Record>>) -> Result<()> {
+    async fn offer_returned(
+        &mut self,
+        events: impl IntoIterator<Item = &Arc<Record>>,
+    ) -> Result<()> {
         for record in events {
-            if let Some(line) = self.session.take_back(record).await? {
+            if let Some(line) = self.session.restore_returned(record).await? {
                 self.console.offer(&line);
             }
         }

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use oda::{ChatId, Event, Record, RequestKind, Store, Text};
 
-use super::each_event;
-use crate::{safe, show};
+use crate::show::{self, safe};
 
 /// Puts back what was cut from a result or a helper's report for its length.
 async fn restore(store: &Store, id: ChatId, record: &mut Record) -> Result<()> {
@@ -138,4 +137,20 @@ fn fenced(language: &str, text: &str) -> String {
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);
     format!("{fence}{language}\n{}\n{fence}", text.trim_end_matches('\n'))
+}
+
+pub(super) async fn each_event(
+    store: &Store,
+    chat: ChatId,
+    mut visit: impl AsyncFnMut(Record) -> Result<()>,
+) -> Result<()> {
+    let mut after = 0;
+    loop {
+        let page = store.events(chat, after, usize::MAX).await?;
+        let Some(last) = page.last() else { return Ok(()) };
+        after = last.seq;
+        for record in page {
+            visit(record).await?;
+        }
+    }
 }

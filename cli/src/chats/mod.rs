@@ -7,13 +7,12 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::{Subcommand, ValueEnum};
-use oda::{ChatId, ChatSummary, Record, Store};
+use oda::{ChatId, ChatSummary, Store};
 
 use crate::open::chat_id;
 use crate::options::Options;
-use crate::show::{self, Audience, Paint, Tone, Transcript, Tree};
+use crate::show::{self, Audience, HelperTree, Paint, Tone, Transcript, print_error, safe};
 use crate::stores::Stores;
-use crate::{complain, safe};
 
 #[derive(Subcommand)]
 pub(crate) enum Chats {
@@ -80,9 +79,9 @@ async fn run_on(stores: &Stores, options: &Options, command: Chats) -> Result<Ex
             list(chats, json, &mut out)?;
             out.flush()?;
             if is_cut {
-                complain("There are older chats; --all lists them.");
+                print_error("There are older chats; --all lists them.");
             } else if chats.is_empty() && errors.is_empty() && !json {
-                complain("There are no chats.");
+                print_error("There are no chats.");
             }
         }
         Chats::Show { id } => {
@@ -103,24 +102,8 @@ async fn run_on(stores: &Stores, options: &Options, command: Chats) -> Result<Ex
         }
     }
     out.flush()?;
-    errors.iter().for_each(complain);
+    errors.iter().for_each(print_error);
     Ok(if errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-async fn each_event(
-    store: &Store,
-    chat: ChatId,
-    mut visit: impl AsyncFnMut(Record) -> Result<()>,
-) -> Result<()> {
-    let mut after = 0;
-    loop {
-        let page = store.events(chat, after, usize::MAX).await?;
-        let Some(last) = page.last() else { return Ok(()) };
-        after = last.seq;
-        for record in page {
-            visit(record).await?;
-        }
-    }
 }
 
 fn list(chats: &[ChatSummary], json: bool, out: &mut impl Write) -> io::Result<()> {
@@ -151,13 +134,13 @@ async fn show(store: &Store, id: ChatId, out: &mut impl Write) -> Result<()> {
     let (view, paint) = (store.view(id).await?, Paint::of(&io::stdout()));
     let mut transcript = Transcript::new(Audience::Reader, paint);
     transcript.say(Tone::Strong, &show::heading(&view));
-    each_event(store, id, async |record| {
+    export::each_event(store, id, async |record| {
         transcript.event(&record);
         Ok(out.write_all(transcript.take().as_bytes())?)
     })
     .await?;
     transcript.list_open_requests();
-    let tree = Tree::read(&view, async |helper| store.view(helper).await).await?;
+    let tree = HelperTree::read(&view, async |helper| store.view(helper).await).await?;
     if !tree.0.is_empty() {
         transcript.gap();
         transcript.say(Tone::Plain, &tree.outline(true));

@@ -3,8 +3,7 @@
 
 use pulldown_cmark::{Event, Parser, Tag};
 
-use super::{Paint, Tone};
-use crate::safe;
+use super::{Paint, Tone, safe};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Look {

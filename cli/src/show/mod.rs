@@ -3,15 +3,18 @@
 mod markdown;
 mod paint;
 pub(crate) mod request;
+pub(crate) mod safe;
 mod stream;
 mod transcript;
 mod tree;
+
+use std::io::{self, Write};
 
 use oda::{Attachment, Author, ChatView, Event, Mode, Outcome, Status, Stop, Usage};
 
 pub(crate) use paint::{Paint, Tone};
 pub(crate) use transcript::{Audience, Transcript};
-pub(crate) use tree::Tree;
+pub(crate) use tree::HelperTree;
 
 pub(crate) fn mode(mode: Mode) -> &'static str {
     match mode {
@@ -99,4 +102,9 @@ pub(crate) fn remark(event: &Event) -> Option<(Tone, String)> {
         }
         _ => return None,
     })
+}
+
+/// Writes one line about `error` to standard error.
+pub(crate) fn print_error(error: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "oda: {}", safe::line(&format!("{error:#}")));
 }

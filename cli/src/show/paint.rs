@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use textwrap::{Options, WordSplitter};
 
-use crate::safe;
+use super::safe;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tone {

@@ -3,8 +3,7 @@
 use oda::{Choice, Decision, Request, RequestKind};
 use serde_json::Value;
 
-use super::{Paint, Tone, markdown};
-use crate::safe;
+use super::{Paint, Tone, markdown, safe};
 
 pub(crate) fn title(request: &Request) -> String {
     let title = match &request.kind {

@@ -1,7 +1,6 @@
 //! A reply that arrives in pieces.
 
-use super::{Paint, Tone, markdown};
-use crate::safe;
+use super::{Paint, Tone, markdown, safe};
 
 /// What has been streamed of one reply, and how much of that is shown.
 #[derive(Default)]

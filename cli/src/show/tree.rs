@@ -2,13 +2,12 @@
 
 use oda::{ChatId, ChatView, Error, Helper, HelperStatus};
 
-use super::count;
-use crate::safe;
+use super::{count, safe};
 
 /// Every helper, each followed by its own.
-pub(crate) struct Tree(pub(crate) Vec<Node>);
+pub(crate) struct HelperTree(pub(crate) Vec<NamedHelper>);
 
-pub(crate) struct Node {
+pub(crate) struct NamedHelper {
     /// As in `h3`, or `h3.1` for one of that helper's own.
     pub(crate) name: String,
     pub(crate) helper: Helper,
@@ -23,36 +22,36 @@ pub(super) fn status(status: HelperStatus) -> &'static str {
     }
 }
 
-impl Tree {
+impl HelperTree {
     pub(crate) async fn read(
         top: &ChatView,
         view: impl AsyncFn(ChatId) -> Result<ChatView, Error>,
     ) -> Result<Self, Error> {
-        let below = |prefix: &str, view: &ChatView| -> Vec<Node> {
-            let node = |helper: &Helper| Node {
+        let below = |prefix: &str, view: &ChatView| -> Vec<NamedHelper> {
+            let entry = |helper: &Helper| NamedHelper {
                 name: format!("{prefix}{}", helper.call),
                 helper: helper.clone(),
             };
-            view.helpers.iter().rev().map(node).collect()
+            view.helpers.iter().rev().map(entry).collect()
         };
-        let (mut nodes, mut unvisited) = (Vec::new(), below("h", top));
-        while let Some(node) = unvisited.pop() {
-            unvisited.extend(below(&format!("{}.", node.name), &view(node.helper.id).await?));
-            nodes.push(node);
+        let (mut entries, mut unvisited) = (Vec::new(), below("h", top));
+        while let Some(entry) = unvisited.pop() {
+            unvisited.extend(below(&format!("{}.", entry.name), &view(entry.helper.id).await?));
+            entries.push(entry);
         }
-        Ok(Self(nodes))
+        Ok(Self(entries))
     }
 
     /// The helper with this name or id.
-    pub(crate) fn find(&self, name: &str) -> Option<&Node> {
+    pub(crate) fn find(&self, name: &str) -> Option<&NamedHelper> {
         let name = name.to_lowercase();
-        self.0.iter().find(|node| {
-            node.name == name || node.name[1..] == name || name.parse() == Ok(node.helper.id)
+        self.0.iter().find(|entry| {
+            entry.name == name || entry.name[1..] == name || name.parse() == Ok(entry.helper.id)
         })
     }
 
     pub(crate) fn outline(&self, with_ids: bool) -> String {
-        let line = |Node { name, helper }: &Node| {
+        let line = |NamedHelper { name, helper }: &NamedHelper| {
             let indent = "  ".repeat(name.matches('.').count());
             let id = if with_ids { format!("  {}", helper.id) } else { String::new() };
             let (state, tokens) = (status(helper.status), count(helper.usage.tokens(), "token"));

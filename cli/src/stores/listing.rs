@@ -14,8 +14,8 @@ pub(super) struct Listing<'a> {
     workspace: Option<&'a str>,
     /// The rest of a page.
     chats: VecDeque<(ChatId, Result<ChatSummary, Error>)>,
-    /// The cursor of the next page, unless that was the last.
-    next: Option<Option<String>>,
+    cursor: Option<String>,
+    is_last_page: bool,
 }
 
 fn unreadable(chat: ChatId, error: &Error) -> anyhow::Error {
@@ -24,7 +24,7 @@ fn unreadable(chat: ChatId, error: &Error) -> anyhow::Error {
 
 impl<'a> Listing<'a> {
     pub(super) fn new(store: Store, workspace: Option<&'a str>) -> Self {
-        Self { store, workspace, chats: VecDeque::new(), next: Some(None) }
+        Self { store, workspace, chats: VecDeque::new(), cursor: None, is_last_page: false }
     }
 
     /// The next chat, with its summary or the reason why it has none.
@@ -39,12 +39,14 @@ impl<'a> Listing<'a> {
                     return Ok(Some((chat, summary.map_err(|error| unreadable(chat, &error)))));
                 }
             }
-            let Some(cursor) = self.next.take() else { return Ok(None) };
-            let page = self.store.chats(None, cursor.as_deref(), PAGE).await?;
+            if self.is_last_page {
+                return Ok(None);
+            }
+            let page = self.store.chats(None, self.cursor.as_deref(), PAGE).await?;
             self.chats.extend(page.items.into_iter().map(|summary| (summary.id, Ok(summary))));
             self.chats.extend(page.damaged.into_iter().map(|(chat, error)| (chat, Err(error))));
             self.chats.make_contiguous().sort_by_key(|(chat, _)| Reverse(*chat));
-            self.next = page.next.map(Some);
+            (self.is_last_page, self.cursor) = (page.next.is_none(), page.next);
         }
     }
 

@@ -58,6 +58,10 @@ impl Report {
         let disk = self.disk_bytes.zip(self.disk_bytes_per_chat).map(|(all, each)| {
             format!("grew by {} MiB, {} bytes a chat", figure(all as f64 / MIB), count(each))
         });
+        let denied = count(self.denied_calls);
+        let memory =
+            self.peak_rss_mib.map(|mib| format!("{} MiB at most in this process", figure(mib)));
+        let left = (self.undeleted > 0).then(|| format!("{undeleted} chats were not deleted"));
         let rows = [
             ("run", Some(format!("Oda {}, {}", self.version, self.ended_at))),
             ("load", Some(self.load.clone())),
@@ -65,23 +69,13 @@ impl Report {
             ("chats", Some(format!("{chats} started, {completed} completed, {failed} failed"))),
             ("endings", (answered < self.endings.total()).then(|| endings.join(", "))),
             ("verified", Some(format!("{verified} chats read back with nothing lost"))),
-            (
-                "denied",
-                (self.denied_calls > 0)
-                    .then(|| format!("{} tool calls did not run", count(self.denied_calls))),
-            ),
+            ("denied", (self.denied_calls > 0).then(|| format!("{denied} tool calls did not run"))),
             ("steps", Some(format!("{steps} in {wall} s"))),
             ("throughput", Some(format!("{steps_per_s} steps/s, {chats_per_s} chats/s"))),
             ("CPU", Some(format!("{cpu} s in this process, {cpu_per_step} µs a step"))),
-            (
-                "memory",
-                self.peak_rss_mib.map(|mib| format!("{} MiB at most in this process", figure(mib))),
-            ),
+            ("memory", memory),
             ("disk", disk),
-            (
-                "left behind",
-                (self.undeleted > 0).then(|| format!("{undeleted} chats were not deleted")),
-            ),
+            ("left behind", left),
         ];
         rows.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
     }

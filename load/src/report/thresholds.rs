@@ -34,12 +34,8 @@ impl FromStr for Bound {
             text.split_once('=').map_or((None, text), |(name, most)| (Some(name), most));
         let named = |name: &str| {
             let found = Measure::ALL.iter().copied().find(|m| m.name() == name.replace('-', "_"));
-            found.ok_or_else(|| {
-                format!(
-                    "the latencies are {}",
-                    Vec::from_iter(Measure::ALL.iter().map(|m| m.name())).join(", ")
-                )
-            })
+            let names: Vec<_> = Measure::ALL.iter().map(|m| m.name()).collect();
+            found.ok_or_else(|| format!("the latencies are {}", names.join(", ")))
         };
         let most =
             humantime::parse_duration(most).map_err(|_| "give a time such as 500ms or ack=50ms")?;
@@ -93,11 +89,8 @@ impl Thresholds {
         }
         match (report.peak_rss_mib, self.max_rss_mib) {
             (Some(peak), Some(most)) if peak > most => {
-                missed.push(format!(
-                    "Memory reached {} MiB, above {}.",
-                    figure(peak),
-                    figure(most)
-                ));
+                let [peak, most] = [peak, most].map(figure);
+                missed.push(format!("Memory reached {peak} MiB, above {most}."));
             }
             (None, Some(_)) => missed.push("Memory cannot be measured on this system.".into()),
             _ => {}

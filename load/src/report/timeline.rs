@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::Serialize;
 use tokio::time::Instant;
 
-use crate::meter::Tally;
+use super::meter::Tally;
 use crate::{Latency, Measure, process};
 
 const MOST_POINTS: usize = 160;
@@ -52,7 +52,7 @@ impl Point {
 
 pub(crate) struct Timeline {
     pub(crate) total: Tally,
-    pub(super) points: Vec<Point>,
+    pub(crate) points: Vec<Point>,
     start: Instant,
     folder: Option<PathBuf>,
     /// What was recorded since the last point.

@@ -6,8 +6,8 @@ use oda::Text;
 use serde_json::json;
 
 use super::{MAIN, Scenario};
-use crate::script::{Call, DELEGATE, EXIT_PLAN_MODE, Part, Script, Step};
-use crate::stub::Canned;
+use crate::mock::script::{DELEGATE, EXIT_PLAN_MODE, Role, Script, ScriptedCall, Step};
+use crate::mock::stub::StubSettings;
 
 const HELPER: &str = "helper";
 const LOOKUP: &str = "lookup";
@@ -26,35 +26,28 @@ impl Scenario {
             (pad("plan: ", 200), pad("help: ", 200), pad("report: ", 200));
         let (fact, answer) = (pad("fact: ", 500), pad("final: ", 400));
         let plan = &format!("# Plan\n\n{}", "- do the next step\n".repeat(60))[..1024];
-        let lookup = |n| Step::call(Call::new(LOOKUP, json!({ "query": format!("q{n}") }), &fact));
-        let delegate = Call::new(DELEGATE, json!({ "task": subtask }), &report);
+        let lookup =
+            |n| Step::call(ScriptedCall::new(LOOKUP, json!({ "query": format!("q{n}") }), &fact));
+        let mut delegate = ScriptedCall::new(DELEGATE, json!({ "task": subtask }), &report);
+        delegate.helper = Some(HELPER.into());
         let main = vec![
             lookup(0),
-            Step::call(Call { helper: Some(HELPER.into()), ..delegate }),
-            Step::call(Call::new(EXIT_PLAN_MODE, json!({ "plan": plan }), APPROVED)),
+            Step::call(delegate),
+            Step::call(ScriptedCall::new(EXIT_PLAN_MODE, json!({ "plan": plan }), APPROVED)),
             lookup(3),
             Step::say(answer.clone()),
         ];
         let helper = vec![lookup(0), Step::say(report)];
         let messages = vec![format!("/plan {task}").into()];
-        let parts = vec![
-            Part {
-                agent: MAIN.into(),
-                place: None,
-                is_helper: false,
-                cues: vec![task],
-                steps: main,
-            },
-            Part {
-                agent: HELPER.into(),
-                place: None,
-                is_helper: true,
-                cues: vec![subtask],
-                steps: helper,
-            },
+        let roles = vec![
+            Role::new(MAIN, false, vec![task], main),
+            Role::new(HELPER, true, vec![subtask], helper),
         ];
-        let lookup =
-            Canned { result: fact, description: "Look up a fact.".into(), ..Canned::default() };
+        let lookup = StubSettings {
+            result: fact,
+            description: "Look up a fact.".into(),
+            ..StubSettings::default()
+        };
         Self {
             name: "cycle".into(),
             is_built_in: true,
@@ -65,8 +58,8 @@ impl Scenario {
             turn_steps: None,
             think: Default::default(),
             reviewers: Default::default(),
-            script: Arc::new(Script { parts }),
-            tools: [(LOOKUP.into(), Canned { argument: Some("query"), ..lookup })].into(),
+            script: Arc::new(Script { roles }),
+            tools: [(LOOKUP.into(), StubSettings { argument: Some("query"), ..lookup })].into(),
             behaviour: Default::default(),
             seed: 0,
             file: Arc::default(),
@@ -84,17 +77,12 @@ impl Scenario {
     pub fn long(lookups: u32) -> Self {
         let mut cycle = Self::cycle();
         let task = pad(&format!("long:{lookups:06} "), 200);
-        let lookup = Call::new(LOOKUP, json!({ "query": "q{step}" }), &cycle.tools[LOOKUP].result);
+        let lookup =
+            ScriptedCall::new(LOOKUP, json!({ "query": "q{step}" }), &cycle.tools[LOOKUP].result);
         let answer = Step::say(cycle.answer.clone().unwrap_or_default());
         let steps = vec![Step { repeat: lookups, ..Step::call(lookup) }, answer];
-        let part = Part {
-            agent: MAIN.into(),
-            place: None,
-            is_helper: false,
-            cues: vec![task.clone()],
-            steps,
-        };
-        Arc::make_mut(&mut cycle.script).parts.push(part);
+        let role = Role::new(MAIN, false, vec![task.clone()], steps);
+        Arc::make_mut(&mut cycle.script).roles.push(role);
         let turn_steps = Some(u64::from(lookups) + 1);
         Self { name: "long".into(), messages: vec![task], turn_steps, ..cycle }
     }

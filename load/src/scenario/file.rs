@@ -7,17 +7,19 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use oda::team::{TeamError, TomlFile};
+use oda::team::TomlFile;
 use oda::{COMMANDS, Text, command_name};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
 
-use super::{MAIN, Reviewers, Scenario, Span, plans};
-use crate::person::words;
-use crate::script::{Call, DELEGATE, EXIT_PLAN_MODE, Part, Script, Step, is_built_in};
-use crate::stub::Canned;
-use crate::{Behaviour, Error};
+use super::{MAIN, Reviewers, Scenario, task_of};
+use crate::error::invalid;
+use crate::mock::script::{
+    DELEGATE, EXIT_PLAN_MODE, Role, Script, ScriptedCall, Step, is_built_in,
+};
+use crate::mock::stub::StubSettings;
+use crate::{Behaviour, Error, Span};
 
 type Steps = Vec<Spanned<StepEntry>>;
 
@@ -33,7 +35,7 @@ struct ScenarioFile {
     model: Option<Spanned<Behaviour>>,
     reviewers: Option<Spanned<Reviewers>>,
     #[serde(default)]
-    tools: BTreeMap<Spanned<Text>, Canned>,
+    tools: BTreeMap<Spanned<Text>, StubSettings>,
     #[serde(default)]
     agents: BTreeMap<Spanned<Text>, Steps>,
 }
@@ -63,10 +65,6 @@ struct Mistake(Option<Range<usize>>, String);
 
 fn at<T>(place: &Spanned<T>, problem: impl Display) -> Mistake {
     Mistake(Some(place.span()), problem.to_string())
-}
-
-pub(super) fn invalid(error: TeamError) -> Error {
-    Error::Invalid(error.to_string())
 }
 
 impl Scenario {
@@ -99,23 +97,19 @@ impl ScenarioFile {
         self.check_settings()?;
         let messages: Vec<Text> =
             self.messages.get_ref().iter().map(|m| m.get_ref().clone()).collect();
-        let tasks: Vec<_> = messages.iter().filter_map(|message| words(message)).collect();
+        let tasks: Vec<_> = messages.iter().filter_map(|message| task_of(message)).collect();
         let Some(first) = tasks.first() else {
             return Err(at(&self.messages, "there must be a message that the agent answers"));
         };
         let script = self.script(first)?;
         let answer = self.answer(&script, tasks.len())?;
-        let calls = || script.parts.iter().flat_map(Part::calls);
-        let presents = |call: &&Call| &*call.tool == EXIT_PLAN_MODE && call.expect.is_empty();
-        if let Some(call) = calls().find(presents).filter(|_| !plans(&messages)) {
-            return Err(Mistake(
-                call.place.clone(),
-                "a plan needs a message that starts with /plan".into(),
-            ));
-        }
+        let calls = || script.roles.iter().flat_map(Role::calls);
+        let presents =
+            |call: &&ScriptedCall| &*call.tool == EXIT_PLAN_MODE && call.expect.is_empty();
+        let plan = calls().find(presents).map(|call| call.place.clone());
         let is_unused = |name: &&Spanned<Text>| calls().all(|call| call.tool != *name.get_ref());
-        let unused = self.tools.keys().find(is_unused).filter(|_| !script.parts.is_empty());
-        Ok(Scenario {
+        let unused = self.tools.keys().find(is_unused).filter(|_| !script.roles.is_empty());
+        let scenario = Scenario {
             unused_stub: unused.map(|name| (name.get_ref().clone(), name.span())),
             file,
             name,
@@ -132,7 +126,11 @@ impl ScenarioFile {
             behaviour: self.model.map(Spanned::into_inner).unwrap_or_default(),
             seed: self.seed,
             is_warming_up: Arc::default(),
-        })
+        };
+        if let Some(place) = plan.filter(|_| !scenario.plans()) {
+            return Err(Mistake(place, "a plan needs a message that starts with /plan".into()));
+        }
+        Ok(scenario)
     }
 
     fn check_settings(&self) -> Result<(), Mistake> {
@@ -163,7 +161,7 @@ impl ScenarioFile {
 
     fn script(&self, first_message: &str) -> Result<Script, Mistake> {
         let mut cues = BTreeMap::from([(Text::from(self.root()), vec![first_message.into()])]);
-        let mut parts = Vec::new();
+        let mut roles = Vec::new();
         for (agent, entries) in &self.agents {
             let step = |entry: &Spanned<StepEntry>| {
                 self.step(agent.get_ref(), entry, &mut cues).map_err(|why| at(entry, why))
@@ -175,15 +173,15 @@ impl ScenarioFile {
             }
             let place = Some(agent.span());
             let (is_helper, agent) = (**agent.get_ref() != *self.root(), agent.get_ref().clone());
-            parts.push(Part { agent, place, is_helper, cues: Vec::new(), steps });
+            roles.push(Role { agent, place, is_helper, cues: Vec::new(), steps });
         }
-        for (part, agent) in parts.iter_mut().zip(self.agents.keys()) {
+        for (role, agent) in roles.iter_mut().zip(self.agents.keys()) {
             let root = self.root();
-            part.cues = cues.remove(&part.agent).ok_or_else(|| {
+            role.cues = cues.remove(&role.agent).ok_or_else(|| {
                 at(agent, format!("nobody delegates to `{agent}`, and chats open with `{root}`"))
             })?;
         }
-        Ok(Script { parts })
+        Ok(Script { roles })
     }
 
     /// Reads a step of `agent`, and adds the tasks that it delegates to `cues`.
@@ -203,13 +201,13 @@ impl ScenarioFile {
         let mut step = Step { text, calls: Vec::new(), repeat };
         for CallEntry { call: tool, arguments, expect } in own.into_iter().chain(calls.clone()) {
             let arguments = Value::from(arguments.unwrap_or_default());
-            let mut call = Call::new(&tool, arguments.clone(), &expect.unwrap_or_default());
+            let mut call = ScriptedCall::new(&tool, arguments.clone(), &expect.unwrap_or_default());
             call.place = Some(entry.span());
             if &*tool == DELEGATE {
                 let helper = self.helper(agent, arguments["agent"].as_str())?;
                 let task =
                     arguments["task"].as_str().ok_or("`delegate` needs the argument `task`")?;
-                cues.entry(helper.clone()).or_default().push(Part::cue(task));
+                cues.entry(helper.clone()).or_default().push(Role::cue(task));
                 (call.helper, call.names_helper) = (Some(helper), arguments["agent"].is_string());
                 call.is_background = arguments["background"] == true;
             }
@@ -240,7 +238,7 @@ impl ScenarioFile {
 
     /// What a chat's last reply must be. A background helper's report makes that a matter of timing.
     fn answer(&self, script: &Script, turns: usize) -> Result<Option<Text>, Mistake> {
-        let Some(root) = script.parts.iter().find(|part| !part.is_helper) else { return Ok(None) };
+        let Some(root) = script.roles.iter().find(|role| !role.is_helper) else { return Ok(None) };
         let answers = root.steps.iter().filter(|step| step.calls.is_empty());
         let answers: u64 = answers.map(|step| u64::from(step.repeat)).sum();
         if script.calls_of(&root.agent).any(|call| call.is_background) {

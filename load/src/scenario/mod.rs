@@ -2,7 +2,6 @@
 
 mod built_in;
 mod file;
-mod span;
 mod team;
 
 use std::collections::BTreeMap;
@@ -15,19 +14,23 @@ use oda::team::TomlFile;
 use oda::{Limits, SharedModel, Text};
 use serde::Deserialize;
 
-use crate::Error;
-use crate::model::{Behaviour, Performer};
-use crate::script::Script;
-use crate::stub::Canned;
+use crate::Span;
+use crate::error::{Error, invalid};
+use crate::mock::model::{Behaviour, MockModel};
+use crate::mock::script::Script;
+use crate::mock::stub::{Stub, StubSettings};
+use crate::random::generator;
 
-pub use span::Span;
 pub(crate) use team::INSTRUCTIONS;
 
 const MAIN: &str = "main";
 
-/// Whether any of `messages` is the command `/plan`.
-fn plans(messages: &[Text]) -> bool {
-    messages.iter().any(|message| oda::command_name(message).as_deref() == Some("plan"))
+/// The words of `message` that go to the model: none for a command that starts no turn.
+pub(crate) fn task_of(message: &str) -> Option<&str> {
+    let message = message.trim();
+    let Some(command) = oda::command_name(message) else { return Some(message) };
+    let task = message.split_once(char::is_whitespace)?.1.trim();
+    (command == "plan" && !task.eq_ignore_ascii_case("off")).then_some(task)
 }
 
 /// What each simulated person writes and decides, and what the agents do in answer.
@@ -48,7 +51,7 @@ pub struct Scenario {
     pub(crate) think: Span,
     pub(crate) reviewers: Reviewers,
     pub(crate) script: Arc<Script>,
-    pub(crate) tools: BTreeMap<Text, Canned>,
+    pub(crate) tools: BTreeMap<Text, StubSettings>,
     pub(crate) behaviour: Behaviour,
     pub(crate) seed: u64,
     /// Its file, for errors to point into. A built-in scenario has an empty one.
@@ -59,7 +62,7 @@ pub struct Scenario {
     pub(crate) is_warming_up: Arc<AtomicBool>,
 }
 
-/// How people meet a request. The four numbers weigh what becomes of a review.
+/// How people answer requests. The four numbers are the weights of the answers to a review.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Reviewers {
@@ -123,7 +126,7 @@ impl Scenario {
     /// Whether it says what the agents do. If not, it needs a real model.
     #[doc(hidden)]
     pub fn is_scripted(&self) -> bool {
-        !self.script.parts.is_empty()
+        !self.script.roles.is_empty()
     }
 
     /// The scripted model's speed and faults, to change before the model is made.
@@ -133,7 +136,16 @@ impl Scenario {
 
     /// The scripted model, which plays every agent.
     pub fn model(&self) -> SharedModel {
-        SharedModel::new(Performer::new(self))
+        SharedModel::new(self.mock_model())
+    }
+
+    pub(crate) fn mock_model(&self) -> MockModel {
+        MockModel {
+            script: self.script.clone(),
+            behaviour: self.behaviour,
+            draws: generator(self.seed, u64::MAX).u64(..).into(),
+            is_warming_up: self.is_warming_up.clone(),
+        }
     }
 
     /// `limits`, with room for as many steps and tokens as one of its turns takes.
@@ -150,23 +162,27 @@ impl Scenario {
         self.agent.as_deref().unwrap_or(MAIN)
     }
 
-    pub(crate) fn canned(&self, tool: &str) -> Canned {
+    pub(crate) fn new_stub(&self, tool: &str) -> Stub {
+        Stub::new(tool, self.stub_settings(tool), !self.seed)
+    }
+
+    pub(crate) fn stub_settings(&self, tool: &str) -> StubSettings {
         self.tools.get(tool).cloned().unwrap_or_default()
     }
 
+    /// Whether any of its messages is the command `/plan`.
     pub(crate) fn plans(&self) -> bool {
-        plans(&self.messages)
+        self.messages.iter().any(|message| oda::command_name(message).as_deref() == Some("plan"))
     }
 
     pub(crate) fn mistake(&self, place: Option<Range<usize>>, problem: impl Display) -> Error {
-        file::invalid(self.file.error(place, problem))
+        invalid(self.file.error(place, problem))
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
         if let Some((name, place)) = &self.unused_stub {
             return Err(self.mistake(Some(place.clone()), format!("no step calls `{name}`")));
         }
-        let invalid = |problem| Error::Invalid(format!("For the scripted model, {problem}."));
-        self.behaviour.check().map_err(invalid)
+        self.behaviour.check().map_err(|why| invalid(format!("For the scripted model, {why}.")))
     }
 }

@@ -7,16 +7,15 @@ use oda::team::{StartedTeam, Team};
 use oda::{Agent, SharedModel, Tool};
 
 use super::Scenario;
-use crate::Error;
-use crate::script::{Call, is_built_in};
-use crate::stub::Stub;
+use crate::error::{Error, invalid};
+use crate::mock::script::{ScriptedCall, is_built_in};
 
 pub(crate) const INSTRUCTIONS: &str = "You are a careful assistant.";
 
 impl Scenario {
     /// A stand-in for the tool called `name`. It does nothing, and gives the scenario's result.
     pub fn stub(&self, name: &str) -> Arc<dyn Tool> {
-        Arc::new(Stub::new(name, self))
+        Arc::new(self.new_stub(name))
     }
 
     /// The least team that can play it: each scripted agent on `model`, with stubs for its tools.
@@ -36,15 +35,15 @@ impl Scenario {
     pub async fn stubbed(&self, team: Team) -> Result<StartedTeam, Error> {
         let scenario = self.clone();
         let team = team.replace_tools(move |name| scenario.stub(name));
-        let mut team = team.start().await.map_err(|error| Error::Invalid(error.to_string()))?;
+        let mut team = team.start().await.map_err(invalid)?;
         for name in self.agent_names() {
             let Some(agent) = team.agents.iter_mut().find(|agent| agent.name() == name) else {
-                let part = self.script.parts.iter().find(|part| &*part.agent == name);
-                let place = part.and_then(|part| part.place.clone());
+                let role = self.script.roles.iter().find(|role| &*role.agent == name);
+                let place = role.and_then(|role| role.place.clone());
                 return Err(self.mistake(place, format!("the team has no agent `{name}`")));
             };
             for call in self.script.calls_of(name) {
-                self.equip(agent, call)
+                self.check_call(agent, call)
                     .map_err(|problem| self.mistake(call.place.clone(), problem))?;
             }
         }
@@ -52,7 +51,7 @@ impl Scenario {
     }
 
     /// Checks that `agent` can make `call`, and gives it a stub if the tool is an MCP server's.
-    fn equip(&self, agent: &mut Agent, call: &Call) -> Result<(), String> {
+    fn check_call(&self, agent: &mut Agent, call: &ScriptedCall) -> Result<(), String> {
         let (name, tool) = (agent.name(), &*call.tool);
         let has = |tool: &str| agent.tool_names().any(|own| own == tool);
         match call.helper.as_deref() {
@@ -73,7 +72,7 @@ impl Scenario {
     }
 
     pub(crate) fn agent_names(&self) -> BTreeSet<&str> {
-        self.script.parts.iter().map(|part| &*part.agent).chain([self.root()]).collect()
+        self.script.roles.iter().map(|role| &*role.agent).chain([self.root()]).collect()
     }
 
     /// The tools that `agent` calls, but for those that the runtime carries out itself.

@@ -10,11 +10,12 @@ use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use reqwest::{Client, Method, Response, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep};
 
 use crate::Error;
-use crate::error::{Fault, Reach, excerpt};
-use crate::meter::Meter;
+use crate::error::{Failure, Scope, excerpt};
+use crate::report::Meter;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -106,28 +107,24 @@ fn bearer(token: &str, nth: usize) -> Result<HeaderValue, Error> {
     Ok(header)
 }
 
-pub(super) struct Call {
+pub(super) struct ApiRequest {
     /// The number of the chat that it is for.
     index: u32,
     method: Method,
     path: String,
-    /// A POST's body, and what sets it apart from the chat's other POSTs.
+    /// A POST's body, and the end of its idempotency key.
     body: Option<(Bytes, String)>,
 }
 
-impl Call {
+impl ApiRequest {
     pub(super) fn new(index: u32, method: Method, path: String) -> Self {
         Self { index, method, path, body: None }
     }
-
-    pub(super) fn post(index: u32, path: String, key: String, body: &serde_json::Value) -> Self {
-        Self { index, method: Method::POST, path, body: Some((body.to_string().into(), key)) }
-    }
 }
 
-/// The failed tries at one thing.
+/// The state of the backoff while one request keeps failing.
 #[derive(Default)]
-pub(super) struct Outage {
+pub(super) struct Backoff {
     since: Option<Instant>,
     pause: Duration,
 }
@@ -135,21 +132,21 @@ pub(super) struct Outage {
 pub(crate) struct Http {
     client: Client,
     servers: Servers,
-    turn: AtomicUsize,
+    next_url: AtomicUsize,
     /// Begins every idempotency key. It is not seeded, or a second run would get the first's chats.
     run: u64,
     meter: Arc<Meter>,
     /// Set once no server answers, after which nothing more is tried.
-    death: OnceLock<String>,
+    all_down: OnceLock<String>,
 }
 
 impl Http {
     pub(crate) fn new(
         servers: Servers,
-        patience: Duration,
+        timeout: Duration,
         meter: Arc<Meter>,
     ) -> Result<Self, Error> {
-        let silence = if servers.ride_out.is_zero() { patience } else { SILENCE };
+        let silence = if servers.ride_out.is_zero() { timeout } else { SILENCE };
         // This fails only if the host has chosen a provider, which serves as well.
         #[allow(deprecated, reason = "the alternative, aws-lc, takes minutes to build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
@@ -163,25 +160,27 @@ impl Http {
         if servers.urls.iter().all(|url| url.starts_with("http:")) {
             client = client.tls_certs_only([]);
         }
-        let client = client.build().map_err(|error| Error::Machine(broken(&error).detail))?;
-        let (turn, run, death) = (AtomicUsize::new(0), fastrand::u64(..), OnceLock::new());
-        Ok(Self { client, servers, turn, run, meter, death })
+        let client =
+            client.build().map_err(|error| Error::Machine(connection_failure(&error).detail))?;
+        let (next_url, run, all_down) = (AtomicUsize::new(0), fastrand::u64(..), OnceLock::new());
+        Ok(Self { client, servers, next_url, run, meter, all_down })
     }
 
     /// Tries every server and every token, so that a wrong one is an error and not a result.
     pub(crate) async fn check(&self) -> Result<(), Error> {
         let Servers { urls, tokens, .. } = &self.servers;
         for nth in 0..urls.len().max(tokens.len()) {
-            let call = Call::new(nth as u32, Method::GET, "/v1/commands".into());
             let (url, token) = (&urls[nth % urls.len()], nth % tokens.len() + 1);
-            let problem = match self.json::<serde_json::Map<_, _>>(&call).await {
+            let problem = match self.get::<Map<_, _>>(nth as u32, "/v1/commands".into()).await {
                 Ok(answer) if answer.contains_key("commands") => continue,
                 Ok(_) => format!("{url} is not an Oda server."),
-                Err(fault) if fault.reach == Reach::Run => fault.detail,
-                Err(fault) if fault.kind == "unauthorized" => {
+                Err(failure) if failure.scope == Scope::Run => failure.detail,
+                Err(failure) if failure.kind == "unauthorized" => {
                     format!("{url} refuses token {token}.")
                 }
-                Err(fault) => format!("{url} does not answer as an Oda server. {}", fault.detail),
+                Err(failure) => {
+                    format!("{url} does not answer as an Oda server. {}", failure.detail)
+                }
             };
             return Err(Error::Target(problem));
         }
@@ -189,79 +188,105 @@ impl Http {
         Ok(())
     }
 
-    pub(super) async fn json<T: DeserializeOwned>(&self, call: &Call) -> Result<T, Fault> {
-        parse(&self.bytes(call).await?)
-    }
-
-    pub(super) async fn bytes(&self, call: &Call) -> Result<Bytes, Fault> {
-        let whole = || async { self.attempt(call).await?.bytes().await.map_err(|e| broken(&e)) };
-        self.persist(&mut Outage::default(), whole).await
-    }
-
-    pub(super) async fn persist<T, F: Future<Output = Result<T, Fault>>>(
+    pub(super) async fn get<T: DeserializeOwned>(
         &self,
-        outage: &mut Outage,
+        index: u32,
+        path: String,
+    ) -> Result<T, Failure> {
+        parse(&self.bytes(&ApiRequest::new(index, Method::GET, path)).await?)
+    }
+
+    pub(super) async fn post(
+        &self,
+        index: u32,
+        path: String,
+        key: String,
+        body: Value,
+    ) -> Result<Bytes, Failure> {
+        let body = Some((body.to_string().into(), key));
+        self.bytes(&ApiRequest { index, method: Method::POST, path, body }).await
+    }
+
+    pub(super) async fn bytes(&self, request: &ApiRequest) -> Result<Bytes, Failure> {
+        let whole = || async {
+            self.attempt(request).await?.bytes().await.map_err(|e| connection_failure(&e))
+        };
+        self.retry(&mut Backoff::default(), whole).await
+    }
+
+    pub(super) async fn retry<T, F: Future<Output = Result<T, Failure>>>(
+        &self,
+        backoff: &mut Backoff,
         attempt: impl Fn() -> F,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, Failure> {
         loop {
             match attempt().await {
-                Err(fault) => self.endure(outage, fault).await?,
+                Err(failure) => self.back_off(backoff, failure).await?,
                 done => return done,
             }
         }
     }
 
-    /// Pauses before another try, or gives the fault to fail with.
-    pub(super) async fn endure(&self, outage: &mut Outage, fault: Fault) -> Result<(), Fault> {
-        if fault.reach != Reach::Request || fault.exhaustion().is_some() {
-            return Err(fault);
+    /// Waits before another attempt, or returns the error if there is to be none.
+    pub(super) async fn back_off(
+        &self,
+        backoff: &mut Backoff,
+        failure: Failure,
+    ) -> Result<(), Failure> {
+        if failure.scope != Scope::Request || failure.exhaustion().is_some() {
+            return Err(failure);
         }
-        if outage.since.get_or_insert_with(Instant::now).elapsed() < self.servers.ride_out {
-            self.meter.error(&fault.retried());
-            sleep(outage.pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-            outage.pause = (outage.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        if backoff.since.get_or_insert_with(Instant::now).elapsed() < self.servers.ride_out {
+            self.meter.error(&failure.retried());
+            sleep(backoff.pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            backoff.pause = (backoff.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
             return Ok(());
         }
-        if fault.kind == "connection" && self.death.get().is_none() && !self.is_any_up().await {
+        if failure.kind == "connection" && self.all_down.get().is_none() && !self.is_any_up().await
+        {
             let urls = self.servers.urls.join(" or ");
-            let _ = self.death.set(format!("Nothing answers at {urls}. {}", fault.detail));
+            let _ = self.all_down.set(format!("Nothing answers at {urls}. {}", failure.detail));
         }
-        self.check_alive().and(Err(fault))
+        self.check_alive().and(Err(failure))
     }
 
-    fn check_alive(&self) -> Result<(), Fault> {
-        let dead = |why: &String| Fault { reach: Reach::Run, ..Fault::new("connection", why) };
-        self.death.get().map(dead).map_or(Ok(()), Err)
+    fn check_alive(&self) -> Result<(), Failure> {
+        let Some(why) = self.all_down.get() else { return Ok(()) };
+        Err(Failure { scope: Scope::Run, ..Failure::new("connection", why) })
     }
 
     async fn is_any_up(&self) -> bool {
         let probe = |url| self.client.get(format!("{url}/healthz")).timeout(PROBE).send();
         let answers = join_all(self.servers.urls.iter().map(probe)).await;
-        answers
-            .iter()
-            .any(|answer| answer.as_ref().err().is_none_or(|e| broken(e).exhaustion().is_some()))
+        answers.iter().any(|answer| {
+            answer.as_ref().err().is_none_or(|e| connection_failure(e).exhaustion().is_some())
+        })
     }
 
-    /// Makes the call once, at the next server.
-    pub(super) async fn attempt(&self, call: &Call) -> Result<Response, Fault> {
+    /// Makes the request once, at the next server.
+    pub(super) async fn attempt(&self, request: &ApiRequest) -> Result<Response, Failure> {
         self.check_alive()?;
         let Servers { urls, tokens, .. } = &self.servers;
-        let url = format!("{}{}", urls[self.turn.fetch_add(1, Relaxed) % urls.len()], call.path);
-        let token = &tokens[call.index as usize % tokens.len()];
-        let mut request =
-            self.client.request(call.method.clone(), url).header(AUTHORIZATION, token);
-        if let Some((body, key)) = &call.body {
-            request = request
-                .header("idempotency-key", format!("load-{:016x}-{}-{key}", self.run, call.index))
+        let url =
+            format!("{}{}", urls[self.next_url.fetch_add(1, Relaxed) % urls.len()], request.path);
+        let token = &tokens[request.index as usize % tokens.len()];
+        let mut builder =
+            self.client.request(request.method.clone(), url).header(AUTHORIZATION, token);
+        if let Some((body, key)) = &request.body {
+            builder = builder
+                .header(
+                    "idempotency-key",
+                    format!("load-{:016x}-{}-{key}", self.run, request.index),
+                )
                 .header(CONTENT_TYPE, "application/json")
                 .body(body.clone());
         }
-        let response = request.send().await.map_err(|error| broken(&error))?;
+        let response = builder.send().await.map_err(|error| connection_failure(&error))?;
         if response.status().is_success() { Ok(response) } else { Err(refusal(response).await) }
     }
 }
 
-async fn refusal(response: Response) -> Fault {
+async fn refusal(response: Response) -> Failure {
     #[derive(Deserialize)]
     struct Problem {
         code: String,
@@ -271,29 +296,29 @@ async fn refusal(response: Response) -> Fault {
     let problem = parse::<Problem>(&response.bytes().await.unwrap_or_default()).ok();
     let is_code =
         |code: &str| code.len() <= 32 && code.bytes().all(|b| b.is_ascii_lowercase() || b == b'_');
-    let fault = match problem.filter(|problem| is_code(&problem.code)) {
-        Some(Problem { code, detail }) => Fault::new(code, detail),
+    let failure = match problem.filter(|problem| is_code(&problem.code)) {
+        Some(Problem { code, detail }) => Failure::new(code, detail),
         None => {
-            Fault::new(format!("http_{}", status.as_u16()), format!("The answer was {status}."))
+            Failure::new(format!("http_{}", status.as_u16()), format!("The answer was {status}."))
         }
     };
     match status.as_u16() {
-        408 | 429 | 502..=504 => Fault { reach: Reach::Request, ..fault },
-        _ => fault,
+        408 | 429 | 502..=504 => Failure { scope: Scope::Request, ..failure },
+        _ => failure,
     }
 }
 
-pub(super) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Fault> {
+pub(super) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Failure> {
     serde_json::from_slice(json).map_err(|_| {
         let answer = excerpt(&String::from_utf8_lossy(json));
-        Fault::new("bad_answer", format!("The answer {answer} is not what the API gives."))
+        Failure::new("bad_answer", format!("The answer {answer} is not what the API gives."))
     })
 }
 
-/// A fault with the innermost cause of `error`.
-pub(super) fn broken(error: &dyn std::error::Error) -> Fault {
+/// A failure with the innermost cause of `error`.
+pub(super) fn connection_failure(error: &dyn std::error::Error) -> Failure {
     match error.source() {
-        Some(cause) => broken(cause),
-        None => Fault::passing("connection", format!("The connection failed: {error}.")),
+        Some(cause) => connection_failure(cause),
+        None => Failure::transient("connection", format!("The connection failed: {error}.")),
     }
 }

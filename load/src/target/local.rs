@@ -1,13 +1,9 @@
 //! A runtime in this process, through its public handles.
 
-use oda::{
-    ChatId, Decision, Event, NewChat, Pause, RequestId, Runtime, Subscription, Text, Update,
-};
+use oda::{ChatId, Decision, NewChat, Pause, RequestId, Runtime, Subscription, Text, Update};
 
-use super::{Stream, Target};
-use crate::error::Fault;
-use crate::follow::{Need, Sight};
-use crate::trail::Trail;
+use super::{Need, Page, Stream, StreamItem, Target, TrackedChat};
+use crate::error::Failure;
 
 const PAGE: usize = 256;
 
@@ -16,51 +12,51 @@ pub(crate) struct Local(pub(crate) Runtime);
 impl Target for Local {
     type Stream = Subscription;
 
-    async fn open(&self, _: u32, agent: Option<&Text>) -> Result<ChatId, Fault> {
-        let new = agent.cloned().into_iter().fold(NewChat::new(), NewChat::agent);
+    async fn open(&self, _: u32, agent: Option<&Text>) -> Result<ChatId, Failure> {
+        let new = agent.map_or_else(NewChat::new, |agent| NewChat::new().agent(agent.clone()));
         // Boxed, since a chat's task would otherwise keep the size of this future for life.
         Ok(Box::pin(self.0.open(new)).await?.id())
     }
 
-    async fn send(&self, trail: &Trail, text: &Text) -> Result<(), Fault> {
-        self.0.chat(trail.chat()).send(text.clone()).await?;
+    async fn send(&self, chat: &TrackedChat, text: &Text) -> Result<(), Failure> {
+        self.0.chat(chat.id()).send(text.clone()).await?;
         Ok(())
     }
 
-    async fn decide(&self, _: &Trail, request: RequestId, decision: Decision) -> Result<(), Fault> {
+    async fn decide(
+        &self,
+        _: &TrackedChat,
+        request: RequestId,
+        decision: Decision,
+    ) -> Result<(), Failure> {
         Ok(self.0.decide(request, decision).await?)
     }
 
-    async fn watch(&self, trail: &Trail) -> Result<Subscription, Fault> {
-        Ok(self.0.chat(trail.chat()).subscribe(trail.cursor.into()).await?)
+    async fn watch(&self, chat: &TrackedChat) -> Result<Subscription, Failure> {
+        Ok(self.0.chat(chat.id()).subscribe(chat.cursor.into()).await?)
     }
 
-    async fn paused(&self, trail: &Trail) -> Result<Need, Fault> {
-        match self.0.chat(trail.chat()).paused().await? {
+    async fn paused(&self, chat: &TrackedChat) -> Result<Need, Failure> {
+        match self.0.chat(chat.id()).paused().await? {
             Pause::Review(request) | Pause::Approval(request) | Pause::Question(request) => {
                 Ok(Need::decision(&request))
             }
             Pause::Ended(end) => Need::ended(end.outcome, end.answer, end.error.as_deref()),
-            _ => Err(Fault::new("stuck", "The chat waits for its host to finish a call.")),
+            _ => Err(Failure::new("stuck", "The chat waits for its host to finish a call.")),
         }
     }
 
-    async fn events(
-        &self,
-        _: &Trail,
-        log: ChatId,
-        after: u64,
-    ) -> Result<Vec<(u64, Option<Event>)>, Fault> {
+    async fn events(&self, _: &TrackedChat, log: ChatId, after: u64) -> Result<Page, Failure> {
         let page = self.0.chat(log).events(after, PAGE).await?;
         Ok(page.into_iter().map(|record| (record.seq, Some(record.event))).collect())
     }
 
-    async fn cancel(&self, trail: &Trail) -> Result<(), Fault> {
-        Ok(self.0.chat(trail.chat()).cancel().await?)
+    async fn cancel(&self, chat: &TrackedChat) -> Result<(), Failure> {
+        Ok(self.0.chat(chat.id()).cancel().await?)
     }
 
-    async fn delete(&self, trail: &Trail) -> Result<(), Fault> {
-        Ok(self.0.chat(trail.chat()).delete().await?)
+    async fn delete(&self, chat: &TrackedChat) -> Result<(), Failure> {
+        Ok(self.0.chat(chat.id()).delete().await?)
     }
 
     async fn steps(&self) -> Option<u64> {
@@ -69,11 +65,11 @@ impl Target for Local {
 }
 
 impl Stream for Subscription {
-    async fn next(&mut self) -> Result<Sight, Fault> {
+    async fn next(&mut self) -> Result<StreamItem, Failure> {
         loop {
             match Subscription::next(self).await? {
-                Update::Event(record) => return Ok(Sight::Event(record)),
-                Update::Text(_) | Update::Reasoning(_) => return Ok(Sight::Token),
+                Update::Event(record) => return Ok(StreamItem::Event(record)),
+                Update::Text(_) | Update::Reasoning(_) => return Ok(StreamItem::Token),
                 _ => {}
             }
         }

@@ -3,60 +3,106 @@
 mod http;
 mod local;
 mod remote;
+mod tracked;
 
-use oda::{ChatId, Decision, Event, RequestId, Text};
+use std::sync::Arc;
 
-use crate::error::Fault;
-use crate::follow::{Need, Sight};
-use crate::trail::Trail;
+use oda::{ChatId, Decision, Event, Outcome, Record, Request, RequestId, RequestKind, Text};
+
+use crate::error::Failure;
 
 pub(crate) use http::Http;
 pub use http::Servers;
 pub(crate) use local::Local;
 pub(crate) use remote::Remote;
+pub(crate) use tracked::{TrackedChat, TrackedChats};
 
-/// The calls that a simulated person makes. A trail says whose call it is, and which.
-pub(crate) trait Target: Send + Sync + 'static {
+/// What a simulated person can ask of a runtime or a server.
+#[trait_variant::make(Send)]
+pub(crate) trait Target: Sync + 'static {
     type Stream: Stream;
 
-    fn open(
-        &self,
-        index: u32,
-        agent: Option<&Text>,
-    ) -> impl Future<Output = Result<ChatId, Fault>> + Send;
+    async fn open(&self, index: u32, agent: Option<&Text>) -> Result<ChatId, Failure>;
 
-    fn send(&self, trail: &Trail, text: &Text) -> impl Future<Output = Result<(), Fault>> + Send;
+    async fn send(&self, chat: &TrackedChat, text: &Text) -> Result<(), Failure>;
 
-    fn decide(
+    async fn decide(
         &self,
-        trail: &Trail,
+        chat: &TrackedChat,
         request: RequestId,
         decision: Decision,
-    ) -> impl Future<Output = Result<(), Fault>> + Send;
+    ) -> Result<(), Failure>;
 
-    /// Follows the chat from the trail's cursor.
-    fn watch(&self, trail: &Trail) -> impl Future<Output = Result<Self::Stream, Fault>> + Send;
+    /// Follows the chat from its cursor.
+    async fn watch(&self, chat: &TrackedChat) -> Result<Self::Stream, Failure>;
 
     /// Waits for a chat that is not watched to need its person.
-    fn paused(&self, trail: &Trail) -> impl Future<Output = Result<Need, Fault>> + Send;
+    async fn paused(&self, chat: &TrackedChat) -> Result<Need, Failure>;
 
-    /// A page of the log of the trail's chat, or of one of its helpers, by `seq`. A server may
-    /// hide an event.
-    fn events(
-        &self,
-        trail: &Trail,
-        log: ChatId,
-        after: u64,
-    ) -> impl Future<Output = Result<Vec<(u64, Option<Event>)>, Fault>> + Send;
+    /// A page of the log of the chat, or of one of its helpers.
+    async fn events(&self, chat: &TrackedChat, log: ChatId, after: u64) -> Result<Page, Failure>;
 
-    fn cancel(&self, trail: &Trail) -> impl Future<Output = Result<(), Fault>> + Send;
+    async fn cancel(&self, chat: &TrackedChat) -> Result<(), Failure>;
 
-    fn delete(&self, trail: &Trail) -> impl Future<Output = Result<(), Fault>> + Send;
+    async fn delete(&self, chat: &TrackedChat) -> Result<(), Failure>;
 
     /// The steps that it has made durable, if it can say. If not, every chat must be watched.
-    fn steps(&self) -> impl Future<Output = Option<u64>> + Send;
+    async fn steps(&self) -> Option<u64>;
 }
 
 pub(crate) trait Stream: Send {
-    fn next(&mut self) -> impl Future<Output = Result<Sight, Fault>> + Send;
+    fn next(&mut self) -> impl Future<Output = Result<StreamItem, Failure>> + Send;
+}
+
+/// Events by `seq`. One that the server hides is `None`.
+pub(crate) type Page = Vec<(u64, Option<Event>)>;
+
+/// One item of a chat's stream.
+pub(crate) enum StreamItem {
+    Event(Arc<Record>),
+    /// An event of which the server shows only the number.
+    Hidden(u64),
+    Token,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum RequestType {
+    Review,
+    Approval,
+    Question,
+}
+
+/// What a chat needs of its person.
+pub(crate) enum Need {
+    Decision(RequestId, RequestType),
+    /// Its turn completed with this answer.
+    Message(Text),
+    /// Its review was closed.
+    Nothing,
+}
+
+impl Need {
+    pub(crate) fn decision(request: &Request) -> Self {
+        let kind = match request.kind {
+            RequestKind::Review { .. } => RequestType::Review,
+            RequestKind::Question { .. } => RequestType::Question,
+            _ => RequestType::Approval,
+        };
+        Self::Decision(request.id, kind)
+    }
+
+    pub(crate) fn ended(
+        outcome: Outcome,
+        answer: Text,
+        error: Option<&str>,
+    ) -> Result<Self, Failure> {
+        let kind = match outcome {
+            Outcome::Completed => return Ok(Self::Message(answer)),
+            Outcome::ReviewClosed => return Ok(Self::Nothing),
+            Outcome::Cancelled => "turn_cancelled",
+            Outcome::Limit => "turn_limit",
+            _ => "turn_failed",
+        };
+        Err(Failure::new(kind, error.unwrap_or("The turn did not complete.")))
+    }
 }

@@ -4,22 +4,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures_util::StreamExt;
-use oda::{Access, ChatId, Decision, Event, Record, RequestId, Text};
+use oda::{Access, ChatId, Decision, Record, RequestId, Text};
 use reqwest::{Body, Method};
 use serde::Deserialize;
 use serde_json::json;
 use sse_stream::SseStream;
 
-use super::http::{Call, Http, Outage, broken};
-use super::{Stream, Target};
-use crate::error::Fault;
-use crate::follow::{Need, Sight};
-use crate::trail::Trail;
+use super::http::{ApiRequest, Backoff, Http, connection_failure, parse};
+use super::{Need, Page, Stream, StreamItem, Target, TrackedChat};
+use crate::error::Failure;
 
 pub(crate) struct Remote {
     http: Arc<Http>,
     /// The most access that chats are opened with, unless they may have all of the agent's.
-    most: Option<Access>,
+    max_access: Option<Access>,
     /// Set once the agent's ceiling turns out to be below `ask`.
     is_read_only: AtomicBool,
 }
@@ -37,8 +35,8 @@ enum Item {
 }
 
 impl Remote {
-    pub(crate) fn new(http: Http, most: Option<Access>) -> Self {
-        Self { http: Arc::new(http), most, is_read_only: AtomicBool::new(false) }
+    pub(crate) fn new(http: Http, max_access: Option<Access>) -> Self {
+        Self { http: Arc::new(http), max_access, is_read_only: AtomicBool::new(false) }
     }
 
     async fn open_with(
@@ -46,28 +44,28 @@ impl Remote {
         index: u32,
         agent: Option<&Text>,
         access: Option<Access>,
-    ) -> Result<ChatId, Fault> {
+    ) -> Result<ChatId, Failure> {
         #[derive(Deserialize)]
         struct Opened {
             id: ChatId,
         }
         let body = json!({ "agent": agent, "access": access });
         let key = if access == Some(Access::ReadOnly) { "open-read-only" } else { "open" };
-        let call = Call::post(index, "/v1/chats".into(), key.into(), &body);
-        Ok(self.http.json::<Opened>(&call).await?.id)
+        let answer = self.http.post(index, "/v1/chats".into(), key.into(), body).await?;
+        Ok(parse::<Opened>(&answer)?.id)
     }
 }
 
 impl Target for Remote {
     type Stream = Events;
 
-    async fn open(&self, index: u32, agent: Option<&Text>) -> Result<ChatId, Fault> {
-        if self.most != Some(Access::Ask) {
-            return self.open_with(index, agent, self.most).await;
+    async fn open(&self, index: u32, agent: Option<&Text>) -> Result<ChatId, Failure> {
+        if self.max_access != Some(Access::Ask) {
+            return self.open_with(index, agent, self.max_access).await;
         }
         if !self.is_read_only.load(Relaxed) {
             match self.open_with(index, agent, Some(Access::Ask)).await {
-                Err(fault) if ["invalid", "forbidden"].contains(&&*fault.kind) => {}
+                Err(failure) if ["invalid", "forbidden"].contains(&&*failure.kind) => {}
                 opened => return opened,
             }
         }
@@ -76,64 +74,56 @@ impl Target for Remote {
         Ok(chat)
     }
 
-    async fn send(&self, trail: &Trail, text: &Text) -> Result<(), Fault> {
-        let path = format!("/v1/chats/{}/messages", trail.chat());
-        let key = format!("message-{}", trail.messages);
-        self.http
-            .bytes(&Call::post(trail.index, path, key, &json!({ "text": text })))
-            .await
-            .map(drop)
+    async fn send(&self, chat: &TrackedChat, text: &Text) -> Result<(), Failure> {
+        let path = format!("/v1/chats/{}/messages", chat.id());
+        let key = format!("message-{}", chat.messages);
+        self.http.post(chat.index, path, key, json!({ "text": text })).await.map(drop)
     }
 
     async fn decide(
         &self,
-        trail: &Trail,
+        chat: &TrackedChat,
         request: RequestId,
         decision: Decision,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Failure> {
         let path = format!("/v1/requests/{request}/decision");
-        let call = Call::post(trail.index, path, request.to_string(), &json!(decision));
-        self.http.bytes(&call).await.map(drop)
+        self.http.post(chat.index, path, request.to_string(), json!(decision)).await.map(drop)
     }
 
-    async fn watch(&self, trail: &Trail) -> Result<Events, Fault> {
-        let mut events = Events { http: self.http.clone(), trail: *trail, frames: None };
-        events.connect(&mut Outage::default()).await?;
+    async fn watch(&self, chat: &TrackedChat) -> Result<Events, Failure> {
+        let mut events = Events { http: self.http.clone(), chat: *chat, frames: None };
+        events.connect(&mut Backoff::default()).await?;
         Ok(events)
     }
 
-    async fn paused(&self, _: &Trail) -> Result<Need, Fault> {
+    async fn paused(&self, _: &TrackedChat) -> Result<Need, Failure> {
         unreachable!("every chat on a server is watched")
     }
 
-    async fn events(
-        &self,
-        trail: &Trail,
-        log: ChatId,
-        after: u64,
-    ) -> Result<Vec<(u64, Option<Event>)>, Fault> {
+    async fn events(&self, chat: &TrackedChat, log: ChatId, after: u64) -> Result<Page, Failure> {
         #[derive(Deserialize)]
-        struct Page {
+        struct Listed {
             events: Vec<Item>,
         }
-        let call =
-            Call::new(trail.index, Method::GET, format!("/v1/chats/{log}/events?after={after}"));
+        let path = format!("/v1/chats/{log}/events?after={after}");
         let numbered = |item| match item {
             Item::Record(record) => (record.seq, Some(record.event)),
             Item::Other { seq, .. } => (seq.unwrap_or_default(), None),
         };
-        Ok(self.http.json::<Page>(&call).await?.events.into_iter().map(numbered).collect())
+        let Listed { events } = self.http.get(chat.index, path).await?;
+        Ok(events.into_iter().map(numbered).collect())
     }
 
-    async fn cancel(&self, trail: &Trail) -> Result<(), Fault> {
-        let path = format!("/v1/chats/{}/cancel", trail.chat());
-        self.http.bytes(&Call::post(trail.index, path, "cancel".into(), &json!({}))).await.map(drop)
+    async fn cancel(&self, chat: &TrackedChat) -> Result<(), Failure> {
+        let path = format!("/v1/chats/{}/cancel", chat.id());
+        self.http.post(chat.index, path, "cancel".into(), json!({})).await.map(drop)
     }
 
-    async fn delete(&self, trail: &Trail) -> Result<(), Fault> {
-        let call = Call::new(trail.index, Method::DELETE, format!("/v1/chats/{}", trail.chat()));
-        match self.http.bytes(&call).await {
-            Err(fault) if fault.kind != "not_found" => Err(fault),
+    async fn delete(&self, chat: &TrackedChat) -> Result<(), Failure> {
+        let request =
+            ApiRequest::new(chat.index, Method::DELETE, format!("/v1/chats/{}", chat.id()));
+        match self.http.bytes(&request).await {
+            Err(failure) if failure.kind != "not_found" => Err(failure),
             _ => Ok(()),
         }
     }
@@ -146,52 +136,52 @@ impl Target for Remote {
 /// A chat's stream. If it breaks, it goes on at the next server from the last event that it gave.
 pub(crate) struct Events {
     http: Arc<Http>,
-    trail: Trail,
+    chat: TrackedChat,
     frames: Option<SseStream<Body>>,
 }
 
 impl Events {
-    async fn connect(&mut self, outage: &mut Outage) -> Result<(), Fault> {
-        let path = format!("/v1/chats/{}/stream?after={}", self.trail.chat(), self.trail.cursor);
-        let call = Call::new(self.trail.index, Method::GET, path);
-        let response = self.http.persist(outage, || self.http.attempt(&call)).await?;
+    async fn connect(&mut self, backoff: &mut Backoff) -> Result<(), Failure> {
+        let path = format!("/v1/chats/{}/stream?after={}", self.chat.id(), self.chat.cursor);
+        let request = ApiRequest::new(self.chat.index, Method::GET, path);
+        let response = self.http.retry(backoff, || self.http.attempt(&request)).await?;
         self.frames = Some(SseStream::new(response.into()));
         Ok(())
     }
 
-    async fn read(&mut self) -> Result<Item, Fault> {
-        let ended = || Fault::passing("connection", "The server ended a chat's stream.");
+    async fn read(&mut self) -> Result<Item, Failure> {
+        let ended = || Failure::transient("connection", "The server ended a chat's stream.");
         loop {
             let frame = self.frames.as_mut().ok_or_else(ended)?.next().await.ok_or_else(ended)?;
-            if let Some(data) = frame.map_err(|error| broken(&error))?.data {
-                return super::http::parse(data.as_bytes());
+            if let Some(data) = frame.map_err(|error| connection_failure(&error))?.data {
+                return parse(data.as_bytes());
             }
         }
     }
 }
 
 impl Stream for Events {
-    async fn next(&mut self) -> Result<Sight, Fault> {
-        let mut outage = Outage::default();
+    async fn next(&mut self) -> Result<StreamItem, Failure> {
+        let mut backoff = Backoff::default();
         loop {
             match self.read().await {
                 Ok(Item::Record(record)) => {
-                    self.trail.cursor = record.seq as u32;
-                    return Ok(Sight::Event(Arc::new(record)));
+                    self.chat.cursor = record.seq as u32;
+                    return Ok(StreamItem::Event(Arc::new(record)));
                 }
                 Ok(Item::Other { seq: Some(seq), .. }) => {
-                    self.trail.cursor = seq as u32;
-                    return Ok(Sight::Hidden(seq));
+                    self.chat.cursor = seq as u32;
+                    return Ok(StreamItem::Hidden(seq));
                 }
                 Ok(Item::Other { kind, .. }) => match &*kind {
-                    "text_delta" | "reasoning_delta" => return Ok(Sight::Token),
-                    "deleted" => return Err(Fault::new("not_found", "The chat was deleted.")),
-                    _ => outage = Outage::default(),
+                    "text_delta" | "reasoning_delta" => return Ok(StreamItem::Token),
+                    "deleted" => return Err(Failure::new("not_found", "The chat was deleted.")),
+                    _ => backoff = Backoff::default(),
                 },
-                Err(fault) => {
+                Err(failure) => {
                     self.frames = None;
-                    self.http.endure(&mut outage, fault).await?;
-                    self.connect(&mut outage).await?;
+                    self.http.back_off(&mut backoff, failure).await?;
+                    self.connect(&mut backoff).await?;
                 }
             }
         }

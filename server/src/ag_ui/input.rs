@@ -7,12 +7,13 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::wire::MessageId;
-use crate::{Problem, upload};
+use crate::Problem;
+use crate::request::{off_thread, upload};
 
 /// AG-UI's run input.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct RunAgentInput {
+pub(crate) struct RunAgentInput {
     pub(super) thread_id: Text,
     pub(super) run_id: Text,
     #[schemars(with = "Vec<Head>")]
@@ -162,18 +163,18 @@ impl Source {
 }
 
 impl Message {
-    /// Where Oda's own message stands in its log. None for one that the client wrote.
-    pub(super) fn place(&self) -> Option<MessageId> {
+    /// Its id, parsed. None for a message that the client wrote.
+    pub(super) fn oda_id(&self) -> Option<MessageId> {
         MessageId::parse(&self.head.id)
     }
 
-    pub(super) fn is_clients(&self, role: Role) -> bool {
-        self.head.role == role && self.place().is_none()
+    pub(super) fn is_from_client(&self, role: Role) -> bool {
+        self.head.role == role && self.oda_id().is_none()
     }
 
     pub(super) async fn content(&self) -> Result<Content, Problem> {
         let json = self.json.get().to_owned();
-        let read = crate::body::off_thread(json.len(), move || Content::read(&json)).await;
+        let read = off_thread(json.len(), move || Content::read(&json)).await;
         read.map_err(|cause| Problem::invalid(format!("A message cannot be read: {cause}.")))
     }
 }

@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 use super::input::{Content, Message, Role, RunAgentInput};
 use super::wire::Writer;
 use super::{interrupt, log};
-use crate::session::Session;
+use crate::request::Session;
 use crate::{Caller, Problem};
 
 /// How far back messages that have no reply yet are sent. A chat remembers more keys than this.
 const UNANSWERED_MESSAGES: usize = 32;
 const SKIPPED: &str = "A part of a message that the model cannot be given was skipped.";
 
-/// What a client has been told. It is the field `oda` of its state.
+/// What a client has been known. It is the field `oda` of its state.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Position {
     pub(super) chat: ChatId,
@@ -37,14 +37,14 @@ pub(super) fn digest_of(tools: &[ToolSpec]) -> Digest {
 fn split(messages: &[Message]) -> (&[Message], Vec<&Message>) {
     let replied = messages.iter().rposition(|m| m.head.role == Role::Assistant);
     let (history, tail) = messages.split_at(replied.map_or(0, |at| at + 1));
-    let mut unanswered: Vec<_> = tail.iter().filter(|m| m.is_clients(Role::User)).collect();
+    let mut unanswered: Vec<_> = tail.iter().filter(|m| m.is_from_client(Role::User)).collect();
     unanswered.drain(..unanswered.len().saturating_sub(UNANSWERED_MESSAGES));
     (history, unanswered)
 }
 
-/// Whether a new chat would take any of the input's messages. It fails as [`take`] would if the
+/// Whether a new chat would take any of the input's messages. It fails as [`apply`] would if the
 /// chat would be left blank.
-pub(super) async fn rehearse(
+pub(super) async fn check(
     Session { caller, runtime, .. }: &Session,
     new: &NewChat,
     input: &RunAgentInput,
@@ -68,7 +68,7 @@ pub(super) async fn rehearse(
 
 /// Hands the chat the input's tools, decisions, messages and results, and says where the run's
 /// events start. Each of them does nothing when it comes again.
-pub(super) async fn take(
+pub(super) async fn apply(
     Session { caller, runtime, key, .. }: &Session,
     chat: &Chat,
     before: &ChatView,
@@ -76,10 +76,10 @@ pub(super) async fn take(
     input: &RunAgentInput,
     out: &mut Writer,
 ) -> Result<(Position, Subscription), Problem> {
-    let told = Position::deserialize(&input.state["oda"]).ok();
-    let told = told.filter(|told| told.chat == chat.id() && told.seq <= before.seq);
-    let knows_its_place = told.is_some();
-    let mut position = told.unwrap_or(Position {
+    let known = Position::deserialize(&input.state["oda"]).ok();
+    let known = known.filter(|known| known.chat == chat.id() && known.seq <= before.seq);
+    let has_position = known.is_some();
+    let mut position = known.unwrap_or(Position {
         chat: chat.id(),
         seq: before.seq,
         context: None,
@@ -110,7 +110,7 @@ pub(super) async fn take(
         for message in older {
             // One that was refused stays in the client's history, and must not block the thread.
             match send(caller, to, message, Vec::new(), &mut Writer::default()).await {
-                Err(problem) if problem.is_passing() => return Err(problem),
+                Err(problem) if problem.is_retryable() => return Err(problem),
                 _ => {}
             }
         }
@@ -126,29 +126,29 @@ pub(super) async fn take(
     }
 
     let waiting = log::client_calls(chat, before).await?;
-    let may_be_repeat = !knows_its_place && entries.is_empty() && before.seq > 1;
-    let mut news = Vec::new();
+    let may_be_repeat = !has_position && entries.is_empty() && before.seq > 1;
+    let mut since = Vec::new();
     if !unanswered.is_empty() && (may_be_repeat || !waiting.is_empty()) {
-        news = chat.events(before.seq, UNANSWERED_MESSAGES).await?;
-        if may_be_repeat && !news.iter().any(|record| is_sent(&record.event)) {
+        since = chat.events(before.seq, UNANSWERED_MESSAGES).await?;
+        if may_be_repeat && !since.iter().any(|record| is_sent(&record.event)) {
             let since = log::since_last(chat, before.seq, is_sent).await?;
             position.seq = since.first().map_or(position.seq, |sent| sent.seq - 1);
             updates = chat.subscribe(position.seq).await?;
         }
     }
-    let moved_on = news.iter().any(|record| is_persons(&record.event));
+    let moved_on = since.iter().any(|record| is_from_person(&record.event));
     for call in waiting {
         finish(runtime, call, &input.messages, moved_on, out).await?;
     }
     Ok((position, updates))
 }
 
-fn is_persons(event: &Event) -> bool {
+fn is_from_person(event: &Event) -> bool {
     matches!(event, Event::Message(message) if message.from == Author::Person)
 }
 
 fn is_sent(event: &Event) -> bool {
-    is_persons(event) || matches!(event, Event::Command { .. })
+    is_from_person(event) || matches!(event, Event::Command { .. })
 }
 
 /// Sends a message under its key, unless it was sent before, and says whether `notes` went with it.
@@ -209,7 +209,8 @@ async fn finish(
     out: &mut Writer,
 ) -> Result<(), Problem> {
     let id = Some(call.to_string());
-    let answer = messages.iter().rfind(|m| m.is_clients(Role::Tool) && m.head.tool_call_id == id);
+    let answer =
+        messages.iter().rfind(|m| m.is_from_client(Role::Tool) && m.head.tool_call_id == id);
     let Content { text, files, is_partial, error } = match answer {
         Some(answer) => answer.content().await?,
         None if moved_on => {
@@ -232,7 +233,7 @@ async fn finish(
 /// can write them has no more authority than that.
 async fn context_file(input: &RunAgentInput) -> Result<Option<File>, Problem> {
     let mut sections = Vec::new();
-    for message in input.messages.iter().filter(|message| message.is_clients(Role::System)) {
+    for message in input.messages.iter().filter(|message| message.is_from_client(Role::System)) {
         sections.push(message.content().await?.text);
     }
     let entries = input.context.iter().flatten();
@@ -243,7 +244,7 @@ async fn context_file(input: &RunAgentInput) -> Result<Option<File>, Problem> {
 /// What was said in a thread before it came to Oda.
 async fn history_file(history: &[Message]) -> Result<Option<File>, Problem> {
     let mut sections = Vec::new();
-    if history.iter().any(|message| message.is_clients(Role::Assistant)) {
+    if history.iter().any(|message| message.is_from_client(Role::Assistant)) {
         for message in history {
             let speaker = match message.head.role {
                 Role::User => "User",

@@ -14,19 +14,13 @@ use serde_json::{Value, json};
 
 use super::input::RunAgentInput;
 use super::intake::{Position, digest_of};
-use super::sources::{Named, Sources};
+use super::sources::{HelperInfo, Sources};
 use super::transcript::{Speaker, Transcript};
-use super::wire::{Finish, Patch, RunOutcome, Wire, Writer};
+use super::wire::{Finish, Patch, RunOutcome, UiEvent, Writer};
 use super::{interrupt, log, thread};
-use crate::session::Session;
+use crate::request::Session;
 use crate::sse::Frames;
 use crate::{Detail, Problem};
-
-/// A chat and its running helpers, as they were before the run's input reached them.
-pub(super) struct Before {
-    pub(super) chat: ChatView,
-    pub(super) helpers: Vec<(ChatView, ChatView)>,
-}
 
 enum Phase {
     Working(BoxFuture<'static, Result<Pause, oda::Error>>),
@@ -35,6 +29,12 @@ enum Phase {
     /// The chat waits for another person or for the host.
     Waiting,
     Over,
+}
+
+struct TurnResult {
+    outcome: Outcome,
+    error: Option<Text>,
+    answer: Option<Text>,
 }
 
 pub(super) struct Run {
@@ -51,7 +51,7 @@ pub(super) struct Run {
     phase: Phase,
     usage: Usage,
     /// The end of the chat's newest turn, if the client is being shown it.
-    turn_end: Option<(Outcome, Option<Text>, Option<Text>)>,
+    turn_end: Option<TurnResult>,
 }
 
 fn working(chat: &Chat) -> Phase {
@@ -60,10 +60,12 @@ fn working(chat: &Chat) -> Phase {
 }
 
 impl Run {
+    /// `before` and `helpers` are as they were before the input reached the chat.
     pub(super) async fn start(
         session: Session,
         chat: Chat,
-        before: Before,
+        before: &ChatView,
+        helpers: &[(ChatView, ChatView)],
         input: RunAgentInput,
         (position, updates): (Position, Subscription),
         out: Writer,
@@ -77,7 +79,7 @@ impl Run {
             client_tools: input.tools.into_iter().flatten().map(|tool| tool.name).collect(),
             state: if input.state.is_object() { input.state } else { json!({}) },
             position,
-            standing: before.chat.standing(),
+            standing: before.standing(),
             transcript: Transcript::new(input.messages, out),
             phase: working(&chat),
             chat,
@@ -87,7 +89,7 @@ impl Run {
         run.transcript.rewind(&speaker);
         run.send_state();
         run.sources.follow(speaker, updates);
-        run.sources.rejoin(&before.helpers, &mut run.transcript).await?;
+        run.sources.rejoin(helpers, &mut run.transcript).await?;
         Ok(run)
     }
 
@@ -112,7 +114,7 @@ impl Run {
             return Ok(());
         }
         if none_is_ending && self.has_caught_up().await? {
-            return Box::pin(self.conclude()).await;
+            return Box::pin(self.finish_if_paused()).await;
         }
         let next = poll_fn(|context| {
             if let Poll::Ready((at, update)) = self.sources.poll(context) {
@@ -120,7 +122,7 @@ impl Run {
             }
             match &mut self.phase {
                 Phase::Working(pause) => pause.poll_unpin(context).map_ok(|_| None),
-                _ => Poll::Pending,
+                Phase::CatchingUp(_) | Phase::Waiting | Phase::Over => Poll::Pending,
             }
         });
         match next.await? {
@@ -198,7 +200,7 @@ impl Run {
                 if at == 0 {
                     self.position.seq = record.seq;
                     let delta = [Patch { op: "add", path: "/oda/seq", value: record.seq }];
-                    transcript.out.emit(None, Wire::StateDelta { delta });
+                    transcript.out.emit(None, UiEvent::StateDelta { delta });
                 }
             }
             (Event::CallFinished(result), _) => transcript.result(speaker, result),
@@ -215,7 +217,7 @@ impl Run {
                 }
                 let value = json!(event);
                 let name = &format!("oda.{}", value["type"].as_str().unwrap_or_default());
-                transcript.out.emit(speaker.subagent.as_deref(), Wire::Custom { name, value });
+                transcript.out.emit(speaker.subagent.as_deref(), UiEvent::Custom { name, value });
             }
             (Event::UsageCounted { usage, .. }, _) => self.usage += *usage,
             (Event::TurnStarted, _) if at == 0 => self.turn_end = None,
@@ -225,12 +227,13 @@ impl Run {
                     transcript.line(speaker, reason);
                 }
                 if at == 0 {
-                    self.turn_end = Some((*outcome, error.clone(), answer.clone()));
+                    let (outcome, error, answer) = (*outcome, error.clone(), answer.clone());
+                    self.turn_end = Some(TurnResult { outcome, error, answer });
                 }
             }
             (Event::HelperStarted { helper, call, agent, title, .. }, _) => {
                 let (caller, named) =
-                    (speaker.log, Named { id: *helper, agent, title, call: *call });
+                    (speaker.log, HelperInfo { id: *helper, agent, title, call: *call });
                 Box::pin(self.sources.start(caller, named, record.at_ms, transcript)).await?;
             }
             (Event::HelperEnded { helper, status, .. }, _) => {
@@ -243,7 +246,7 @@ impl Run {
     }
 
     /// Ends the run, unless the chat has gone on or waits for someone else.
-    async fn conclude(&mut self) -> Result<(), Problem> {
+    async fn finish_if_paused(&mut self) -> Result<(), Problem> {
         let Phase::CatchingUp(view) = std::mem::replace(&mut self.phase, Phase::Waiting) else {
             unreachable!("only a run that catches up has caught up");
         };
@@ -278,13 +281,16 @@ impl Run {
                 RunOutcome::Interrupt { interrupts: requests.iter().map(interrupt).collect() }
             }
             None => RunOutcome::Success { pending_tool_call_ids: pending },
-            Some((Outcome::Completed, _, answer)) => {
+            Some(TurnResult { outcome: Outcome::Completed, answer, .. }) => {
                 result = answer.and_then(|json| json.parse().ok()).unwrap_or_default();
                 RunOutcome::Success { pending_tool_call_ids: pending }
             }
-            Some((Outcome::Failed, error, _)) => {
+            Some(TurnResult { outcome: Outcome::Failed, error, .. }) => {
                 let message = error.as_deref().unwrap_or_default();
-                return self.transcript.out.emit(None, Wire::RunError { message, code: "failed" });
+                return self
+                    .transcript
+                    .out
+                    .emit(None, UiEvent::RunError { message, code: "failed" });
             }
             Some(_) => RunOutcome::Cancelled,
         };
@@ -299,11 +305,11 @@ impl Run {
         }));
         let (thread_id, run_id) = (&*self.thread_id, &*self.run_id);
         let finish = Finish { thread_id, run_id, outcome, result, usage };
-        self.transcript.out.emit(None, Wire::RunFinished(finish));
+        self.transcript.out.emit(None, UiEvent::RunFinished(finish));
     }
 
     fn send_state(&mut self) {
         thread::set_state(&mut self.state, self.standing, Some(&self.position));
-        self.transcript.out.emit(None, Wire::StateSnapshot { snapshot: &self.state });
+        self.transcript.out.emit(None, UiEvent::StateSnapshot { snapshot: &self.state });
     }
 }

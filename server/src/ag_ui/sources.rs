@@ -10,7 +10,7 @@ use oda::{
 };
 
 use super::transcript::{Speaker, Transcript};
-use super::wire::{Subagent, SubagentOutcome, Wire};
+use super::wire::{Subagent, SubagentOutcome, UiEvent};
 
 pub(super) struct Source {
     pub(super) speaker: Speaker,
@@ -19,14 +19,14 @@ pub(super) struct Source {
     pub(super) since_ms: u64,
     /// Its caller's events up to this one happened before it was found running.
     found_at: u64,
-    /// Whether its log has said all that it will.
+    /// Whether its log has been read up to its report, which is its end.
     pub(super) reported: bool,
     /// The event to reach before the run ends.
     pub(super) goal: Option<u64>,
 }
 
 /// A helper as its caller's log or view names it.
-pub(super) struct Named<'a> {
+pub(super) struct HelperInfo<'a> {
     pub(super) id: ChatId,
     pub(super) agent: &'a str,
     pub(super) title: &'a str,
@@ -75,7 +75,7 @@ impl Sources {
             let helper = caller.helpers.iter().find(|helper| helper.id == own.id);
             let helper = helper.expect("a helper is found through its caller");
             let call = helper.awaited_by.unwrap_or(helper.call);
-            let named = Named { id: own.id, agent: &helper.agent, title: &helper.title, call };
+            let named = HelperInfo { id: own.id, agent: &helper.agent, title: &helper.title, call };
             // It may have reported between its caller's view and its own.
             let last = self.runtime.chat(own.id).events(own.seq - 1, 1).await?;
             let source = self.announce(caller.id, named, own.seq, transcript).await?;
@@ -89,7 +89,7 @@ impl Sources {
     pub(super) async fn start(
         &mut self,
         caller: ChatId,
-        helper: Named<'_>,
+        helper: HelperInfo<'_>,
         at_ms: u64,
         transcript: &mut Transcript,
     ) -> Result<(), Error> {
@@ -103,7 +103,7 @@ impl Sources {
     async fn announce(
         &mut self,
         caller: ChatId,
-        helper: Named<'_>,
+        helper: HelperInfo<'_>,
         seq: u64,
         transcript: &mut Transcript,
     ) -> Result<&mut Source, Error> {
@@ -120,7 +120,7 @@ impl Sources {
                 .shows_calls
                 .then_some(CallRef { chat: caller, call: helper.call }),
         };
-        transcript.out.emit(Some(&id), Wire::SubagentStarted(subagent));
+        transcript.out.emit(Some(&id), UiEvent::SubagentStarted(subagent));
         let speaker = Speaker::new(helper.id, seq, Some(id));
         transcript.rewind(&speaker);
         let subscription = self.runtime.chat(helper.id).subscribe(seq).await?;
@@ -142,15 +142,18 @@ impl Sources {
                 return false;
             }
             self.ending.pop();
+            debug_assert_ne!(at, 0, "the chat itself stays open for the whole run");
             let Source { mut speaker, .. } = self.open.remove(at);
             self.ended.insert(helper, speaker.seq);
             transcript.withdraw(&mut speaker);
             let event = match status {
-                HelperStatus::Done => Wire::SubagentFinished { outcome: SubagentOutcome::Success },
-                HelperStatus::Stopped => {
-                    Wire::SubagentError { message: "The helper was stopped.", code: "stopped" }
+                HelperStatus::Done => {
+                    UiEvent::SubagentFinished { outcome: SubagentOutcome::Success }
                 }
-                _ => Wire::SubagentError { message: "The helper failed.", code: "failed" },
+                HelperStatus::Stopped => {
+                    UiEvent::SubagentError { message: "The helper was stopped.", code: "stopped" }
+                }
+                _ => UiEvent::SubagentError { message: "The helper failed.", code: "failed" },
             };
             transcript.out.emit(speaker.subagent.as_deref(), event);
         }
@@ -165,12 +168,12 @@ impl Sources {
                 let own = requests.iter().map(|request| request.id);
                 let interrupt_ids = own.filter(|id| id.0.chat == speaker.log).collect();
                 let outcome = SubagentOutcome::Suspended { interrupt_ids };
-                transcript.out.emit(Some(subagent), Wire::SubagentFinished { outcome });
+                transcript.out.emit(Some(subagent), UiEvent::SubagentFinished { outcome });
             }
         }
     }
 
-    /// The next update, with the place of its source.
+    /// The next update, with the index of its source.
     pub(super) fn poll(&mut self, context: &mut Context) -> Poll<(usize, Result<Update, Error>)> {
         let only = self.ending.last().map(|&(helper, _)| helper);
         for (at, source) in self.open.iter_mut().enumerate().rev() {

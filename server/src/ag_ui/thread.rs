@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::input::RunAgentInput;
 use super::intake::Position;
 use super::interrupt;
-use super::wire::{Finish, RunOutcome, Wire, Writer};
+use super::wire::{Finish, RunOutcome, UiEvent, Writer};
 
 /// A chat as it was before the run's input reached it, and all that has happened since.
 pub(super) struct Thread {
@@ -24,16 +24,16 @@ fn key(name: &str) -> String {
 }
 
 impl Thread {
-    /// The caller's chat with the thread's id, or else the one that they keep under that name. The
+    /// The user's chat with the thread's id, or else the one that they keep under that name. The
     /// client's state spares looking it up, and can name no chat that an id could not.
     pub(super) async fn find(
         runtime: &Runtime,
         input: &RunAgentInput,
     ) -> Result<Option<Self>, Error> {
         let name = &*input.thread_id;
-        let told = Position::deserialize(&input.state["oda"]).ok();
-        let told = told.filter(|told| told.thread == Some(Digest::of(name.as_bytes())));
-        let ids = [name.parse::<ChatId>().ok(), told.map(|told| told.chat)];
+        let known = Position::deserialize(&input.state["oda"]).ok();
+        let known = known.filter(|known| known.thread == Some(Digest::of(name.as_bytes())));
+        let ids = [name.parse::<ChatId>().ok(), known.map(|known| known.chat)];
         for id in ids.into_iter().flatten().filter(|id| !id.is_helper()) {
             match Self::of(runtime.chat(id)).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -61,11 +61,11 @@ pub(super) fn finish_unopened(input: &RunAgentInput, out: &mut Writer) {
     input.resume.iter().flatten().for_each(|_| out.warn(interrupt::UNKNOWN));
     let mut state = if input.state.is_object() { input.state.clone() } else { json!({}) };
     set_state(&mut state, Standing::default(), None);
-    out.emit(None, Wire::StateSnapshot { snapshot: &state });
+    out.emit(None, UiEvent::StateSnapshot { snapshot: &state });
     let (thread_id, run_id) = (&*input.thread_id, &*input.run_id);
     let outcome = RunOutcome::Success { pending_tool_call_ids: Vec::new() };
     let finish = Finish { thread_id, run_id, outcome, result: Value::Null, usage: Vec::new() };
-    out.emit(None, Wire::RunFinished(finish));
+    out.emit(None, UiEvent::RunFinished(finish));
 }
 
 /// The client's own fields are left as they came.

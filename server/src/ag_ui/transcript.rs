@@ -1,4 +1,4 @@
-//! The messages of a run. They are kept, because the only way to take one back is to restate all.
+//! The messages of a run. They are kept, because the only way to take one back is to send them all again.
 
 use std::collections::HashSet;
 
@@ -7,7 +7,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::input::{Message, Role};
-use super::wire::{MessageId, Wire, Writer};
+use super::wire::{MessageId, UiEvent, Writer};
 
 /// The chat or one helper, as a writer of messages.
 pub(super) struct Speaker {
@@ -15,7 +15,7 @@ pub(super) struct Speaker {
     /// The last of its events that has been dealt with.
     pub(super) seq: u64,
     pub(super) subagent: Option<Text>,
-    /// The places in the transcript of the reply that it is writing.
+    /// The indexes in the transcript of the reply that it is writing.
     reasoning: Option<usize>,
     text: Option<usize>,
     /// The one of those that has been started and not ended.
@@ -28,7 +28,7 @@ impl Speaker {
     }
 }
 
-struct Said {
+struct SentMessage {
     id: String,
     subagent: Option<Text>,
     text: String,
@@ -48,16 +48,16 @@ pub(super) struct Transcript {
     earlier: Vec<Message>,
     /// The calls that the client has given a result.
     answered: HashSet<CallRef>,
-    said: Vec<Said>,
-    /// Roughly what `said` has grown by since this was last taken.
+    sent: Vec<SentMessage>,
+    /// Roughly what `sent` has grown by since this was last taken.
     pub(super) new_bytes: usize,
 }
 
 impl Transcript {
     pub(super) fn new(earlier: Vec<Message>, out: Writer) -> Self {
-        let results = earlier.iter().filter(|message| message.is_clients(Role::Tool));
+        let results = earlier.iter().filter(|message| message.is_from_client(Role::Tool));
         let answered = results.filter_map(|m| m.head.tool_call_id.as_ref()?.parse().ok()).collect();
-        Self { out, earlier, answered, said: Vec::new(), new_bytes: 0 }
+        Self { out, earlier, answered, sent: Vec::new(), new_bytes: 0 }
     }
 
     /// Takes from the client what `speaker` is about to say again, since a connection that dropped
@@ -65,10 +65,10 @@ impl Transcript {
     pub(super) fn rewind(&mut self, speaker: &Speaker) {
         let had = self.earlier.len();
         self.earlier.retain(|message| {
-            message.place().is_none_or(|id| id.log != speaker.log || id.after < speaker.seq)
+            message.oda_id().is_none_or(|id| id.log != speaker.log || id.after < speaker.seq)
         });
         if self.earlier.len() < had {
-            self.restate();
+            self.send_snapshot();
         }
     }
 
@@ -82,7 +82,7 @@ impl Transcript {
 
     pub(super) fn text(&mut self, speaker: &mut Speaker, delta: &str) {
         if !delta.is_empty() {
-            let at = self.reply_place(speaker);
+            let at = self.reply_index(speaker);
             self.write(speaker, at, delta);
         }
     }
@@ -90,7 +90,7 @@ impl Transcript {
     /// Completes what was streamed of `reply`, and adds its calls.
     pub(super) fn reply(&mut self, speaker: &mut Speaker, reply: &Reply, calls: &[&ToolCall]) {
         let rest = |at: Option<usize>, whole: &'_ str| {
-            let streamed = at.map_or("", |at| &self.said[at].text);
+            let streamed = at.map_or("", |at| &self.sent[at].text);
             whole.starts_with(streamed).then_some(streamed.len())
         };
         let streamed =
@@ -104,17 +104,17 @@ impl Transcript {
         self.end(speaker);
         for &call in calls {
             let (at, id) =
-                (self.reply_place(speaker), CallRef { chat: speaker.log, call: call.id });
-            let (said, tool_call_id) = (&mut self.said[at], &*id.to_string());
-            let (tool_call_name, parent_message_id) = (&*call.name, &*said.id);
+                (self.reply_index(speaker), CallRef { chat: speaker.log, call: call.id });
+            let (sent, tool_call_id) = (&mut self.sent[at], &*id.to_string());
+            let (tool_call_name, parent_message_id) = (&*call.name, &*sent.id);
             for event in [
-                Wire::ToolCallStart { tool_call_id, tool_call_name, parent_message_id },
-                Wire::ToolCallArgs { tool_call_id, delta: &call.arguments },
-                Wire::ToolCallEnd { tool_call_id },
+                UiEvent::ToolCallStart { tool_call_id, tool_call_name, parent_message_id },
+                UiEvent::ToolCallArgs { tool_call_id, delta: &call.arguments },
+                UiEvent::ToolCallEnd { tool_call_id },
             ] {
                 self.out.emit(speaker.subagent.as_deref(), event);
             }
-            if let Kind::Assistant(calls) = &mut said.kind {
+            if let Kind::Assistant(calls) = &mut sent.kind {
                 calls.push((id, call.clone()));
             }
             self.new_bytes += size_of::<ToolCall>() + call.arguments.len();
@@ -129,11 +129,11 @@ impl Transcript {
             return;
         }
         let at = self.add(speaker, 't', Kind::Result(tool_call_id));
-        let (said, content) = (&mut self.said[at], &*result.text);
-        said.text = content.to_owned();
+        let (sent, content) = (&mut self.sent[at], &*result.text);
+        sent.text = content.to_owned();
         self.new_bytes += content.len();
         let event =
-            Wire::ToolCallResult { message_id: &said.id, tool_call_id, content, role: "tool" };
+            UiEvent::ToolCallResult { message_id: &sent.id, tool_call_id, content, role: "tool" };
         self.out.emit(speaker.subagent.as_deref(), event);
     }
 
@@ -148,18 +148,18 @@ impl Transcript {
     /// Takes back the reply that is being written, if there is one.
     pub(super) fn withdraw(&mut self, speaker: &mut Speaker) {
         self.end(speaker);
-        let places = [speaker.reasoning.take(), speaker.text.take()];
-        for at in places.into_iter().flatten() {
-            self.said[at].kind = Kind::Withdrawn;
+        let indexes = [speaker.reasoning.take(), speaker.text.take()];
+        for at in indexes.into_iter().flatten() {
+            self.sent[at].kind = Kind::Withdrawn;
         }
-        if places != [None; 2] {
-            self.restate();
+        if indexes != [None; 2] {
+            self.send_snapshot();
         }
     }
 
     /// Whether this run showed the client `call`.
     pub(super) fn started(&self, call: CallRef) -> bool {
-        self.said.iter().rev().any(|said| match &said.kind {
+        self.sent.iter().rev().any(|sent| match &sent.kind {
             Kind::Assistant(calls) => calls.iter().any(|(id, _)| *id == call),
             _ => false,
         })
@@ -167,12 +167,17 @@ impl Transcript {
 
     fn add(&mut self, speaker: &Speaker, mark: char, kind: Kind) -> usize {
         let id = MessageId { log: speaker.log, after: speaker.seq, kind: mark }.to_string();
-        self.new_bytes += size_of::<Said>() + id.len();
-        self.said.push(Said { id, subagent: speaker.subagent.clone(), text: String::new(), kind });
-        self.said.len() - 1
+        self.new_bytes += size_of::<SentMessage>() + id.len();
+        self.sent.push(SentMessage {
+            id,
+            subagent: speaker.subagent.clone(),
+            text: String::new(),
+            kind,
+        });
+        self.sent.len() - 1
     }
 
-    fn reply_place(&mut self, speaker: &mut Speaker) -> usize {
+    fn reply_index(&mut self, speaker: &mut Speaker) -> usize {
         let at =
             speaker.text.unwrap_or_else(|| self.add(speaker, 'a', Kind::Assistant(Vec::new())));
         *speaker.text.insert(at)
@@ -184,45 +189,45 @@ impl Transcript {
             self.end(speaker);
             speaker.open = Some(at);
         }
-        let said = &mut self.said[at];
-        said.text += delta;
+        let sent = &mut self.sent[at];
+        sent.text += delta;
         self.new_bytes += delta.len();
         let mut emit = |event| self.out.emit(speaker.subagent.as_deref(), event);
-        let message_id = &*said.id;
-        if matches!(said.kind, Kind::Reasoning) {
+        let message_id = &*sent.id;
+        if matches!(sent.kind, Kind::Reasoning) {
             if starts {
-                emit(Wire::ReasoningStart { message_id });
-                emit(Wire::ReasoningMessageStart { message_id, role: "reasoning" });
+                emit(UiEvent::ReasoningStart { message_id });
+                emit(UiEvent::ReasoningMessageStart { message_id, role: "reasoning" });
             }
-            emit(Wire::ReasoningMessageContent { message_id, delta });
+            emit(UiEvent::ReasoningMessageContent { message_id, delta });
         } else {
             if starts {
-                emit(Wire::TextMessageStart { message_id, role: "assistant" });
+                emit(UiEvent::TextMessageStart { message_id, role: "assistant" });
             }
-            emit(Wire::TextMessageContent { message_id, delta });
+            emit(UiEvent::TextMessageContent { message_id, delta });
         }
     }
 
     fn end(&mut self, speaker: &mut Speaker) {
-        let Some(said) = speaker.open.take().map(|at| &self.said[at]) else { return };
+        let Some(sent) = speaker.open.take().map(|at| &self.sent[at]) else { return };
         let mut emit = |event| self.out.emit(speaker.subagent.as_deref(), event);
-        let message_id = &*said.id;
-        if matches!(said.kind, Kind::Reasoning) {
-            emit(Wire::ReasoningMessageEnd { message_id });
-            emit(Wire::ReasoningEnd { message_id });
+        let message_id = &*sent.id;
+        if matches!(sent.kind, Kind::Reasoning) {
+            emit(UiEvent::ReasoningMessageEnd { message_id });
+            emit(UiEvent::ReasoningEnd { message_id });
         } else {
-            emit(Wire::TextMessageEnd { message_id });
+            emit(UiEvent::TextMessageEnd { message_id });
         }
     }
 
-    fn restate(&mut self) {
+    fn send_snapshot(&mut self) {
         let earlier = self.earlier.iter().map(|message| message.json.clone());
-        let messages = earlier.chain(self.said.iter().filter_map(Said::to_json)).collect();
-        self.out.emit(None, Wire::MessagesSnapshot { messages });
+        let messages = earlier.chain(self.sent.iter().filter_map(SentMessage::to_json)).collect();
+        self.out.emit(None, UiEvent::MessagesSnapshot { messages });
     }
 }
 
-impl Said {
+impl SentMessage {
     fn to_json(&self) -> Option<Box<RawValue>> {
         let call = |(id, call): &(CallRef, ToolCall)| {
             let function = json!({ "name": call.name, "arguments": call.arguments });

@@ -35,7 +35,7 @@ impl fmt::Display for MessageId {
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "SCREAMING_SNAKE_CASE", rename_all_fields = "camelCase")]
-pub(super) enum Wire<'a> {
+pub(super) enum UiEvent<'a> {
     RunStarted { thread_id: &'a str, run_id: &'a str, protocol_version: &'a str },
     RunFinished(Finish<'a>),
     RunError { message: &'a str, code: &'a str },
@@ -116,12 +116,12 @@ pub(super) struct Writer(Frames);
 
 impl Writer {
     /// Adds an event of the chat itself, or of one of its helpers.
-    pub(super) fn emit(&mut self, subagent: Option<&str>, event: Wire) {
+    pub(super) fn emit(&mut self, subagent: Option<&str>, event: UiEvent) {
         #[derive(Serialize)]
         #[serde(rename_all = "camelCase")]
         struct Attributed<'a> {
             #[serde(flatten)]
-            event: Wire<'a>,
+            event: UiEvent<'a>,
             subagent_run_id: &'a str,
         }
         match subagent {
@@ -132,11 +132,14 @@ impl Writer {
 
     /// Says that the run goes on without some of its input.
     pub(super) fn warn(&mut self, message: &str) {
-        self.emit(None, Wire::Custom { name: "oda.warning", value: json!({ "message": message }) });
+        self.emit(
+            None,
+            UiEvent::Custom { name: "oda.warning", value: json!({ "message": message }) },
+        );
     }
 
     pub(super) fn fail(&mut self, problem: &Problem) {
-        self.emit(None, Wire::RunError { message: &problem.detail, code: problem.code });
+        self.emit(None, UiEvent::RunError { message: &problem.detail, code: problem.code });
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -2,37 +2,20 @@
 
 use std::sync::Arc;
 
-use axum::http::{HeaderMap, Method};
-use axum::response::Response;
+use axum::Json;
+use axum::http::HeaderMap;
 use futures_util::{StreamExt, stream};
 use oda::{ErrorKind, Standing, Subscription, Update};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
-use crate::openapi::Routes;
 use crate::redact::Shown;
-use crate::session::{Ids, Params, Session};
-use crate::sse::{self, Frames};
+use crate::request::{Counted, Ids, Params, Session};
+use crate::sse::{self, EventStream, Frames};
 use crate::{Caller, Detail, Problem};
 
-pub(super) fn add(routes: &mut Routes) {
-    routes
-        .add(Method::GET, "/v1/chats/{id}/events", page)
-        .named("listEvents", "Read the events of a chat or a helper")
-        .query::<Range>()
-        .json::<Events>(200);
-    let last = json!({ "description": "Overrides `after`.", "type": "integer", "minimum": 0 });
-    routes
-        .add(Method::GET, "/v1/chats/{id}/stream", follow)
-        .named("streamEvents", "Follow a chat or a helper: what is stored, then live")
-        .query::<Start>()
-        .header("Last-Event-ID", last)
-        .events::<Streamed>();
-}
-
 #[derive(Deserialize, JsonSchema)]
-struct Range {
+pub(super) struct Range {
     /// The `seq` of the last event that you have.
     after: Option<u64>,
     /// The most events to give. It is 1,000 unless set, and never more.
@@ -40,13 +23,13 @@ struct Range {
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Start {
+pub(super) struct Start {
     /// The `seq` of the last event that you have.
     after: Option<u64>,
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Events {
+pub(super) struct Events {
     /// Empty only at the end of the log.
     events: Vec<Shown>,
 }
@@ -54,7 +37,7 @@ struct Events {
 /// A stored event, which has an id, or a live one.
 #[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
-enum Streamed {
+pub(super) enum Streamed {
     Stored(Shown),
     Live(LiveEvent),
 }
@@ -62,7 +45,7 @@ enum Streamed {
 /// What a stream says besides the stored events. None of it is durable.
 #[derive(Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
-enum LiveEvent {
+pub(super) enum LiveEvent {
     /// More of the reply that is being written.
     TextDelta { text: String },
     /// More of the model's reasoning.
@@ -75,31 +58,31 @@ enum LiveEvent {
     Deleted,
 }
 
-async fn page(
+pub(super) async fn page(
     session: Session,
     ids: Ids,
     Params(Range { after, limit }): Params<Range>,
-) -> Result<Response, Problem> {
-    let chat = session.chat(ids.id())?;
+) -> Result<Counted<Json<Events>>, Problem> {
+    let chat = session.chat(ids.get("id"))?;
     let records = chat.events(after.unwrap_or(0), limit.unwrap_or(usize::MAX)).await?;
     let events = records.into_iter().map(|record| session.caller.shown(record)).collect();
-    session.json(&Events { events })
+    session.json(Events { events })
 }
 
-async fn follow(
+pub(super) async fn follow(
     mut session: Session,
     ids: Ids,
     Params(Start { after }): Params<Start>,
     headers: HeaderMap,
-) -> Result<Response, Problem> {
+) -> Result<EventStream<Streamed>, Problem> {
     let last = headers.get("last-event-id").filter(|id| !id.is_empty()).map(|id| {
         let seq = id.to_str().ok().and_then(|id| id.parse().ok());
         seq.ok_or(Problem::malformed("Last-Event-ID must be the id of an event."))
     });
     let after = last.transpose()?.or(after).unwrap_or(0);
     session.permit.become_stream()?;
-    let subscription = session.chat(ids.id())?.subscribe(after).await?;
-    let (keep_alive, expiry) = (session.app().limits.keep_alive, session.caller.expiry());
+    let subscription = session.chat(ids.get("id"))?.subscribe(after).await?;
+    let (keep_alive, expiry) = (session.app.quotas.limits.keep_alive, session.caller.expiry());
     let events = stream::unfold(Some(Box::new((session, subscription))), async |following| {
         let mut following = following?;
         let (session, subscription) = &mut *following;

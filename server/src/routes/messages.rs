@@ -1,34 +1,16 @@
 //! Sending to a chat, and cancelling its turn.
 
 use axum::Json;
-use axum::body::Body;
-use axum::http::Method;
 use oda::{Delivery, Draft, File, Text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Nothing;
-use crate::body::{SMALL_BYTES, message_bytes};
-use crate::openapi::Routes;
-use crate::session::{Ids, Session};
-use crate::{Problem, upload};
-
-pub(super) fn add(routes: &mut Routes) {
-    routes
-        .add(Method::POST, "/v1/chats/{id}/messages", send)
-        .named("sendMessage", "Send a message or a command")
-        .body::<NewMessage>()
-        .json::<Sent>(200);
-    routes
-        .add(Method::POST, "/v1/chats/{id}/cancel", cancel)
-        .named("cancel", "Cancel a chat's turn, or stop one helper")
-        .body::<Nothing>()
-        .json::<Nothing>(200);
-}
+use crate::Problem;
+use crate::request::{Ids, JsonBody, SMALL_BYTES, Session, message_bytes, upload};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct NewMessage {
+pub(super) struct NewMessage {
     /// The message, or a command such as `/plan`.
     text: String,
     #[schemars(with = "Option<Vec<Upload>>")]
@@ -61,14 +43,23 @@ impl TryFrom<Upload> for Decoded {
     }
 }
 
+/// An object with no fields.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Nothing {}
+
 #[derive(Serialize, JsonSchema)]
-struct Sent {
+pub(super) struct Sent {
     /// A command's one line. Null for a message.
     reply: Option<Text>,
 }
 
-async fn send(mut session: Session, ids: Ids, body: Body) -> Result<Json<Sent>, Problem> {
-    let (chat, limit) = (session.chat(ids.id())?, message_bytes(session.runtime.limits()));
+pub(super) async fn send(
+    mut session: Session,
+    ids: Ids,
+    body: JsonBody<NewMessage>,
+) -> Result<Json<Sent>, Problem> {
+    let (chat, limit) = (session.chat(ids.get("id"))?, message_bytes(session.runtime.limits()));
     let NewMessage { text, attachments, delivery } = session.read(body, limit).await?;
     session.caller.check_command(&text)?;
     let draft = Draft::new(text).delivery(delivery.unwrap_or_default());
@@ -76,8 +67,12 @@ async fn send(mut session: Session, ids: Ids, body: Body) -> Result<Json<Sent>, 
     Ok(Json(Sent { reply: chat.send(draft).await? }))
 }
 
-async fn cancel(mut session: Session, ids: Ids, body: Body) -> Result<Json<Nothing>, Problem> {
+pub(super) async fn cancel(
+    mut session: Session,
+    ids: Ids,
+    body: JsonBody<Nothing>,
+) -> Result<Json<Nothing>, Problem> {
     let nothing = session.read(body, SMALL_BYTES).await?;
-    session.chat(ids.id())?.cancel().await?;
+    session.chat(ids.get("id"))?.cancel().await?;
     Ok(Json(nothing))
 }

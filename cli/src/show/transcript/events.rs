@@ -4,8 +4,7 @@ use oda::{Author, Delivery, Event, Message, Record, Reply, ToolCall, ToolResult}
 use serde_json::Value;
 
 use super::{Audience, REVIEW_TOOL, Transcript};
-use crate::safe;
-use crate::show::{self, Tone, count, tree};
+use crate::show::{self, Tone, count, safe, tree};
 
 /// How many lines of each end of a result are shown.
 const RESULT_END_LINES: usize = 2;
@@ -50,8 +49,7 @@ impl Transcript {
                 let rest = self.stream.abandon(self.paint);
                 self.add(&rest);
                 self.end_with(1);
-                if error.is_some() && matches!(self.audience, Audience::Script | Audience::Progress)
-                {
+                if error.is_some() && matches!(self.audience, Audience::Script | Audience::Task) {
                     return;
                 }
             }
@@ -60,7 +58,8 @@ impl Transcript {
         if let Some((tone, line)) = show::remark(&record.event) {
             self.say(tone, &line);
         }
-        if matches!(record.event, Event::TurnEnded { .. }) && self.audience == Audience::Typist {
+        if matches!(record.event, Event::TurnEnded { .. }) && self.audience == Audience::Interactive
+        {
             self.gap();
         }
     }
@@ -88,7 +87,7 @@ impl Transcript {
     }
 
     fn reply(&mut self, reply: &Reply) {
-        let is_wanted = self.audience != Audience::Progress || !reply.calls.is_empty();
+        let is_wanted = self.audience != Audience::Task || !reply.calls.is_empty();
         if !self.stream.has_shown() && is_wanted && !reply.text.trim().is_empty() {
             self.gap();
         }
@@ -102,8 +101,9 @@ impl Transcript {
         for call in &reply.calls {
             self.calls.insert(call.id, call.name.clone());
             let name = self.paint.clip(&call.name, 0);
-            let gist = self.paint.clip(&gist(call), name.len() + 3);
-            let line = format!("{} {}", self.paint.tone(Tone::Accent, &format!("• {name}")), gist);
+            let argument = self.paint.clip(&main_argument(call), name.len() + 3);
+            let line =
+                format!("{} {}", self.paint.tone(Tone::Accent, &format!("• {name}")), argument);
             self.add_lines(line.trim_end());
         }
     }
@@ -149,13 +149,13 @@ impl Transcript {
 }
 
 /// The argument that says most about a call.
-fn gist(call: &ToolCall) -> String {
+fn main_argument(call: &ToolCall) -> String {
     let Ok(Value::Object(fields)) = serde_json::from_str(&call.arguments) else {
         return call.arguments.to_string();
     };
-    let telling =
+    let known =
         ["command", "pattern", "path", "task"].iter().find_map(|name| fields.get(*name)?.as_str());
-    match telling {
+    match known {
         Some(text) => text.to_owned(),
         None if fields.is_empty() || matches!(&*call.name, REVIEW_TOOL | "ask_user") => {
             String::new()

@@ -19,11 +19,11 @@ pub(crate) enum Audience {
     /// Someone who sees only this text.
     Reader,
     /// Someone at a prompt, whose own lines are on the screen already.
-    Typist,
+    Interactive,
     /// A script, which is told of a failed turn on standard error.
     Script,
-    /// Someone who gave a task, and gets its answer or its failure apart.
-    Progress,
+    /// Someone who gave a task, and is given its answer or its failure separately.
+    Task,
 }
 
 /// Collects text that is safe to print. [`Transcript::take`] gives it out.

@@ -26,7 +26,7 @@ impl Transcript {
     }
 
     /// Has the next open request presented, or the only one again.
-    pub(crate) fn pass_over(&mut self) {
+    pub(crate) fn next_request(&mut self) {
         self.open.rotate_left(self.open.len().min(1));
         self.presented = None;
     }
