@@ -1,47 +1,113 @@
-//! Why the rules turn an action down.
+//! The one error that a caller gets.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// An action that changed nothing.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+/// Why a call did not succeed. It displays as one line that says what happened.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[error("{message}")]
-pub struct Refusal {
-    /// The kind of cause.
-    pub kind: RefusalKind,
-    /// One line for a person.
-    pub message: String,
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
 }
 
-/// The kinds of [`Refusal`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum RefusalKind {
-    /// The input makes no sense here.
+/// What a caller can do about an [`Error`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The input is wrong.
     Invalid,
-    /// A slash command was refused.
-    Command,
+    /// A slash command was refused. The message is the chat's reply.
+    CommandRefused,
     /// Past a limit on a size.
     TooLarge,
     /// Past a limit on a count.
     TooMany,
-    /// The thing named does not exist, as far as this user can know.
+    /// There is no such thing, or it is another user's.
     NotFound,
-    /// It exists, but is someone else's to do.
+    /// The request is someone else's to decide.
     Forbidden,
     /// It was already settled otherwise.
     Conflict,
     /// An idempotency key came again with other content.
     KeyReused,
+    /// The runtime is too busy. Nothing was done, so try again soon.
+    Overloaded,
+    /// The store failed or the chat was restarting. A write may or may not have been kept, so
+    /// repeat it under the same idempotency key.
+    Unavailable,
+    /// The runtime is shutting down.
+    ShuttingDown,
+    /// Stored data is damaged, or the chat kept panicking and was set aside.
+    Damaged,
+    /// Another process has the store open, or holds what this call needs.
+    Locked,
+    /// A later version of Oda wrote the store.
+    NewerFormat,
+    /// The team or the builder's settings are wrong.
+    Config,
 }
 
-impl RefusalKind {
-    pub(crate) fn because(self, message: impl Into<String>) -> Refusal {
-        Refusal { kind: self, message: message.into() }
+impl ErrorKind {
+    /// A stable name for it, in snake case.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Invalid => "invalid",
+            Self::CommandRefused => "command_refused",
+            Self::TooLarge => "too_large",
+            Self::TooMany => "too_many",
+            Self::NotFound => "not_found",
+            Self::Forbidden => "forbidden",
+            Self::Conflict => "conflict",
+            Self::KeyReused => "key_reused",
+            Self::Overloaded => "overloaded",
+            Self::Unavailable => "unavailable",
+            Self::ShuttingDown => "shutting_down",
+            Self::Damaged => "damaged",
+            Self::Locked => "locked",
+            Self::NewerFormat => "newer_format",
+            Self::Config => "config",
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn because(self, message: impl Into<String>) -> Error {
+        Error { kind: self, message: message.into() }
+    }
+}
+
+impl Error {
+    /// What can be done about it.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    #[doc(hidden)]
+    pub fn no_such_chat() -> Self {
+        ErrorKind::NotFound.because("There is no such chat.")
+    }
+
+    #[doc(hidden)]
+    pub fn no_such_request() -> Self {
+        ErrorKind::NotFound.because("There is no such request.")
+    }
+
+    #[doc(hidden)]
+    pub fn shutting_down() -> Self {
+        ErrorKind::ShuttingDown.because("The runtime is shutting down.")
+    }
+}
+
+impl From<crate::InvalidId> for Error {
+    fn from(_: crate::InvalidId) -> Self {
+        ErrorKind::NotFound.because("Nothing has that id.")
     }
 }
 
 /// Refuses JSON that an event or a snapshot could hold but not be read back with, since the reader
 /// bounds its recursion.
-pub(crate) fn check_depth(what: &str, json: &Value) -> Result<(), Refusal> {
+pub(crate) fn check_depth(what: &str, json: &Value) -> Result<(), Error> {
     const MOST_LEVELS: usize = 64;
     fn fits(json: &Value, levels: usize) -> bool {
         match json {
@@ -53,19 +119,14 @@ pub(crate) fn check_depth(what: &str, json: &Value) -> Result<(), Refusal> {
     if fits(json, MOST_LEVELS) {
         return Ok(());
     }
-    Err(RefusalKind::Invalid.because(format!("{what} is nested more than {MOST_LEVELS} deep.")))
+    Err(ErrorKind::Invalid.because(format!("{what} is nested more than {MOST_LEVELS} deep.")))
 }
 
 /// Refuses `what` if it is larger than the limit called `name`.
-pub(crate) fn check_size(
-    what: &str,
-    bytes: usize,
-    name: &str,
-    limit: usize,
-) -> Result<(), Refusal> {
+pub(crate) fn check_size(what: &str, bytes: usize, name: &str, limit: usize) -> Result<(), Error> {
     if bytes <= limit {
         return Ok(());
     }
     let message = format!("{what} has {bytes} bytes, past the limit of {limit} ({name}).");
-    Err(RefusalKind::TooLarge.because(message))
+    Err(ErrorKind::TooLarge.because(message))
 }

@@ -1,5 +1,7 @@
 //! What a store can refuse.
 
+use oda_chat::{Error, ErrorKind};
+
 /// Why a store did not do what was asked.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -32,5 +34,30 @@ pub enum StoreError {
 impl StoreError {
     pub(crate) fn closed() -> Self {
         Self::Unavailable("it has been closed".into())
+    }
+}
+
+/// A store's error, which is worded as a clause, with a capital and a full stop.
+pub fn sentence(clause: impl ToString) -> String {
+    let mut text = clause.to_string();
+    if let Some(first) = text.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    if !text.ends_with(['.', '?', '!']) {
+        text.push('.');
+    }
+    text
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        let kind = match error {
+            StoreError::Locked(_) => ErrorKind::Locked,
+            StoreError::NewerFormat { .. } => ErrorKind::NewerFormat,
+            StoreError::Damaged(_) => ErrorKind::Damaged,
+            StoreError::KeyTaken => ErrorKind::Conflict,
+            _ => ErrorKind::Unavailable,
+        };
+        kind.because(sentence(error))
     }
 }

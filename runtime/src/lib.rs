@@ -33,29 +33,26 @@
 
 #![cfg_attr(not(feature = "testing"), expect(unreachable_pub, reason = "exported for testing"))]
 
-mod actors;
-mod admission;
-mod builder;
-mod call;
-mod cluster;
-mod error;
-mod feed;
-mod handle;
-mod hooks;
-mod jobs;
-mod ledger;
-mod lifecycle;
-mod members;
-mod recovery;
-mod shared;
-mod staged;
-mod stats;
-mod stored;
+// From the top layer down. Each imports only those below it.
+mod start;
 
-pub use builder::Builder;
-pub use error::{Error, ErrorKind};
+mod handle;
+
+mod cluster;
+
+mod actors;
+
+mod jobs;
+
+mod services;
+
+mod feed;
+
+mod storage;
+
+mod protocol;
+
 pub use handle::{Chat, Copied, NewChat, Page, Runtime, Store, Subscription, Update, Verification};
-pub use hooks::{RequestOpened, ToolUse, TurnEnded};
 #[cfg(feature = "mcp")]
 pub use oda_agents::mcp;
 pub use oda_agents::model::{self, Model, SharedModel};
@@ -71,15 +68,25 @@ pub use oda_agents::workspace;
 pub use oda_agents::{Agent, ChatInfo};
 pub use oda_chat::{
     Access, Asks, Attachment, Author, COMMANDS, CallId, CallOutcome, CallRef, ChatId, ChatSummary,
-    ChatView, Choice, CommandInfo, Decision, Delivery, Digest, Draft, Entry, Event, File, Grant,
-    Helper, HelperStatus, History, InvalidId, Limits, Message, Mode, NoticeCause, Opening, Outcome,
-    Pause, Record, Reply, Request, RequestId, RequestKind, Spent, Standing, Status, Stop, Text,
-    ToolCall, ToolKind, ToolResult, ToolSpec, ToolTraits, TurnEnd, Usage, Verdict,
+    ChatView, Choice, CommandInfo, Decision, Delivery, Digest, Draft, Entry, Error, ErrorKind,
+    Event, File, Grant, Helper, HelperStatus, History, InvalidId, Limits, Message, Mode,
+    NoticeCause, Opening, Outcome, Pause, Record, Reply, Request, RequestId, RequestKind, Spent,
+    Standing, Status, Stop, Text, ToolCall, ToolKind, ToolResult, ToolSpec, ToolTraits, TurnEnd,
+    Usage, Verdict,
 };
-pub use stats::Stats;
+pub use services::Stats;
+pub use services::hooks::{RequestNotification, ToolUse, TurnNotification};
+pub use start::Builder;
+
+/// The earlier name of [`RequestNotification`].
+#[deprecated = "use `RequestNotification`"]
+pub type RequestOpened = RequestNotification;
+/// The earlier name of [`TurnNotification`].
+#[deprecated = "use `TurnNotification`"]
+pub type TurnEnded = TurnNotification;
 
 #[doc(hidden)]
-pub use oda_chat::{command_name, command_name_among};
+pub use oda_chat::{Detail, HiddenDetails, Viewer, command_name, command_name_among};
 
 /// Implements [`Model`] and [`Tool`].
 pub use async_trait::async_trait;
@@ -87,11 +94,12 @@ pub use async_trait::async_trait;
 #[doc(no_inline)]
 pub use bytes::Bytes;
 
-/// The parts that a simulation drives in place of the actors.
+/// What a simulation replaces, and what its checkers read the store with.
 #[cfg(feature = "testing")]
 #[doc(hidden)]
 pub mod testing {
-    pub use crate::ledger::{Ledger, Release};
-    pub use crate::recovery::{Fork, fold, load};
-    pub use crate::stored::{decode, decode_record, log_id, tree_id};
+    pub use crate::jobs::{JobRunner, Reporter, Scope};
+    pub use crate::services::Clock;
+    pub use crate::storage::encoding::{decode, decode_record, log_id, tree_id};
+    pub use crate::storage::recovery::fold;
 }

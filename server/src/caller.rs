@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use oda::{COMMANDS, CommandInfo, ErrorKind, Runtime, Text};
+use oda::{COMMANDS, CommandInfo, Detail, ErrorKind, HiddenDetails, Runtime, Text, Viewer};
 
 use crate::Problem;
 
@@ -19,42 +19,15 @@ pub struct Caller {
     pub(crate) user: Text,
     agents: Option<Arc<[Text]>>,
     commands: Option<Arc<[Text]>>,
-    hidden: u8,
+    hidden: HiddenDetails,
     pub(crate) reads_metrics: bool,
     pub(crate) valid_for: Option<Duration>,
-}
-
-/// A kind of thing in a chat that can be kept from a caller, on every route.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Detail {
-    /// The model's reasoning.
-    Reasoning,
-    /// Tool calls and their results. An approval still shows its call to its decider.
-    Tools,
-    /// Helpers, their transcripts and their reports. A helper's task and report are a call and its
-    /// result, so this hides [`Detail::Tools`] too.
-    Helpers,
-    /// Tokens and their cost.
-    Usage,
-    /// The words of a model's errors.
-    Errors,
-    /// What the host told the model with [`Chat::add_context`](oda::Chat::add_context).
-    Context,
-    /// The chat's metadata, the path of its workspace, and the agent's instructions and guidance.
-    Setup,
-}
-
-impl Detail {
-    const fn bit(self) -> u8 {
-        1 << self as u8
-    }
 }
 
 impl Caller {
     /// The user of this name, which owns their chats.
     pub fn new(user: impl Into<Text>) -> Self {
-        let hidden = Detail::Context.bit() | Detail::Setup.bit();
+        let hidden = HiddenDetails::default().with(Detail::Context).with(Detail::Setup);
         Self {
             user: user.into(),
             agents: None,
@@ -84,13 +57,13 @@ impl Caller {
 
     /// Keeps these from them.
     pub fn hide(mut self, details: impl IntoIterator<Item = Detail>) -> Self {
-        details.into_iter().for_each(|detail| self.hidden |= detail.bit());
+        self.hidden = details.into_iter().fold(self.hidden, HiddenDetails::with);
         self
     }
 
     /// Shows them these.
     pub fn show(mut self, details: impl IntoIterator<Item = Detail>) -> Self {
-        details.into_iter().for_each(|detail| self.hidden &= !detail.bit());
+        self.hidden = details.into_iter().fold(self.hidden, HiddenDetails::without);
         self
     }
 
@@ -113,7 +86,12 @@ impl Caller {
     }
 
     pub(crate) fn sees(&self, detail: Detail) -> bool {
-        self.hidden & detail.bit() == 0 && (detail != Detail::Tools || self.sees(Detail::Helpers))
+        self.viewer().sees(detail)
+    }
+
+    /// What decides how events and chats are shown to them. Every route goes through it.
+    pub(crate) fn viewer(&self) -> Viewer<'_> {
+        Viewer { user: &self.user, hidden: self.hidden }
     }
 
     /// By name and description, their default first.

@@ -32,7 +32,9 @@ mod serve;
 mod sse;
 
 pub use api::Api;
-pub use caller::{Caller, Detail};
+pub use caller::Caller;
 pub use host::{Host, Tokens};
 pub use limits::HttpLimits;
+#[doc(inline)]
+pub use oda::Detail;
 pub use problem::Problem;

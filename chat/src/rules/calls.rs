@@ -1,16 +1,12 @@
-//! A step's calls: which run when, and the one result that each gets.
+//! A step's calls: which of them may start, and when.
 
-use std::sync::Arc;
-
+use super::Rules;
+use super::builtin::{self, Builtin, Timing};
 use super::replies::explain_malformed;
-use super::{ROOT, Rules};
-use crate::builtin::{
-    self, ASK_USER, DELEGATE, EXIT_PLAN_MODE, HelperAction, MANAGE_HELPERS, Management,
-};
-use crate::state::{Activity, Call, Stage};
+use crate::state::Review;
+use crate::tree::{CallPhase, ChatIndex};
 use crate::{
-    CallEnd, CallId, CallOutcome, ChatId, Effect, Event, File, Job, Mode, PartialOutput, Profile,
-    Refusal, RefusalKind, Text, ToolCall, ToolKind, ToolResult, ToolTraits,
+    CallId, CallOutcome, Effect, Event, Mode, PartialOutput, ToolCall, ToolKind, ToolTraits,
 };
 
 const UNAPPROVED: &str = "This call was not run, because it came after a plan that was not approved. \
@@ -18,314 +14,215 @@ const UNAPPROVED: &str = "This call was not run, because it came after a plan th
 const INTERRUPTED: &str = "The runtime stopped while this call was running, so its outcome is \
     unknown. Check whether it took effect before you repeat it.";
 
-/// What a call's name stands for.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Target {
-    Plan,
-    Question,
-    Delegate,
-    Manage,
+/// Who carries a call out.
+#[derive(Clone, Copy)]
+pub(super) enum Callee {
+    /// The rules themselves.
+    Builtin(&'static dyn Builtin),
+    /// One of the agent's tools, as a job.
     Tool(ToolTraits),
-    /// A tool that a client carries out.
-    Declared,
+    /// A client that declared the tool.
+    Client,
     Unknown,
 }
 
-impl Target {
-    pub(super) fn changes_things(self) -> bool {
+impl Callee {
+    /// Whether it is a tool that writes or runs commands. Those run one at a time.
+    pub(super) fn is_change(self) -> bool {
         matches!(self, Self::Tool(traits) if traits.kind != ToolKind::Read)
     }
-}
 
-/// Adds to the result of a call that was stopped what the tool had produced by then.
-fn with_output_so_far(text: &str, activity: &Activity) -> String {
-    match activity {
-        Activity::Running(partial) if let Some(output) = partial.take() => {
-            format!("{text} Its output so far:\n{output}")
+    /// Whether `call` could change something, itself or through a helper or a client.
+    fn may_lead_to_change(self, call: &ToolCall) -> bool {
+        match self {
+            Self::Builtin(builtin) => builtin.may_lead_to_change(call),
+            Self::Tool(_) => self.is_change(),
+            Self::Client => true,
+            Self::Unknown => false,
         }
-        _ => text.to_owned(),
+    }
+
+    /// Whether its calls wait for earlier changes, and hold up later ones.
+    fn is_ordered(self) -> bool {
+        match self {
+            Self::Builtin(builtin) => builtin.timing() == Timing::InOrder,
+            Self::Tool(_) => true,
+            Self::Client | Self::Unknown => false,
+        }
     }
 }
 
 impl Rules<'_> {
-    pub(super) fn target(&self, at: usize, call: &ToolCall) -> Target {
-        let profile = self.profile(at).ok();
-        let has = |test: fn(&Profile) -> bool| profile.is_some_and(test);
-        match &*call.name {
-            EXIT_PLAN_MODE => Target::Plan,
-            ASK_USER if at != ROOT || has(|profile| profile.asks_user) => Target::Question,
-            DELEGATE => Target::Delegate,
-            MANAGE_HELPERS => Target::Manage,
-            name => match profile.and_then(|profile| profile.tools.get(name)) {
-                Some(traits) => Target::Tool(*traits),
-                None if self.state(at).declared_tools().iter().any(|t| &*t.name == name) => {
-                    Target::Declared
-                }
-                None => Target::Unknown,
-            },
+    pub(super) fn callee(&self, at: ChatIndex, call: &ToolCall) -> Callee {
+        if let Some(builtin) = builtin::find(&call.name) {
+            Callee::Builtin(builtin)
+        } else if let Some(traits) =
+            self.profile(at).ok().and_then(|agent| agent.tools.get(&call.name))
+        {
+            Callee::Tool(*traits)
+        } else if self.state(at).declared_tools().iter().any(|tool| tool.name == call.name) {
+            Callee::Client
+        } else {
+            Callee::Unknown
         }
     }
 
     /// Moves each call of the open step on as far as it can go.
-    pub(super) fn run_calls(&mut self, at: usize) {
+    pub(super) fn run_calls(&mut self, at: ChatIndex) {
         let Some(reply) = self.state(at).step.as_ref().map(|step| step.reply.clone()) else {
             return;
         };
-        let mut follows_a_plan = false;
-        let mut held_from = reply.calls.len();
+        let (mut follows_a_plan, mut held_from) = (false, reply.calls.len());
         for (index, call) in reply.calls.iter().enumerate() {
-            let target = self.target(at, call);
-            if follows_a_plan && self.waits_for_review(at, call, target) {
+            let callee = self.callee(at, call);
+            if follows_a_plan
+                && callee.may_lead_to_change(call)
+                && self.waits_for_review(at, call.id)
+            {
                 held_from = held_from.min(index);
             } else {
-                self.admit(at, call, target);
+                self.prepare_call(at, call, callee);
             }
-            follows_a_plan |= target == Target::Plan && self.state(at).mode == Mode::Plan;
+            follows_a_plan |=
+                &*call.name == builtin::EXIT_PLAN_MODE && self.state(at).mode == Mode::Plan;
         }
         self.open_approvals(at, &reply.calls);
 
         // Reads run side by side. A change waits for all before it, and all after it wait for it.
         let (mut any_open, mut change_open) = (false, false);
         for call in &reply.calls[..held_from] {
-            let target = self.target(at, call);
-            let changes = target.changes_things();
-            let must_wait = if changes { any_open } else { change_open };
+            let callee = self.callee(at, call);
+            let must_wait = if callee.is_change() { any_open } else { change_open };
             if !must_wait {
-                self.start(at, call, target);
+                self.start_call(at, call, callee);
             }
-            let ordered = matches!(target, Target::Tool(_) | Target::Delegate | Target::Manage);
-            if ordered && self.state(at).call(call.id).is_some_and(|call| !call.is_finished()) {
-                (any_open, change_open) = (true, change_open || changes);
+            if callee.is_ordered() && !matches!(self.call_phase(at, call.id), CallPhase::Finished) {
+                (any_open, change_open) = (true, change_open || callee.is_change());
             }
         }
     }
 
-    /// For a call that follows a plan in its reply: if it could change something, holds it while
-    /// the review is open, and denies it unless the plan is approved.
-    fn waits_for_review(&mut self, at: usize, call: &ToolCall, target: Target) -> bool {
-        let could_change = match target {
-            Target::Tool(_) => target.changes_things(),
-            Target::Delegate | Target::Declared => true,
-            Target::Manage => builtin::arguments::<Management>(call)
-                .is_ok_and(|asked| asked.action == HelperAction::Message),
-            Target::Plan | Target::Question | Target::Unknown => false,
-        };
-        let state = self.state(at);
-        let unstarted = state
-            .call(call.id)
-            .is_some_and(|call| matches!(call.stage, Stage::New | Stage::Approved));
-        if !could_change || !unstarted || state.mode_after_approval() == Mode::Default {
+    /// For a change that follows a plan in its reply: says whether it must wait for the review, and
+    /// denies it if the plan was not approved.
+    fn waits_for_review(&mut self, at: ChatIndex, call: CallId) -> bool {
+        if !matches!(self.call_phase(at, call), CallPhase::New | CallPhase::Approved) {
             return false;
         }
-        let is_open = state.requests.iter().any(|request| request.is_review());
-        if !is_open {
-            self.finish_call(at, call.id, CallOutcome::Denied, UNAPPROVED);
+        match self.state(at).review() {
+            Review::Open => return true,
+            Review::Approved => {}
+            Review::NotPresented | Review::SentBack | Review::Closed => {
+                self.finish_call(at, call, CallOutcome::Denied, UNAPPROVED);
+            }
         }
-        is_open
+        false
     }
 
-    /// Deals with whatever in a call does not depend on the calls before it.
-    fn admit(&mut self, at: usize, call: &ToolCall, target: Target) {
-        let Some(Call { stage, activity, .. }) = self.state(at).call(call.id) else { return };
-        match (stage, activity, target) {
-            (Stage::New, _, Target::Plan) => self.present_plan(at, call),
-            (Stage::New, ..) if call.malformed => {
-                self.fail_call(at, call.id, explain_malformed(call))
+    /// Does whatever in a call does not depend on the calls before it.
+    fn prepare_call(&mut self, at: ChatIndex, call: &ToolCall, callee: Callee) {
+        match self.call_phase(at, call.id) {
+            CallPhase::New => match callee {
+                Callee::Builtin(builtin) if builtin.timing() == Timing::AtOnce => {
+                    let started = builtin.start(self, at, call);
+                    self.fail_on_error(at, call.id, started);
+                }
+                _ if call.malformed => self.fail_call(at, call.id, explain_malformed(call)),
+                Callee::Tool(traits) => self.check_permission(at, call, traits),
+                Callee::Builtin(_) | Callee::Client | Callee::Unknown => {
+                    self.hand_over(at, call, callee)
+                }
+            },
+            // A change of access mode voids what was found under the old one.
+            CallPhase::Prechecked(found) if found.access == self.access(at) => {}
+            CallPhase::Cleared(access) if *access == self.access(at) => {}
+            CallPhase::Prechecked(_) | CallPhase::Cleared(_) => {
+                self.tree[at].set_call_phase(call.id, CallPhase::New);
+                self.prepare_call(at, call, callee);
             }
-            (Stage::New | Stage::Approved, _, Target::Unknown) => {
-                let error = self.unknown_tool(at, &call.name);
-                self.fail_call(at, call.id, error);
-            }
-            (Stage::New, _, Target::Question) => self.ask_question(at, call),
-            (Stage::New | Stage::Approved, _, Target::Declared) => {
-                self.emit(at, Event::CallDeferred { call: call.id })
-            }
-            (Stage::New, _, Target::Tool(traits)) => self.check_permission(at, call, traits),
-            // Started, yet not by this process: a crash came between its start and its result.
-            (Stage::Started, Activity::None, Target::Tool(traits))
-                if traits.idempotent && !self.is_read_only_for(at, traits) => {}
-            (
-                Stage::Started,
-                Activity::None,
-                Target::Tool(_) | Target::Unknown | Target::Declared,
-            ) => {
-                self.finish_call(at, call.id, CallOutcome::Unknown, INTERRUPTED);
-            }
-            _ => {}
+            CallPhase::Approved => self.hand_over(at, call, callee),
+            CallPhase::Started => match callee {
+                Callee::Builtin(_) => {}
+                Callee::Tool(traits) if traits.idempotent && !self.is_read_only_for(at, traits) => {
+                }
+                Callee::Tool(_) | Callee::Client | Callee::Unknown => {
+                    self.finish_call(at, call.id, CallOutcome::Unknown, INTERRUPTED);
+                }
+            },
+            CallPhase::Prechecking
+            | CallPhase::AwaitingPerson
+            | CallPhase::Running(_)
+            | CallPhase::LoadingHelper(_)
+            | CallPhase::Deferred
+            | CallPhase::Finished => {}
         }
     }
 
-    fn unknown_tool(&self, at: usize, name: &str) -> String {
-        let mut known = vec![EXIT_PLAN_MODE];
-        if let Ok(profile) = self.profile(at) {
-            known.extend(profile.asks_user.then_some(ASK_USER));
-            known.extend([DELEGATE, MANAGE_HELPERS].iter().filter(|_| !profile.helpers.is_empty()));
-            known.extend(profile.tools.keys().map(|name| &**name));
+    /// Gives a call to the client that carries it out, or fails it if nobody does.
+    fn hand_over(&mut self, at: ChatIndex, call: &ToolCall, callee: Callee) {
+        match callee {
+            Callee::Client => self.emit(at, Event::CallDeferred { call: call.id }),
+            Callee::Unknown => self.fail_call(at, call.id, self.unknown_tool(at, &call.name)),
+            Callee::Builtin(_) | Callee::Tool(_) => {}
         }
-        known.extend(self.state(at).declared_tools().iter().map(|tool| &*tool.name));
+    }
+
+    pub(super) fn unknown_tool(&self, at: ChatIndex, name: &str) -> String {
+        let profile = self.profile(at).ok();
+        let mut known = builtin::offered_names(profile);
+        known.extend(profile.iter().flat_map(|profile| profile.tools.keys().cloned()));
+        known.extend(self.state(at).declared_tools().iter().map(|tool| tool.name.clone()));
         format!("There is no tool named {name:?}. The tools are {}.", known.join(", "))
     }
 
     /// Starts a call whose turn has come, if it is ready.
-    fn start(&mut self, at: usize, call: &ToolCall, target: Target) {
-        let Some(Call { stage, activity, .. }) = self.state(at).call(call.id) else { return };
-        let result = match (stage, activity, target) {
-            (Stage::New, Activity::None, Target::Delegate) => self.delegate(at, call),
-            (Stage::New | Stage::Started, Activity::None, Target::Manage) => self.manage(at, call),
-            (Stage::New, Activity::Cleared(_), Target::Tool(traits))
-            | (Stage::Approved | Stage::Started, Activity::None, Target::Tool(traits)) => {
+    fn start_call(&mut self, at: ChatIndex, call: &ToolCall, callee: Callee) {
+        let started = match (self.call_phase(at, call.id), callee) {
+            (CallPhase::New, Callee::Builtin(builtin)) => builtin.start(self, at, call),
+            (CallPhase::Started, Callee::Builtin(builtin)) => builtin.resume(self, at, call),
+            (
+                CallPhase::Cleared(_) | CallPhase::Approved | CallPhase::Started,
+                Callee::Tool(traits),
+            ) => {
                 if !self.refuse_if_read_only(at, call, traits) && self.may_start() {
+                    debug_assert!(!call.malformed, "a malformed call never runs");
                     self.emit(at, Event::CallStarted { call: call.id });
-                    self.begin(at, call.id, Activity::Running(PartialOutput::default()), Job::Tool);
+                    self.start_job(at, call.id, CallPhase::Running(PartialOutput::default()));
                 }
                 Ok(())
             }
-            _ => Ok(()),
+            (
+                CallPhase::New
+                | CallPhase::Prechecking
+                | CallPhase::Prechecked(_)
+                | CallPhase::Cleared(_)
+                | CallPhase::AwaitingPerson
+                | CallPhase::Approved
+                | CallPhase::Started
+                | CallPhase::Running(_)
+                | CallPhase::LoadingHelper(_)
+                | CallPhase::Deferred
+                | CallPhase::Finished,
+                _,
+            ) => Ok(()),
         };
+        self.fail_on_error(at, call.id, started);
+    }
+
+    /// Moves a call to `phase`, and starts the job that works on it there.
+    pub(super) fn start_job(&mut self, at: ChatIndex, call: CallId, phase: CallPhase) {
+        let job = phase.job(call).expect("the phase is one with a job");
+        self.tree[at].set_call_phase(call, phase);
+        self.effect(at, Effect::Start(job));
+    }
+
+    pub(super) fn fail_on_error(
+        &mut self,
+        at: ChatIndex,
+        call: CallId,
+        result: Result<(), String>,
+    ) {
         if let Err(error) = result {
-            self.fail_call(at, call.id, error);
+            self.fail_call(at, call, error);
         }
-    }
-
-    pub(super) fn begin(
-        &mut self,
-        at: usize,
-        call: CallId,
-        activity: Activity,
-        job: fn(CallId) -> Job,
-    ) {
-        self.set_activity(at, call, activity);
-        self.effect(at, Effect::Start(job(call)));
-    }
-
-    pub(super) fn set_activity(&mut self, at: usize, call: CallId, activity: Activity) {
-        if let Some(call) = self.state_mut(at).call_mut(call) {
-            call.activity = activity;
-        }
-    }
-
-    pub(super) fn call_ended(&mut self, at: usize, call: CallId, end: CallEnd) {
-        if self
-            .state(at)
-            .call(call)
-            .is_none_or(|call| !matches!(call.activity, Activity::Running(_)))
-        {
-            return;
-        }
-        match end {
-            CallEnd::Done(text, files, receipt) => {
-                self.finish_with(at, call, CallOutcome::Done, text, files, receipt)
-            }
-            CallEnd::Failed(error) => self.fail_call(at, call, error),
-            CallEnd::Deferred => self.emit(at, Event::CallDeferred { call }),
-        }
-    }
-
-    pub(super) fn timed_out(&mut self, at: usize, call: CallId) {
-        let seconds = self.limits().tool_call_seconds;
-        let late = format!("was stopped after {seconds} seconds (tool_call_seconds)");
-        match self.state(at).call(call).map(|call| &call.activity) {
-            Some(running @ Activity::Running(_)) => {
-                let text = format!("The call {late}. It may have had part of its effect.");
-                self.fail_call(at, call, with_output_so_far(&text, running));
-            }
-            Some(Activity::Vetting) => self.deny_for_host(at, call, &format!("its check {late}.")),
-            _ => {}
-        }
-    }
-
-    /// Takes a result from outside. It may overtake the tool that was about to defer the call.
-    pub(super) fn finish_deferred(
-        &mut self,
-        chat: ChatId,
-        id: CallId,
-        result: Result<(Text, Vec<File>), Text>,
-    ) -> Result<(), Refusal> {
-        let waits = |call: &Call| {
-            call.stage == Stage::Deferred || matches!(call.activity, Activity::Running(_))
-        };
-        let Some(at) =
-            self.tree.find(chat).filter(|&at| self.state(at).call(id).is_some_and(waits))
-        else {
-            return Err(match self.tree.state(chat) {
-                Some(state) if id > state.last_call => {
-                    RefusalKind::NotFound.because("There is no such call.")
-                }
-                _ => RefusalKind::Conflict.because("The call does not wait for a result."),
-            });
-        };
-        match result {
-            Ok((text, files)) => {
-                self.check_files(&files)?;
-                self.finish_with(at, id, CallOutcome::Done, text, files, None);
-            }
-            Err(error) => self.fail_call(at, id, error),
-        }
-        Ok(())
-    }
-
-    /// Gives every open call of the step its result, and withdraws their requests.
-    pub(super) fn cancel_calls(&mut self, at: usize) {
-        let Some(step) = self.state(at).step.clone() else { return };
-        for (Call { stage, activity, .. }, call) in step.calls.iter().zip(&step.reply.calls) {
-            match activity {
-                Activity::Vetting => self.effect(at, Effect::Abort(Job::Vet(call.id))),
-                Activity::Running(_) => self.effect(at, Effect::Abort(Job::Tool(call.id))),
-                Activity::Loading(_) => self.effect(at, Effect::Abort(Job::Load(call.id))),
-                Activity::None | Activity::Vetted(_) | Activity::Cleared(_) => {}
-            }
-            let text = match stage {
-                Stage::Finished(_) => continue,
-                Stage::New | Stage::Approved => "The turn was stopped before this call ran.",
-                Stage::Started | Stage::Deferred => {
-                    "The turn was stopped while this call ran, so it may have had part of its effect."
-                }
-                Stage::Asked => {
-                    self.withdraw_request_of(at, call.id);
-                    "The turn was stopped before the user answered, so nothing was approved."
-                }
-            };
-            self.finish_call(
-                at,
-                call.id,
-                CallOutcome::Cancelled,
-                with_output_so_far(text, activity),
-            );
-        }
-    }
-
-    pub(super) fn fail_call(&mut self, at: usize, call: CallId, error: impl Into<Text>) {
-        self.finish_call(at, call, CallOutcome::Failed, error);
-    }
-
-    pub(super) fn finish_call(
-        &mut self,
-        at: usize,
-        call: CallId,
-        outcome: CallOutcome,
-        text: impl Into<Text>,
-    ) {
-        self.finish_with(at, call, outcome, text.into(), Vec::new(), None);
-    }
-
-    fn finish_with(
-        &mut self,
-        at: usize,
-        call: CallId,
-        outcome: CallOutcome,
-        text: Text,
-        files: Vec<File>,
-        receipt: Option<Text>,
-    ) {
-        let (shown, whole) = self.clip_result(at, call, text.clone());
-        let (receipt, text) = (receipt.filter(|_| shown == text), shown);
-        let attachments = self.store_files(files);
-        self.record_result(at, ToolResult { call, outcome, text, attachments, whole, receipt });
-    }
-
-    /// Gives a call its result as it stands.
-    pub(super) fn record_result(&mut self, at: usize, result: ToolResult) {
-        self.emit(at, Event::CallFinished(Arc::new(result)));
-        self.stir(at);
     }
 }

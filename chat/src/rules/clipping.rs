@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::Deserialize;
 
-use super::Rules;
-use crate::state::Stage;
-use crate::{CallId, Digest, READ_OUTPUT, Text, builtin};
+use super::{Rules, builtin};
+use crate::tree::ChatIndex;
+use crate::{CallId, Digest, READ_OUTPUT, Text};
 
 /// Room for the note that says how to read on.
 const NOTE_BYTES: usize = 256;
@@ -24,7 +24,7 @@ struct Page {
 impl Rules<'_> {
     /// The bytes for each of `texts` that the model will read together, after `taken` for others.
     /// All of them get a byte for each token of the window, which fills about a quarter of it.
-    fn share(&self, at: usize, taken: usize, texts: usize) -> usize {
+    fn share(&self, at: ChatIndex, taken: usize, texts: usize) -> usize {
         let window = self.model(at).ok().and_then(|model| model.window);
         let room = window.and_then(|tokens| usize::try_from(tokens).ok()).unwrap_or(usize::MAX);
         let share = room.saturating_sub(taken) / texts.max(1);
@@ -34,20 +34,20 @@ impl Rules<'_> {
     /// Fits a result into its share of what the step's earlier results have left.
     pub(super) fn clip_result(
         &mut self,
-        at: usize,
+        at: ChatIndex,
         call: CallId,
         text: Text,
     ) -> (Text, Option<Digest>) {
         let Some(step) = &self.state(at).step else { return (text, None) };
         let (mut taken, mut open) = (0, 0);
         for call in &step.calls {
-            match &call.stage {
-                Stage::Finished(result) => taken += result.text.len(),
-                _ => open += 1,
+            match call.result() {
+                Some(result) => taken += result.text.len(),
+                None => open += 1,
             }
         }
         let limit = self.share(at, taken, open);
-        let call = step.index(call).map(|index| &step.reply.calls[index]);
+        let call = self.state(at).call(call);
         let paging = call.filter(|call| text.len() > limit && &*call.name == READ_OUTPUT);
         let Some(Page { offset }) = paging.and_then(|call| builtin::arguments(call).ok()) else {
             return self.clip(text, limit);
@@ -59,7 +59,7 @@ impl Rules<'_> {
     }
 
     /// Fits a background helper's report in beside those that may yet come with it.
-    pub(super) fn clip_report(&mut self, at: usize, text: Text) -> (Text, Option<Digest>) {
+    pub(super) fn clip_report(&mut self, at: ChatIndex, text: Text) -> (Text, Option<Digest>) {
         let state = self.state(at);
         let taken = state.inbox.iter().map(|(_, message)| message.text.len()).sum();
         self.clip(text, self.share(at, taken, state.running_helpers().count() + 1))

@@ -1,8 +1,9 @@
 //! When a conversation is trimmed or summarised, and how much of it.
 
 use super::Rules;
-use crate::state::{Purpose, trimmed_tokens};
-use crate::{Author, Entry, Event, Mode, ModelFailure, NoticeCause, State, Text, Usage};
+use crate::state::{ApprovedPlan, trimmed_tokens};
+use crate::tree::{ChatIndex, ModelPhase};
+use crate::{Author, Entry, Event, Mode, ModelFailure, NoticeCause, Purpose, State, Text, Usage};
 
 /// How often one step may compact before it gives up.
 const MOST_COMPACTIONS: u32 = 3;
@@ -94,13 +95,17 @@ impl Rules<'_> {
     /// first, if trimming is not enough, or the reason why nothing helps.
     pub(super) fn make_room(
         &mut self,
-        at: usize,
+        at: ChatIndex,
         window: Option<u64>,
     ) -> Result<Option<usize>, String> {
-        let overflow = self.state_mut(at).live.overflow.take();
+        let overflow = match std::mem::take(&mut self.tree[at].model) {
+            ModelPhase::Overflowed(error) => Some(error),
+            ModelPhase::Idle => None,
+            ModelPhase::InFlight(..) => unreachable!("room is made between steps"),
+        };
         let state = self.state(at);
         let (used, tries, asked) =
-            (state.context_tokens, state.live.compactions, state.compaction_due);
+            (state.context_tokens, self.tree[at].compactions, state.compaction_due);
         let filling = tries == 0 && window.is_some_and(|window| used > window / 5 * 4);
         if !filling && !asked && overflow.is_none() {
             return Ok(None);
@@ -138,7 +143,7 @@ impl Rules<'_> {
                 None => Ok(None),
             };
         }
-        self.state_mut(at).live.compactions += 1;
+        self.tree[at].compactions += 1;
         if !asked && trimmable > all / 3 {
             self.emit(at, Event::Trimmed { entries: read });
             return Ok(None);
@@ -146,7 +151,13 @@ impl Rules<'_> {
         Ok(Some(old))
     }
 
-    pub(super) fn summarised(&mut self, at: usize, entries: usize, summary: Text, usage: Usage) {
+    pub(super) fn summarised(
+        &mut self,
+        at: ChatIndex,
+        entries: usize,
+        summary: Text,
+        usage: Usage,
+    ) {
         if summary.trim().is_empty() {
             let failure = ModelFailure { usage, .."The model's summary was empty.".into() };
             return self.model_failed(at, &Purpose::Summary { entries }, failure);
@@ -154,10 +165,12 @@ impl Rules<'_> {
         let state = self.state(at);
         let planning = state.mode == Mode::Plan;
         let plan = state.approved_plan.as_ref().map(|plan| {
-            let which = match (state.plan_finished, planning) {
-                (true, _) => "a turn that has since ended, for reference only",
-                (false, true) => "an earlier task",
-                (false, false) => "this work",
+            let (which, plan) = match plan {
+                ApprovedPlan::InProgress(plan) if planning => ("an earlier task", plan),
+                ApprovedPlan::InProgress(plan) => ("this work", plan),
+                ApprovedPlan::Finished(plan) => {
+                    ("a turn that has since ended, for reference only", plan)
+                }
             };
             format!("The plan that the user approved for {which}, in full:\n\n{plan}").into()
         });

@@ -1,61 +1,16 @@
-//! A helper's life: starting it, and carrying its end to its caller.
+//! A helper's life: giving it work, and carrying its end to its caller.
 
-use std::sync::Arc;
-
-use super::{ROOT, Rules};
-use crate::builtin::{self, Delegation};
+use super::Rules;
+use crate::text::first_words;
+use crate::tree::{ChatIndex, ROOT};
 use crate::{
-    Author, CallId, CallOutcome, Delivery, Effect, Event, HelperStatus, Message, Opening, Outcome,
-    State, Text, ToolCall, first_words,
+    Author, CallId, CallOutcome, Delivery, Effect, Event, HelperStatus, Message, Outcome, Text,
 };
 
 impl Rules<'_> {
-    /// Carries out `delegate`.
-    pub(super) fn delegate(&mut self, at: usize, call: &ToolCall) -> Result<(), String> {
-        let Delegation { task, agent, background, with_history } = builtin::arguments(call)?;
-        let known = &self.profile(at).map_err(|refusal| refusal.message)?.helpers;
-        let agent = match (agent.filter(|name| !name.is_empty()), known.as_slice()) {
-            (_, []) => return Err("You have no helpers; do the work yourself.".into()),
-            (Some(name), _) if known.contains(&name) => name,
-            (None, [only]) => only.clone(),
-            (Some(name), _) => {
-                return Err(format!(
-                    "There is no helper {name:?}. Set agent to one of: {}.",
-                    known.join(", ")
-                ));
-            }
-            (None, _) => return Err(format!("Set agent to one of: {}.", known.join(", "))),
-        };
-        if task.trim().is_empty() {
-            return Err("The task is empty; say what the helper should do.".into());
-        }
-        self.check_helper_limits(at)?;
-
-        let caller = self.state(at);
-        let opening = Opening {
-            agent,
-            access: self.tree.access(at, self.env.roster),
-            caller: Some(caller.id),
-            ..Opening::clone(&caller.opening)
-        };
-        // The last entry is the reply that makes this call, whose results are not there yet.
-        let history = with_history
-            .filter(|&wanted| wanted)
-            .map(|_| caller.history[..caller.history.len() - 1].to_vec());
-        let helper = self.tree.chats.len();
-        let state = State::new(caller.id.child(call.id));
-        self.tree.adopt(state);
-        self.emit(helper, Event::Opened(Arc::new(opening)));
-        if let Some(history) = history {
-            self.emit(helper, Event::HistoryCopied { history: history.into() });
-        }
-        self.engage(at, helper, call.id, task, background.unwrap_or(false));
-        Ok(())
-    }
-
-    pub(super) fn check_helper_limits(&self, at: usize) -> Result<(), String> {
+    pub(super) fn check_helper_limits(&self, at: ChatIndex) -> Result<(), String> {
         let limits = self.limits();
-        let running = self.tree.chats[1..].iter().filter(|state| !state.live.retired).count();
+        let running = self.tree.indexes().skip(1).filter(|&at| !self.tree[at].has_ended).count();
         let reached = if self.tree.lineage(at).count() > limits.helper_depth {
             format!("Helpers go at most {} deep (helper_depth)", limits.helper_depth)
         } else if running >= limits.running_helpers {
@@ -69,10 +24,10 @@ impl Rules<'_> {
     }
 
     /// Gives work to a helper that is in the tree and has none.
-    pub(super) fn engage(
+    pub(super) fn assign_work(
         &mut self,
-        at: usize,
-        helper: usize,
+        at: ChatIndex,
+        helper: ChatIndex,
         call: CallId,
         task: Text,
         background: bool,
@@ -98,7 +53,7 @@ impl Rules<'_> {
     }
 
     /// An idle helper reports, unless it has answered and still waits for helpers of its own.
-    pub(super) fn report_if_done(&mut self, at: usize) {
+    pub(super) fn report_if_done(&mut self, at: ChatIndex) {
         let state = self.state(at);
         match state.last_turn.clone() {
             Some(end) if end.outcome != Outcome::Completed => {
@@ -115,9 +70,9 @@ impl Rules<'_> {
         }
     }
 
-    pub(super) fn abandon_helper(&mut self, at: usize, reason: &str) {
+    pub(super) fn abandon_helper(&mut self, at: ChatIndex, reason: &str) {
         if at != ROOT {
-            self.halt(at, Outcome::Failed, Some(reason.into()));
+            self.stop_all_work(at, Outcome::Failed, Some(reason.into()));
             self.end_helper(
                 at,
                 HelperStatus::Failed,
@@ -127,23 +82,26 @@ impl Rules<'_> {
     }
 
     /// Stops a helper and all below it. `tell` is false if its caller is stopping too, or did this.
-    pub(super) fn stop_helper(&mut self, at: usize, tell: bool) {
-        self.halt(at, Outcome::Cancelled, None);
+    pub(super) fn stop_helper(&mut self, at: ChatIndex, tell: bool) {
+        self.stop_all_work(at, Outcome::Cancelled, None);
         let report = tell.then(|| "The helper was stopped by the user before it finished.".into());
         self.end_helper(at, HelperStatus::Stopped, report);
     }
 
-    fn end_helper(&mut self, at: usize, status: HelperStatus, report: Option<Text>) {
+    fn end_helper(&mut self, at: ChatIndex, status: HelperStatus, report: Option<Text>) {
         self.return_messages(at, |_| true);
         let (helper, spent) = (self.state(at).id, self.state(at).spent);
-        let caller = self.tree.lineage(at).nth(1);
+        debug_assert!(
+            self.state(at).running_helpers().next().is_none(),
+            "no helper outlives its caller"
+        );
+        let caller =
+            self.tree.lineage(at).nth(1).expect("a running helper's caller is in the tree");
         self.emit(at, Event::Reported);
-        self.effect(at, Effect::Retire);
-        self.state_mut(at).live.retired = true;
-
-        let Some(caller) = caller else { return };
+        self.tree[at].has_ended = true;
+        self.effect(caller, Effect::StopHelper(helper));
         self.emit(caller, Event::HelperEnded { helper, status, spent });
-        self.stir(caller);
+        self.wake(caller);
         let Some(report) = report else { return };
         let known = self.state(caller).helpers.iter().find(|known| known.id == helper);
         match (known.and_then(|known| known.awaited_by), status) {

@@ -1,10 +1,13 @@
 //! Messages: taking them in, holding them while the chat is busy, and handing them back.
 
-use super::{ROOT, Rules};
+use super::Rules;
 use crate::error::check_size;
+use crate::protocol::command;
+use crate::text::trim;
+use crate::tree::{ChatIndex, ROOT};
 use crate::{
-    Attachment, Author, COMMANDS, Delivery, Draft, Event, File, Message, Mode, Refusal,
-    RefusalKind, Text, command,
+    Attachment, Author, COMMANDS, Delivery, Draft, Error, ErrorKind, Event, File, Message, Mode,
+    Text,
 };
 
 impl Rules<'_> {
@@ -13,12 +16,12 @@ impl Rules<'_> {
         &mut self,
         draft: Draft,
         switches: &mut bool,
-    ) -> Result<Option<Text>, Refusal> {
+    ) -> Result<Option<Text>, Error> {
         check_size("The message", draft.text.len(), "message_bytes", self.limits().message_bytes)?;
         let text = draft.text.clone();
         let Some((name, argument)) = command::split(&text).filter(|_| !draft.verbatim) else {
             self.check_draft(&draft)?;
-            self.deliver_draft(draft, self.state(ROOT).pending_mode() == Some(Mode::Plan));
+            self.deliver_draft(draft, self.tree.pending_mode() == Some(Mode::Plan));
             return Ok(None);
         };
         if name == "plan" {
@@ -30,15 +33,15 @@ impl Rules<'_> {
                 COMMANDS.iter().map(|command| format!("/{}", command.name)).collect();
             let message =
                 format!("There is no such command. The commands are {}.", known.join(", "));
-            return Err(RefusalKind::Command.because(message));
+            return Err(ErrorKind::CommandRefused.because(message));
         }
         if !draft.files.is_empty() {
             return Err(
-                RefusalKind::Command.because(format!("Attachments cannot accompany /{name}."))
+                ErrorKind::CommandRefused.because(format!("Attachments cannot accompany /{name}."))
             );
         }
         let reply = self.setting_command(&name, argument)?;
-        Ok(Some(self.log_command(command::trim(&text), reply)))
+        Ok(Some(self.log_command(trim(&text), reply)))
     }
 
     pub(super) fn log_command(&mut self, text: &str, reply: impl Into<Text>) -> Text {
@@ -48,41 +51,41 @@ impl Rules<'_> {
     }
 
     /// Refuses a message that could not be answered, before anything is changed.
-    pub(super) fn check_draft(&self, draft: &Draft) -> Result<(), Refusal> {
-        if command::trim(&draft.text).is_empty() && draft.files.is_empty() {
-            return Err(RefusalKind::Invalid.because("The message is empty."));
+    pub(super) fn check_draft(&self, draft: &Draft) -> Result<(), Error> {
+        if trim(&draft.text).is_empty() && draft.files.is_empty() {
+            return Err(ErrorKind::Invalid.because("The message is empty."));
         }
-        self.check_crowd()?;
+        self.check_capacity()?;
         let model = self.model(ROOT)?;
         self.check_files(&draft.files)?;
         if let Some(check) = &model.check_file {
             let checked = draft.files.iter().try_for_each(|file| check(file));
-            checked.map_err(|reason| RefusalKind::Invalid.because(reason))?;
+            checked.map_err(|reason| ErrorKind::Invalid.because(reason))?;
         }
-        if draft.delivery == Delivery::Interrupt { Ok(()) } else { self.check_room(ROOT) }
+        if draft.delivery == Delivery::Interrupt { Ok(()) } else { self.check_inbox_room(ROOT) }
     }
 
     /// Refuses what would start a turn while too many chats are running, or the host is far behind.
-    pub(super) fn check_crowd(&self) -> Result<(), Refusal> {
+    pub(super) fn check_capacity(&self) -> Result<(), Error> {
         let owed = self.state(ROOT).outbox.len();
         if owed > self.limits().waiting_messages {
-            return Err(RefusalKind::TooMany.because(format!(
+            return Err(ErrorKind::TooMany.because(format!(
                 "The application has yet to take {owed} notifications of this chat (waiting_messages)."
             )));
         }
-        match self.env.crowded.filter(|_| self.state(ROOT).turn.is_none()) {
-            Some(reason) => Err(RefusalKind::TooMany.because(reason)),
+        match self.env.at_capacity.filter(|_| self.state(ROOT).turn.is_none()) {
+            Some(reason) => Err(ErrorKind::TooMany.because(reason)),
             None => Ok(()),
         }
     }
 
-    pub(super) fn check_files(&self, files: &[File]) -> Result<(), Refusal> {
+    pub(super) fn check_files(&self, files: &[File]) -> Result<(), Error> {
         const LABEL_BYTES: usize = 255;
         let limits = self.limits();
         if files.len() > limits.attachments {
             let limit = limits.attachments;
             let message = format!("A message takes at most {limit} attachments (attachments).");
-            return Err(RefusalKind::TooMany.because(message));
+            return Err(ErrorKind::TooMany.because(message));
         }
         let sizes = || files.iter().map(|file| file.content().len());
         let (largest, all) = (sizes().max().unwrap_or(0), sizes().sum());
@@ -96,16 +99,16 @@ impl Rules<'_> {
         let mut labels = files.iter().map(File::attachment);
         if labels.any(|file| file.name.len().max(file.media_type.len()) > LABEL_BYTES) {
             let message = "An attachment's name and media type take at most 255 bytes each.";
-            return Err(RefusalKind::Invalid.because(message));
+            return Err(ErrorKind::Invalid.because(message));
         }
         Ok(())
     }
 
-    pub(super) fn check_room(&self, at: usize) -> Result<(), Refusal> {
+    pub(super) fn check_inbox_room(&self, at: ChatIndex) -> Result<(), Error> {
         let limit = self.limits().waiting_messages;
         if self.state(at).turn.is_some() && self.state(at).inbox.len() >= limit {
             let message = format!("{limit} messages are waiting already (waiting_messages).");
-            return Err(RefusalKind::TooMany.because(message));
+            return Err(ErrorKind::TooMany.because(message));
         }
         Ok(())
     }
@@ -121,12 +124,12 @@ impl Rules<'_> {
         self.deliver(ROOT, message, draft.delivery);
     }
 
-    pub(super) fn add_context(&mut self, text: Text) -> Result<(), Refusal> {
+    pub(super) fn add_context(&mut self, text: Text) -> Result<(), Error> {
         check_size("The context", text.len(), "message_bytes", self.limits().message_bytes)?;
         if text.trim().is_empty() {
-            return Err(RefusalKind::Invalid.because("The context is empty."));
+            return Err(ErrorKind::Invalid.because("The context is empty."));
         }
-        self.check_room(ROOT)?;
+        self.check_inbox_room(ROOT)?;
         self.deliver(
             ROOT,
             Message { from: Author::Host, text, ..Message::default() },
@@ -136,10 +139,10 @@ impl Rules<'_> {
     }
 
     /// Adds a message to the conversation, or to the inbox while a turn runs.
-    pub(super) fn deliver(&mut self, at: usize, message: Message, delivery: Delivery) {
+    pub(super) fn deliver(&mut self, at: ChatIndex, message: Message, delivery: Delivery) {
         let waiting = self.state(at).turn.is_some().then_some(delivery);
         self.emit(at, Event::Message(Message { waiting, ..message }));
-        self.stir(at);
+        self.wake(at);
     }
 
     pub(super) fn store_files(&mut self, files: Vec<File>) -> Vec<Attachment> {
@@ -151,7 +154,7 @@ impl Rules<'_> {
     }
 
     /// Joins every waiting message but the queued ones.
-    pub(super) fn join_steering(&mut self, at: usize) {
+    pub(super) fn join_steering(&mut self, at: ChatIndex) {
         let steers = |(_, message): &&(u64, Message)| message.waiting != Some(Delivery::Queue);
         while let Some(&(message, _)) = self.state(at).inbox.iter().find(steers) {
             self.emit(at, Event::MessageJoined { message });
@@ -159,7 +162,7 @@ impl Rules<'_> {
     }
 
     /// Starts the next turn if there is one to run. Otherwise a helper reports.
-    pub(super) fn between_turns(&mut self, at: usize) -> bool {
+    pub(super) fn between_turns(&mut self, at: ChatIndex) -> bool {
         self.join_steering(at);
         if !self.state(at).owes_reply
             && let Some(&(message, _)) = self.state(at).inbox.first()
@@ -177,7 +180,7 @@ impl Rules<'_> {
     }
 
     /// Hands back the waiting messages that `which` picks.
-    pub(super) fn return_messages(&mut self, at: usize, which: impl Fn(&Message) -> bool) {
+    pub(super) fn return_messages(&mut self, at: ChatIndex, which: impl Fn(&Message) -> bool) {
         while let Some((seq, waiting)) = self.state(at).inbox.iter().find(|(_, m)| which(m)) {
             let (text, attachments) = (waiting.text.clone(), waiting.attachments.clone());
             self.emit(at, Event::MessageReturned { message: *seq, text, attachments });
@@ -186,10 +189,10 @@ impl Rules<'_> {
 
     /// A task sent with `/plan`, or while that waited, never runs unplanned, whatever took the mode
     /// away: `/plan off`, an approval or a restart.
-    pub(super) fn return_unplanned(&mut self, at: usize) {
-        let state = self.state(at);
-        if state.pending_mode().unwrap_or(state.mode_after_approval()) != Mode::Plan {
-            self.return_messages(at, |message| message.planned);
+    pub(super) fn return_unplanned(&mut self) {
+        if self.tree.pending_mode().unwrap_or(self.state(ROOT).mode_after_approval()) != Mode::Plan
+        {
+            self.return_messages(ROOT, |message| message.planned);
         }
     }
 }

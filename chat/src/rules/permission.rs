@@ -2,21 +2,22 @@
 
 use std::time::Duration;
 
-use super::calls::Target;
-use super::{ROOT, Rules};
-use crate::access::Permission;
+use serde::Deserialize;
+
+use super::calls::Callee;
+use super::{Rules, builtin};
 use crate::error::check_depth;
-use crate::state::Activity;
+use crate::tree::{CallPhase, ChatIndex, ROOT};
 use crate::{
-    Access, CallId, CallOutcome, Grant, Job, Request, RequestKind, Text, ToolCall, ToolKind,
-    ToolTraits, Verdict, Vetting,
+    Access, CallId, CallOutcome, Grant, Permission, Precheck, Request, RequestKind, Text, ToolCall,
+    ToolKind, ToolTraits, Verdict,
 };
 
 const UNSEEN: &str =
     "What this changes cannot be shown, as it depends on an earlier call of the step.";
 
 impl Rules<'_> {
-    fn access(&self, at: usize) -> Access {
+    pub(super) fn access(&self, at: ChatIndex) -> Access {
         self.tree.access(at, self.env.roster)
     }
 
@@ -25,13 +26,13 @@ impl Rules<'_> {
         !grants.is_empty() && grants.contains(&Grant::covering(call, kind))
     }
 
-    pub(super) fn is_read_only_for(&self, at: usize, traits: ToolTraits) -> bool {
+    pub(super) fn is_read_only_for(&self, at: ChatIndex, traits: ToolTraits) -> bool {
         traits.permission(self.access(at)) == Permission::Refuse
     }
 
     pub(super) fn refuse_if_read_only(
         &mut self,
-        at: usize,
+        at: ChatIndex,
         call: &ToolCall,
         traits: ToolTraits,
     ) -> bool {
@@ -44,78 +45,74 @@ impl Rules<'_> {
         refused
     }
 
-    /// Clears a new call, or has it looked over. A change of access mode starts this afresh.
-    pub(super) fn check_permission(&mut self, at: usize, call: &ToolCall, traits: ToolTraits) {
+    /// Refuses a new call, clears it to run, or starts its precheck.
+    pub(super) fn check_permission(&mut self, at: ChatIndex, call: &ToolCall, traits: ToolTraits) {
         let access = self.access(at);
-        match self.state(at).call(call.id).map(|call| &call.activity) {
-            Some(Activity::Vetting) => return,
-            Some(Activity::Cleared(under)) if *under == access => return,
-            Some(Activity::Vetted(vetting)) if vetting.access == access => return,
-            _ => self.set_activity(at, call.id, Activity::None),
-        }
         if self.refuse_if_read_only(at, call, traits) {
             return;
         }
         let asks =
             traits.permission(access) == Permission::Ask && !self.is_granted(call, traits.kind);
-        if !asks && traits.kind != ToolKind::Command && !self.env.roster.vets_calls {
-            self.set_activity(at, call.id, Activity::Cleared(access));
+        if !asks && traits.kind != ToolKind::Command && !self.env.roster.prechecks_calls {
+            self.tree[at].set_call_phase(call.id, CallPhase::Cleared(access));
         } else if self.may_start() {
-            self.begin(at, call.id, Activity::Vetting, Job::Vet);
+            self.start_job(at, call.id, CallPhase::Prechecking);
         }
     }
 
     /// Has every call that was cleared, but has not started, checked again.
     pub(super) fn revoke_clearances(&mut self) {
-        for at in 0..self.tree.chats.len() {
-            for call in self.state_mut(at).step.iter_mut().flat_map(|step| &mut step.calls) {
-                if matches!(call.activity, Activity::Cleared(_)) {
-                    call.activity = Activity::None;
+        for at in self.tree.indexes() {
+            for phase in &mut self.tree[at].calls {
+                if matches!(phase, CallPhase::Cleared(_)) {
+                    *phase = CallPhase::New;
                 }
             }
-            self.stir(at);
+        }
+        self.wake_all();
+    }
+
+    pub(super) fn prechecked(&mut self, at: ChatIndex, call: CallId, found: Box<Precheck>) {
+        if matches!(self.call_phase(at, call), CallPhase::Prechecking) {
+            self.tree[at].set_call_phase(call, CallPhase::Prechecked(found));
         }
     }
 
-    pub(super) fn vetted(&mut self, at: usize, call: CallId, vetting: Box<Vetting>) {
-        if self.state(at).call(call).is_some_and(|call| call.activity == Activity::Vetting) {
-            self.set_activity(at, call, Activity::Vetted(vetting));
-        }
-    }
-
-    /// Once all the step's calls are looked over, acts on what was found, so approvals open together.
-    pub(super) fn open_approvals(&mut self, at: usize, calls: &[ToolCall]) {
-        let Some(step) = &self.state(at).step else { return };
-        let any = |test: fn(&Activity) -> bool| step.calls.iter().any(|call| test(&call.activity));
-        if any(|a| *a == Activity::Vetting) || !any(|a| matches!(a, Activity::Vetted(_))) {
+    /// Once all the step's prechecks have ended, acts on what they found, so approvals open together.
+    pub(super) fn open_approvals(&mut self, at: ChatIndex, calls: &[ToolCall]) {
+        let any = |test: fn(&CallPhase) -> bool| self.tree[at].calls.iter().any(test);
+        if any(|call| matches!(call, CallPhase::Prechecking))
+            || !any(|call| matches!(call, CallPhase::Prechecked(_)))
+        {
             return;
         }
         let mut follows_a_change = false;
         for call in calls {
-            let target = self.target(at, call);
-            let activity = self.state(at).call(call.id).map(|call| &call.activity);
-            if let (Some(Activity::Vetted(vetting)), Target::Tool(traits)) = (activity, target) {
-                self.rule_on(at, call, traits, (**vetting).clone(), follows_a_change);
+            let callee = self.callee(at, call);
+            if let (CallPhase::Prechecked(found), Callee::Tool(traits)) =
+                (self.call_phase(at, call.id), callee)
+            {
+                self.clear_deny_or_ask(at, call, traits, (**found).clone(), follows_a_change);
             }
-            let open = self.state(at).call(call.id).is_some_and(|call| !call.is_finished());
-            follows_a_change |= open && target.changes_things();
+            follows_a_change |=
+                callee.is_change() && !matches!(self.call_phase(at, call.id), CallPhase::Finished);
         }
     }
 
-    pub(super) fn deny_for_host(&mut self, at: usize, call: CallId, reason: &str) {
+    pub(super) fn deny_for_host(&mut self, at: ChatIndex, call: CallId, reason: &str) {
         let text = format!("The application did not allow this call: {reason}");
         self.finish_call(at, call, CallOutcome::Denied, text);
     }
 
-    fn rule_on(
+    fn clear_deny_or_ask(
         &mut self,
-        at: usize,
+        at: ChatIndex,
         call: &ToolCall,
         traits: ToolTraits,
-        found: Vetting,
+        found: Precheck,
         follows_a_change: bool,
     ) {
-        let Vetting { access, verdict, diff, warning, error } = found;
+        let Precheck { access, verdict, diff, warning, error } = found;
         if let Verdict::Deny(reason) = &verdict {
             return self.deny_for_host(at, call.id, reason);
         }
@@ -127,11 +124,13 @@ impl Rules<'_> {
             }
             _ => {}
         }
-        let wary = warning.is_some() || traits.permission(access) == Permission::Ask;
+        let needs_approval = warning.is_some() || traits.permission(access) == Permission::Ask;
         let (decider, reason, within) = match verdict {
             Verdict::Ask { decider, reason, within } => (decider, reason, within),
-            Verdict::ByAccess if wary && !self.is_granted(call, traits.kind) => (None, None, None),
-            _ => return self.set_activity(at, call.id, Activity::Cleared(access)),
+            Verdict::ByAccess if needs_approval && !self.is_granted(call, traits.kind) => {
+                (None, None, None)
+            }
+            _ => return self.tree[at].set_call_phase(call.id, CallPhase::Cleared(access)),
         };
         if self.state(ROOT).opening.unattended {
             let text = format!(
@@ -141,8 +140,9 @@ impl Rules<'_> {
             );
             return self.finish_call(at, call.id, CallOutcome::Denied, text);
         }
-        let arguments = crate::builtin::arguments(call).and_then(|arguments| {
-            check_depth("The JSON of the arguments", &arguments).map_err(|no| no.message)?;
+        let arguments = builtin::arguments(call).and_then(|arguments| {
+            check_depth("The JSON of the arguments", &arguments)
+                .map_err(|error| error.to_string())?;
             Ok(arguments)
         });
         let arguments = match arguments {
@@ -161,5 +161,20 @@ impl Rules<'_> {
             ..usual
         };
         self.open_request(at, request, true);
+    }
+}
+
+impl Grant {
+    /// The grant that would cover `call`.
+    pub(super) fn covering(call: &ToolCall, kind: ToolKind) -> Self {
+        #[derive(Deserialize)]
+        struct Arguments {
+            command: Text,
+        }
+        let command = || match serde_json::from_str::<Arguments>(&call.arguments) {
+            Ok(arguments) => arguments.command,
+            Err(_) => call.arguments.clone(),
+        };
+        Self { tool: call.name.clone(), command: (kind == ToolKind::Command).then(command) }
     }
 }

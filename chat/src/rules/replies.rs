@@ -6,9 +6,10 @@ use serde::de::IgnoredAny;
 
 use super::Rules;
 use super::step::GO_ON;
+use crate::tree::ChatIndex;
 use crate::{
-    Author, CallId, CallOutcome, Digest, Event, Message, NoticeCause, Outcome, Reply, Stop, Text,
-    ToolCall,
+    Author, CallId, CallOutcome, Event, Message, NoticeCause, Outcome, Reply, SetupUsed, Stop,
+    Text, ToolCall,
 };
 
 /// How many replies in a row may be empty, or have a call that cannot be read, before the turn fails.
@@ -55,20 +56,23 @@ pub(super) fn explain_malformed(call: &ToolCall) -> String {
 
 impl Rules<'_> {
     /// Records the instructions and tools behind the next reply, if they are new.
-    pub(super) fn configure(&mut self, at: usize, setup: Digest, tokens: u64) {
+    pub(super) fn configure(&mut self, at: ChatIndex, used: SetupUsed) {
+        let SetupUsed { digest: setup, tokens, json } = used;
         if self.state(at).setup != Some(setup) {
+            self.out.blobs.extend(json.map(|json| (setup, json)));
             self.emit(at, Event::Configured { setup, tokens });
         }
     }
 
     pub(super) fn replied(
         &mut self,
-        at: usize,
+        at: ChatIndex,
         mut reply: Reply,
         answer: Option<Result<Text, Text>>,
     ) {
-        let state = self.state_mut(at);
-        state.live.compactions = 0;
+        self.tree[at].compactions = 0;
+        let state = self.state(at);
+        debug_assert!(state.step.is_none(), "a reply follows the results of the one before");
         for (call, id) in reply.calls.iter_mut().zip(state.last_call.0 + 1..) {
             call.id = CallId(id);
             call.malformed = call.malformed || !is_object(&call.arguments);
@@ -92,11 +96,11 @@ impl Rules<'_> {
             let reason = format!(
                 "The model made the same call {limit} times in a row (identical_calls). {GO_ON}"
             );
-            self.halt(at, Outcome::Limit, Some(reason.into()));
+            self.stop_all_work(at, Outcome::Limit, Some(reason.into()));
         }
     }
 
-    fn warn_if_input_was_cut(&mut self, at: usize, reply: &Reply) {
+    fn warn_if_input_was_cut(&mut self, at: ChatIndex, reply: &Reply) {
         let (state, counted) = (self.state(at), reply.usage.input_tokens);
         if counted >= SMALLEST_WINDOW && state.is_undercounted(reply) {
             let text = format!(
@@ -110,7 +114,7 @@ impl Rules<'_> {
     }
 
     /// Why the turn ends with this reply, and none of its calls may run.
-    fn reason_to_fail(&self, at: usize, reply: &Reply) -> Option<String> {
+    fn reason_to_fail(&self, at: ChatIndex, reply: &Reply) -> Option<String> {
         let unusable = self.state(at).turn.as_ref().map_or(0, |turn| turn.unusable_replies);
         let fault = match &reply.stop {
             Stop::Refusal => return Some("The model declined to answer.".into()),
@@ -137,7 +141,7 @@ impl Rules<'_> {
     }
 
     /// A reply with no calls ends the turn, unless it must be sent back for its form.
-    fn answered(&mut self, at: usize, answer: Option<Result<Text, Text>>) {
+    fn answered(&mut self, at: ChatIndex, answer: Option<Result<Text, Text>>) {
         let wrong_answers = self.state(at).turn.as_ref().map_or(0, |turn| turn.wrong_answers);
         match answer.transpose() {
             Ok(answer) => self.close_turn(at, Outcome::Completed, None, answer),
@@ -155,7 +159,7 @@ impl Rules<'_> {
         }
     }
 
-    fn ask_again(&mut self, at: usize, text: &str) {
+    fn ask_again(&mut self, at: ChatIndex, text: &str) {
         let message = Message { from: Author::Runtime, text: text.into(), ..Message::default() };
         self.emit(at, Event::Message(message));
     }

@@ -2,20 +2,19 @@
 
 use std::sync::Arc;
 
-use super::calls::Target;
+use super::Rules;
+use super::calls::Callee;
 use super::plan_mode::{APPROVED, REVIEW_CLOSED, keep_planning};
-use super::{ROOT, Rules};
-use crate::builtin::{self, Question};
 use crate::error::check_size;
-use crate::request::Form;
+use crate::tree::{ChatIndex, ROOT};
 use crate::{
-    CallId, CallOutcome, CallRef, Choice, Decision, Event, Grant, Refusal, RefusalKind, Request,
-    RequestId, RequestKind, Text, ToolCall, ToolResult,
+    CallId, CallOutcome, CallRef, Choice, Decision, Error, ErrorKind, Event, Form, Grant, Request,
+    RequestId, RequestKind, Right, Text, ToolResult, authorize,
 };
 
 impl Rules<'_> {
     /// A request for the chat's usual decider, with no deadline.
-    pub(super) fn request(&self, at: usize, call: CallId, kind: RequestKind) -> Request {
+    pub(super) fn request(&self, at: ChatIndex, call: CallId, kind: RequestKind) -> Request {
         let root = self.state(ROOT);
         let helpers = self.tree.lineage(at).filter(|&above| above != ROOT);
         let mut helper_path: Vec<_> =
@@ -31,7 +30,7 @@ impl Rules<'_> {
         }
     }
 
-    pub(super) fn open_request(&mut self, at: usize, request: Request, notify: bool) {
+    pub(super) fn open_request(&mut self, at: ChatIndex, request: Request, notify: bool) {
         let request = Arc::new(request);
         if at != ROOT {
             self.emit(at, Event::RequestOpened { request: request.clone(), notify: false });
@@ -40,7 +39,7 @@ impl Rules<'_> {
             ROOT,
             Event::RequestOpened { request, notify: notify && self.env.roster.notifies },
         );
-        self.stir(ROOT);
+        self.wake(ROOT);
     }
 
     /// Closes a request in the chat's log and in the asker's, and gives the asker's place.
@@ -49,17 +48,17 @@ impl Rules<'_> {
         request: &Request,
         decision: Option<Decision>,
         by: Option<Text>,
-    ) -> Option<usize> {
+    ) -> Option<ChatIndex> {
         let closed = Event::RequestClosed { request: request.id, decision, by };
         let asker = self.tree.find(request.id.0.chat);
         if let Some(helper) = asker.filter(|&at| at != ROOT) {
             self.emit(helper, closed.clone());
         }
         self.emit(ROOT, closed);
-        asker.inspect(|&at| self.stir(at))
+        asker.inspect(|&at| self.wake(at))
     }
 
-    pub(super) fn withdraw_request_of(&mut self, at: usize, call: CallId) {
+    pub(super) fn withdraw_request_of(&mut self, at: ChatIndex, call: CallId) {
         let id = RequestId(CallRef { chat: self.state(at).id, call });
         if let Some(request) = self.open(id) {
             self.close_request(&request, None, None);
@@ -68,27 +67,6 @@ impl Rules<'_> {
 
     fn open(&self, id: RequestId) -> Option<Arc<Request>> {
         self.state(ROOT).requests.iter().find(|request| request.id == id).cloned()
-    }
-
-    /// Carries out `ask_user`.
-    pub(super) fn ask_question(&mut self, at: usize, call: &ToolCall) {
-        let question = if at != ROOT {
-            Err("A helper cannot ask the user; report your question to your caller.".to_owned())
-        } else if self.state(at).opening.unattended {
-            Err("Nobody can answer in this unattended chat; use your best judgement.".to_owned())
-        } else {
-            builtin::arguments::<Question>(call)
-        };
-        match question {
-            Ok(asked) if asked.question.trim().is_empty() => {
-                self.fail_call(at, call.id, "The question is empty.");
-            }
-            Ok(Question { question, options }) => {
-                let kind = RequestKind::Question { question, options: options.unwrap_or_default() };
-                self.open_request(at, self.request(at, call.id, kind), true);
-            }
-            Err(error) => self.fail_call(at, call.id, error),
-        }
     }
 
     pub(super) fn expire_approvals(&mut self) {
@@ -109,24 +87,15 @@ impl Rules<'_> {
         id: RequestId,
         decision: &Decision,
         by: Option<Text>,
-    ) -> Result<(), Refusal> {
-        let not_found = || RefusalKind::NotFound.because("There is no such request.");
+    ) -> Result<(), Error> {
         let root = self.state(ROOT);
         let (open, closed) = (self.open(id), root.closed.iter().rfind(|closed| closed.id == id));
         let (form, decider) = match (&open, closed) {
             (Some(open), _) => (open.form(), &open.decider),
             (None, Some(closed)) => (closed.form, &closed.decider),
-            (None, None) => return Err(not_found()),
+            (None, None) => return Err(Error::no_such_request()),
         };
-        match &by {
-            Some(user) if user != decider && *user == root.opening.owner => {
-                return Err(
-                    RefusalKind::Forbidden.because("This request is someone else's to decide.")
-                );
-            }
-            Some(user) if user != decider => return Err(not_found()),
-            _ => {}
-        }
+        authorize(by.as_deref(), &root.opening.owner, Right::Decide { decider })?;
         let bytes = decision.text.as_deref().map_or(0, str::len);
         check_size("The text", bytes, "message_bytes", self.limits().message_bytes)?;
         let decision = decision.for_form(form)?;
@@ -135,12 +104,12 @@ impl Rules<'_> {
             (None, Some(first)) if *first == decision => {}
             (None, Some(_)) => {
                 return Err(
-                    RefusalKind::Conflict.because("The request was already decided otherwise.")
+                    ErrorKind::Conflict.because("The request was already decided otherwise.")
                 );
             }
             (None, None) => {
                 return Err(
-                    RefusalKind::Conflict.because("The request was withdrawn or has expired.")
+                    ErrorKind::Conflict.because("The request was withdrawn or has expired.")
                 );
             }
         }
@@ -177,10 +146,9 @@ impl Rules<'_> {
         );
     }
 
-    fn grant(&mut self, at: usize, call: CallId) {
-        let Some(step) = &self.state(at).step else { return };
-        let Some(call) = step.index(call).map(|index| &step.reply.calls[index]) else { return };
-        let Target::Tool(traits) = self.target(at, call) else { return };
+    fn grant(&mut self, at: ChatIndex, call: CallId) {
+        let Some(call) = self.state(at).call(call) else { return };
+        let Callee::Tool(traits) = self.callee(at, call) else { return };
         let (grant, mut grants) =
             (Grant::covering(call, traits.kind), self.state(ROOT).grants.clone());
         if !grants.contains(&grant) {

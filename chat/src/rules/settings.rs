@@ -1,31 +1,28 @@
 //! The commands that show or change a chat's settings, and the tools that a client declares.
 
-use super::{ROOT, Rules};
+use super::Rules;
 use crate::error::{check_depth, check_size};
-use crate::{Access, Entry, Event, Refusal, RefusalKind, ToolSpec, check_tool_name};
+use crate::tree::ROOT;
+use crate::{Access, Entry, Error, ErrorKind, Event, ToolSpec, check_tool_name};
 
 impl Rules<'_> {
     /// Runs any command but `/plan`, and gives its reply.
-    pub(super) fn setting_command(
-        &mut self,
-        name: &str,
-        argument: &str,
-    ) -> Result<String, Refusal> {
+    pub(super) fn setting_command(&mut self, name: &str, argument: &str) -> Result<String, Error> {
         let reply = match name {
             "access" => self.access_command(argument),
             "always" => self.always_command(argument),
             "model" => self.model_command(argument),
             _ => {
-                self.check_crowd()?;
+                self.check_capacity()?;
                 self.compact_command(argument)
             }
         };
-        reply.map_err(|line| RefusalKind::Command.because(line))
+        reply.map_err(|line| ErrorKind::CommandRefused.because(line))
     }
 
     fn access_command(&mut self, argument: &str) -> Result<String, String> {
         let ceiling =
-            self.profile(ROOT).map_err(|refusal| refusal.message)?.ceiling.unwrap_or_default();
+            self.profile(ROOT).map_err(|error| error.to_string())?.ceiling.unwrap_or_default();
         if argument.is_empty() {
             let access = self.tree.access(ROOT, self.env.roster);
             return Ok(format!("The access mode is {access}; this agent allows up to {ceiling}."));
@@ -40,7 +37,7 @@ impl Rules<'_> {
             );
         }
         self.emit(ROOT, Event::AccessChanged { access });
-        (0..self.tree.chats.len()).for_each(|at| self.stir(at));
+        self.wake_all();
         Ok(format!("The access mode is now {access}."))
     }
 
@@ -75,7 +72,7 @@ impl Rules<'_> {
         let models = &self.env.roster.models;
         let names = || models.iter().map(|model| &*model.name).collect::<Vec<_>>().join(", ");
         if argument.is_empty() {
-            let current = &self.model(ROOT).map_err(|refusal| refusal.message)?.name;
+            let current = &self.model(ROOT).map_err(|error| error.to_string())?.name;
             return Ok(format!("The model is {current}. The team's models are {}.", names()));
         }
         let Some(model) = models.iter().find(|model| &*model.name == argument) else {
@@ -89,7 +86,7 @@ impl Rules<'_> {
         if !argument.is_empty() {
             return Err("/compact takes nothing after it.".into());
         }
-        self.profile(ROOT).map_err(|refusal| refusal.message)?;
+        self.profile(ROOT).map_err(|error| error.to_string())?;
         if !self.state(ROOT).history.iter().any(|entry| matches!(entry, Entry::Reply(_))) {
             return Ok("There is nothing to compact yet.".into());
         }
@@ -100,7 +97,7 @@ impl Rules<'_> {
         })
     }
 
-    pub(super) fn declare_tools(&mut self, tools: Vec<ToolSpec>) -> Result<(), Refusal> {
+    pub(super) fn declare_tools(&mut self, tools: Vec<ToolSpec>) -> Result<(), Error> {
         if self.state(ROOT).declared_tools() == tools {
             return Ok(());
         }
@@ -110,9 +107,9 @@ impl Rules<'_> {
         let own = &self.profile(ROOT)?.tools;
         let mut names = std::collections::BTreeSet::new();
         for ToolSpec { name, .. } in &tools {
-            check_tool_name(name).map_err(|reason| RefusalKind::Invalid.because(reason))?;
+            check_tool_name(name).map_err(|reason| ErrorKind::Invalid.because(reason))?;
             if own.contains_key(name) || !names.insert(name) {
-                return Err(RefusalKind::Invalid.because(format!("The tool name {name} is taken.")));
+                return Err(ErrorKind::Invalid.because(format!("The tool name {name} is taken.")));
             }
         }
         self.emit(ROOT, Event::ToolsDeclared { tools: tools.into() });

@@ -2,25 +2,26 @@
 
 use std::time::Duration;
 
-use super::{ROOT, Rules};
-use crate::state::Purpose;
+use super::Rules;
+use crate::state::Review;
+use crate::tree::{ChatIndex, ModelPhase, ROOT};
 use crate::{
-    Attempt, Author, ChatId, Effect, Event, Job, ModelFacts, ModelFailure, Outcome, PartialOutput,
-    Refusal, Reply, Spent, Stop, Text, Usage,
+    Attempt, Author, ChatId, Effect, Error, Event, Job, ModelFacts, ModelFailure, Outcome,
+    PartialOutput, Purpose, Reply, Spent, Stop, Text, Usage,
 };
 
 pub(super) const GO_ON: &str = "Send a message to go on.";
 
 impl<'a> Rules<'a> {
     /// With no request in flight and no call open: ends the turn, or starts its next step.
-    pub(super) fn between_steps(&mut self, at: usize) -> bool {
+    pub(super) fn between_steps(&mut self, at: ChatIndex) -> bool {
         self.settle_mode(at);
-        if self.state(at).turn.as_ref().is_some_and(|turn| turn.review_closed) {
+        if self.state(at).review() == Review::Closed {
             self.end_turn(at, Outcome::ReviewClosed, None);
             return true;
         }
         if let Some(reason) = self.over_tree_budget() {
-            self.halt(ROOT, Outcome::Limit, Some(reason.into()));
+            self.stop_all_work(ROOT, Outcome::Limit, Some(reason.into()));
             return true;
         }
         let limit = self.limits().turn_steps;
@@ -34,7 +35,7 @@ impl<'a> Rules<'a> {
         if !self.may_start() {
             return false;
         }
-        let window = self.model(at).map(|model| model.window).map_err(|refusal| refusal.message);
+        let window = self.model(at).map(|model| model.window).map_err(|error| error.to_string());
         match window.and_then(|window| self.make_room(at, window)) {
             Err(reason) => self.end_turn(at, Outcome::Failed, Some(reason.into())),
             Ok(None) if !self.state(at).owes_reply => self.end_turn(at, Outcome::Completed, None),
@@ -45,7 +46,7 @@ impl<'a> Rules<'a> {
                     Some(entries) => Purpose::Summary { entries },
                     None => Purpose::Reply(PartialOutput::default()),
                 };
-                self.state_mut(at).live.asking = Some((attempt, purpose));
+                self.tree[at].model = ModelPhase::InFlight(attempt, purpose);
                 self.effect(at, Effect::Start(Job::Model(attempt)));
             }
         }
@@ -53,16 +54,18 @@ impl<'a> Rules<'a> {
     }
 
     /// The model chosen with `/model` while the team still has it, or else the agent's own.
-    pub(super) fn model(&self, at: usize) -> Result<&'a ModelFacts, Refusal> {
+    pub(super) fn model(&self, at: ChatIndex) -> Result<&'a ModelFacts, Error> {
         let own = &self.profile(at)?.model;
         let named = |name| self.env.roster.models.iter().find(|model| &*model.name == name);
-        Ok(self.state(at).model().and_then(named).unwrap_or(own))
+        Ok(self.state(at).model.as_deref().and_then(named).unwrap_or(own))
     }
 
     /// What the tree has spent since its person's last message.
     pub(super) fn tree_spent(&self) -> Spent {
         let mut spent = Spent::default();
-        self.tree.chats.iter().for_each(|state| spent += state.spent);
+        for at in self.tree.indexes() {
+            spent += self.state(at).spent;
+        }
         spent
     }
 
@@ -81,18 +84,26 @@ impl<'a> Rules<'a> {
         ))
     }
 
-    pub(super) fn is_wanted(&self, at: usize, attempt: Attempt) -> bool {
-        self.state(at).live.asking.as_ref().is_some_and(|(wanted, _)| *wanted == attempt)
+    /// Ends the request in flight if it is this one, and gives what it asked for.
+    pub(super) fn end_request(&mut self, at: ChatIndex, attempt: Attempt) -> Option<Purpose> {
+        let purpose = self.tree[at].request(attempt)?.clone();
+        self.tree[at].model = ModelPhase::Idle;
+        Some(purpose)
     }
 
-    /// Ends the request in flight if it is this one, and gives what it asked for.
-    pub(super) fn take_attempt(&mut self, at: usize, attempt: Attempt) -> Option<Purpose> {
-        let asking = self.state_mut(at).live.asking.take_if(|(wanted, _)| *wanted == attempt);
-        asking.map(|(_, purpose)| purpose)
+    pub(super) fn overflowed(&mut self, at: ChatIndex, attempt: Attempt, failure: ModelFailure) {
+        match self.end_request(at, attempt) {
+            Some(Purpose::Reply(_)) => {
+                self.count_usage(at, failure.usage);
+                self.tree[at].model = ModelPhase::Overflowed(failure.error);
+            }
+            Some(summary @ Purpose::Summary { .. }) => self.model_failed(at, &summary, failure),
+            None => {}
+        }
     }
 
     /// Records what a request used that gave no reply.
-    pub(super) fn count_usage(&mut self, at: usize, usage: Usage) {
+    pub(super) fn count_usage(&mut self, at: ChatIndex, usage: Usage) {
         if usage != Usage::default() {
             self.emit(at, Event::UsageCounted { usage });
         }
@@ -100,19 +111,19 @@ impl<'a> Rules<'a> {
 
     pub(super) fn retrying(
         &mut self,
-        at: usize,
+        at: ChatIndex,
         attempt: Attempt,
         failure: ModelFailure,
         delay: Duration,
     ) {
-        if self.is_wanted(at, attempt) {
+        if self.tree[at].request(attempt).is_some() {
             let delay_ms = u64::try_from(delay.as_millis()).unwrap_or(u64::MAX);
             self.count_usage(at, failure.usage);
             self.emit(at, Event::Retrying { error: failure.error, delay_ms });
         }
     }
 
-    pub(super) fn model_failed(&mut self, at: usize, purpose: &Purpose, failure: ModelFailure) {
+    pub(super) fn model_failed(&mut self, at: ChatIndex, purpose: &Purpose, failure: ModelFailure) {
         let doing = match purpose {
             Purpose::Summary { .. } => "The conversation could not be compacted: ",
             Purpose::Reply(_) => "",
@@ -121,28 +132,32 @@ impl<'a> Rules<'a> {
         self.end_turn(at, Outcome::Failed, Some(format!("{doing}{}", failure.error).into()));
     }
 
-    pub(super) fn end_turn(&mut self, at: usize, outcome: Outcome, error: Option<Text>) {
+    pub(super) fn end_turn(&mut self, at: ChatIndex, outcome: Outcome, error: Option<Text>) {
         self.close_turn(at, outcome, error, None);
     }
 
     pub(super) fn close_turn(
         &mut self,
-        at: usize,
+        at: ChatIndex,
         outcome: Outcome,
         error: Option<Text>,
         answer: Option<Text>,
     ) {
         self.settle_mode(at);
-        let state = self.state_mut(at);
-        (state.live.overflow, state.live.compactions) = (None, 0);
+        let chat = &mut self.tree[at];
+        debug_assert!(
+            !matches!(chat.model, ModelPhase::InFlight(..)),
+            "no request outlives its turn"
+        );
+        (chat.model, chat.compactions) = (ModelPhase::Idle, 0);
         // `/compact` during the turn's last step is still owed.
-        let still_due = state.compaction_due && outcome == Outcome::Completed;
+        let still_due = chat.state.compaction_due && outcome == Outcome::Completed;
         let notify = at == ROOT && self.env.roster.notifies;
         self.emit(at, Event::TurnEnded { outcome, error, answer, notify });
         if still_due {
             self.emit(at, Event::CompactionRequested);
         }
-        self.stir(at);
+        self.wake(at);
     }
 
     /// Cancels the root's work and returns its person's waiting messages, or stops one helper.
@@ -150,7 +165,7 @@ impl<'a> Rules<'a> {
         match self.tree.find(chat) {
             Some(ROOT) => {
                 self.return_messages(ROOT, |message| message.from == Author::Person);
-                self.halt(ROOT, Outcome::Cancelled, None);
+                self.stop_all_work(ROOT, Outcome::Cancelled, None);
             }
             Some(helper) => self.stop_helper(helper, true),
             None => {}
@@ -158,14 +173,14 @@ impl<'a> Rules<'a> {
     }
 
     /// Ends everything that `at` and its helpers are doing, giving every open call its result.
-    pub(super) fn halt(&mut self, at: usize, outcome: Outcome, error: Option<Text>) {
+    pub(super) fn stop_all_work(&mut self, at: ChatIndex, outcome: Outcome, error: Option<Text>) {
         let helpers: Vec<_> = self.state(at).running_helpers().collect();
         for &helper in &helpers {
             if let Some(helper) = self.tree.find(helper) {
                 self.stop_helper(helper, false);
             }
         }
-        if let Some((attempt, purpose)) = self.state_mut(at).live.asking.take() {
+        if let ModelPhase::InFlight(attempt, purpose) = std::mem::take(&mut self.tree[at].model) {
             self.effect(at, Effect::Abort(Job::Model(attempt)));
             if let Purpose::Reply(partial) = purpose
                 && let Some(text) = partial.take()

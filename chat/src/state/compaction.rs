@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use super::State;
-use crate::builtin::{ASK_USER, EXIT_PLAN_MODE};
+
 use crate::{Author, Entry, Text, ToolResult};
 
+/// The tools whose results are a person's words. Stored `trimmed` events depend on this list.
+const ANSWERED_BY_PERSON: [&str; 2] = ["exit_plan_mode", "ask_user"];
 const TRIMMED: &str =
     "[This output was removed to save room. Do not repeat the call if it changes things.]";
 const KEPT: &str = "[An earlier message, kept whole. It is not new: the summary below says what has \
@@ -17,8 +19,7 @@ fn trimmable(entries: &[Entry]) -> impl Iterator<Item = usize> {
         Entry::Reply(reply) => Some((index + 1..).zip(&reply.calls)),
         _ => None,
     });
-    let outputs =
-        replies.flatten().filter(|(_, call)| ![EXIT_PLAN_MODE, ASK_USER].contains(&&*call.name));
+    let outputs = replies.flatten().filter(|(_, call)| !ANSWERED_BY_PERSON.contains(&&*call.name));
     let is_long = |entry: &Entry| entry.estimated_tokens() > TRIMMED.len() as u64;
     outputs.map(|(index, _)| index).filter(move |&index| entries.get(index).is_some_and(is_long))
 }

@@ -3,12 +3,15 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::{Activity, Call, Closed, Stage, State, Step, Turn};
-use crate::command::{ENTER_PLAN_MODE, LEAVE_PLAN_MODE};
+use super::{
+    ApprovedPlan, ApprovedPreview, CallRecord, ClosedRequest, Review, Stage, State, Step, Turn,
+};
+use crate::protocol::command::{ENTER_PLAN_MODE, LEAVE_PLAN_MODE};
+use crate::text::first_words;
 use crate::{
     Author, CallId, ChatId, Choice, Decision, Entry, Event, Helper, HelperStatus, IdempotencyKey,
     Message, Mode, NoticeCause, Notification, Outcome, Record, Reply, Request, RequestId,
-    RequestKind, Shown, Spent, Stop, Text, ToolResult, TurnEnd, Usage, first_words,
+    RequestKind, Spent, Stop, Text, ToolResult, TurnEnd, Usage,
 };
 
 /// How many idempotency keys and closed requests a chat remembers.
@@ -35,6 +38,7 @@ fn enclose(tag: &str, attributes: &str, text: &str) -> Text {
 impl State {
     /// Folds in the log's next record.
     pub fn apply(&mut self, record: &Record) {
+        debug_assert_eq!(record.seq, self.seq + 1, "a log has no gap");
         self.seq = record.seq;
         self.updated_at_ms = record.at_ms;
         match &record.event {
@@ -67,7 +71,10 @@ impl State {
             Event::ModeChanged { mode, guidance } => {
                 self.mode = *mode;
                 if let Some(turn) = &mut self.turn {
-                    turn.approved = false;
+                    turn.review = match turn.review {
+                        Review::Approved => Review::NotPresented,
+                        other => other,
+                    };
                     turn.switch.take_if(|switch| switch == mode);
                 }
                 if let Some(guidance) = guidance {
@@ -128,7 +135,12 @@ impl State {
             Event::TurnEnded { outcome, error, answer, notify } => {
                 let reply = self.turn.take().and_then(|turn| turn.last_reply);
                 let answered = *outcome == Outcome::Completed && reply.is_some();
-                self.plan_finished |= answered && self.running_helpers().next().is_none();
+                let is_over = answered && self.running_helpers().next().is_none();
+                if let Some(ApprovedPlan::InProgress(plan)) =
+                    self.approved_plan.as_ref().filter(|_| is_over)
+                {
+                    self.approved_plan = Some(ApprovedPlan::Finished(plan.clone()));
+                }
                 let answer = answer.clone().or(reply.map(|reply| reply.text.clone()));
                 let answer = answer.unwrap_or_default();
                 self.turn_ended(
@@ -209,7 +221,7 @@ impl State {
             setup_tokens: old.setup_tokens,
             text_tokens: old.text_tokens,
             approved_plan: old.approved_plan,
-            plan_finished: old.plan_finished,
+
             last_call: old.last_call,
             ..Self::default()
         };
@@ -225,7 +237,7 @@ impl State {
             Author::Person | Author::Caller => {
                 if message.from == Author::Person {
                     self.renew_budget();
-                    self.approved_plan.take_if(|_| self.plan_finished);
+                    self.approved_plan.take_if(|plan| matches!(plan, ApprovedPlan::Finished(_)));
                 }
                 if self.title.is_empty() {
                     let file = message.attachments.first().filter(|_| message.text.is_empty());
@@ -282,23 +294,26 @@ impl State {
         });
         turn.repeats = if same_calls { turn.repeats + 1 } else { 1 };
         turn.steps += 1;
+        turn.review = Review::NotPresented;
         if let Some(last) = reply.calls.last() {
             self.last_call = last.id;
-            let calls = vec![Call::default(); reply.calls.len()];
-            self.step = Some(Step { reply: reply.clone(), calls, plan_presented: false });
+            let calls = vec![CallRecord::default(); reply.calls.len()];
+            self.step = Some(Step { reply: reply.clone(), calls });
         }
     }
 
     fn stage(&mut self, call: CallId, stage: Stage) {
         if let Some(call) = self.call_mut(call) {
-            (call.stage, call.activity) = (stage, Activity::None);
+            call.stage = stage;
         }
     }
 
     /// Results join the history together, in the model's order, whatever order they came in.
     fn call_finished(&mut self, result: &Arc<ToolResult>) {
         self.stage(result.call, Stage::Finished(result.clone()));
-        let Some(step) = self.step.take_if(|step| step.calls.iter().all(Call::is_finished)) else {
+        let Some(step) =
+            self.step.take_if(|step| step.calls.iter().all(|call| call.result().is_some()))
+        else {
             return;
         };
         for call in step.calls {
@@ -317,8 +332,8 @@ impl State {
         if self.asks(request) {
             self.stage(request.id.0.call, Stage::Asked);
         }
-        if let Some(step) = &mut self.step {
-            step.plan_presented |= request.is_review();
+        if let Some(turn) = self.turn.as_mut().filter(|_| request.is_review()) {
+            turn.review = Review::Open;
         }
         if notify {
             self.outbox.push_back((self.seq, Notification::RequestOpened(request.clone())));
@@ -334,12 +349,13 @@ impl State {
         match (&request.kind, choice, &mut self.turn) {
             (RequestKind::Review { plan, .. }, Some(Choice::Approve), Some(turn)) => {
                 // The newest change wins, and this is newer than any switch that waits.
-                (turn.approved, turn.switch) = (true, None);
-                (self.approved_plan, self.plan_finished) = (Some(plan.clone()), false);
+                (turn.review, turn.switch) = (Review::Approved, None);
+                self.approved_plan = Some(ApprovedPlan::InProgress(plan.clone()));
             }
-            (RequestKind::Review { .. }, None | Some(Choice::Close), Some(turn)) => {
-                turn.review_closed = true;
+            (RequestKind::Review { .. }, Some(Choice::KeepPlanning), Some(turn)) => {
+                turn.review = Review::SentBack
             }
+            (RequestKind::Review { .. }, _, Some(turn)) => turn.review = Review::Closed,
             (
                 RequestKind::Approval { diff, warning, .. },
                 Some(Choice::Approve | Choice::Always),
@@ -347,14 +363,19 @@ impl State {
             ) if is_own => {
                 self.stage(id.0.call, Stage::Approved);
                 if let Some(call) = self.call_mut(id.0.call) {
-                    call.shown =
-                        Some(Arc::new(Shown { diff: diff.clone(), warning: warning.clone() }));
+                    call.approved = Some(Arc::new(ApprovedPreview {
+                        diff: diff.clone(),
+                        warning: warning.clone(),
+                    }));
                 }
             }
             _ => {}
         }
         let (form, decider) = (request.form(), request.decider.clone());
-        remember(&mut self.closed, Closed { id, form, decider, decision: decision.cloned() });
+        remember(
+            &mut self.closed,
+            ClosedRequest { id, form, decider, decision: decision.cloned() },
+        );
     }
 
     fn helper_started(&mut self, started: Helper) {
@@ -381,7 +402,7 @@ impl State {
     }
 
     fn turn_ended(&mut self, end: TurnEnd, notify: bool) {
-        // A turn that only compacted leaves the floor with whoever had it.
+        // Compacting does not change whether the chat waits for the person.
         self.awaits_person = end.outcome != Outcome::Completed || self.awaits_person;
         (self.owes_reply, self.compaction_due) = (false, false);
         if notify {

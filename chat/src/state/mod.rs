@@ -1,5 +1,6 @@
 //! One chat or helper, as its log leaves it.
 
+mod approved;
 mod compaction;
 mod fold;
 
@@ -8,18 +9,21 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use approved::ApprovedPreview;
 pub(crate) use compaction::trimmed_tokens;
 pub(crate) use fold::remember;
 
-use crate::request::Form;
 use crate::{
-    Access, Attempt, Author, CallId, ChatId, ChatSummary, ChatView, Decision, Digest, Entry, Grant,
+    Access, Author, CallId, ChatId, ChatSummary, ChatView, Decision, Digest, Entry, Form, Grant,
     Helper, HelperStatus, History, IdempotencyKey, Message, Mode, NoticeCause, Notification,
-    Opening, PartialOutput, Receipts, Reply, Request, RequestId, Shown, Spent, Standing, Status,
-    Text, ToolCall, ToolResult, ToolSpec, TurnEnd, Usage, Vetting,
+    Opening, Reply, Request, RequestId, Spent, Standing, Status, Text, ToolCall, ToolResult,
+    ToolSpec, TurnEnd, Usage,
 };
 
-/// The fold of one log. Serialised, it is a snapshot, and leaves out what a restart forgets.
+/// The fold of one log, and nothing else. Serialised, it is a snapshot.
+///
+/// No field has a default, so a snapshot from before a field was added cannot be read, and the log
+/// is folded from its start.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
     pub(crate) id: ChatId,
@@ -33,26 +37,17 @@ pub struct State {
     pub(crate) setup: Option<Digest>,
     pub(crate) declared: Option<Arc<[ToolSpec]>>,
     pub(crate) grants: Vec<Grant>,
-
     pub(crate) history: History,
     /// The size of the next request: the model's last count, and a guess for what came after.
     pub(crate) context_tokens: u64,
     /// A guess at the tokens of the instructions and tools behind the last reply.
-    #[serde(default)]
     pub(crate) setup_tokens: u64,
     /// A guess at the tokens of the history's text.
-    #[serde(default)]
     pub(crate) text_tokens: u64,
     /// The warnings that were given for the present model and setup.
-    #[serde(default)]
     pub(crate) warned: Vec<NoticeCause>,
-    /// Kept until the person's first message after the work is finished.
-    pub(crate) approved_plan: Option<Text>,
-    /// Whether a turn has been completed since the approval, with no helper left running.
-    #[serde(default)]
-    pub(crate) plan_finished: bool,
+    pub(crate) approved_plan: Option<ApprovedPlan>,
     pub(crate) compaction_due: bool,
-
     /// Waiting messages, each with the `seq` of its event.
     pub(crate) inbox: Vec<(u64, Message)>,
     /// Whether a message has joined since the last turn ended.
@@ -60,48 +55,27 @@ pub struct State {
     pub(crate) turn: Option<Turn>,
     pub(crate) step: Option<Step>,
     pub(crate) last_turn: Option<TurnEnd>,
-    /// Whether a helper's report must not start a turn, because the person has the floor.
+    /// Whether the last turn was cut short. A helper's report then starts no turn by itself.
     pub(crate) awaits_person: bool,
     pub(crate) last_call: CallId,
-
     pub(crate) requests: Vec<Arc<Request>>,
-    pub(crate) closed: VecDeque<Closed>,
+    pub(crate) closed: VecDeque<ClosedRequest>,
     pub(crate) helpers: Vec<Helper>,
     /// Since the person's last message, or for a helper since it was given its work.
     pub(crate) spent: Spent,
     pub(crate) usage: Usage,
+    /// The newest idempotency keys, each with its command's reply.
     pub(crate) keys: VecDeque<(IdempotencyKey, Option<Text>)>,
+    /// The notifications that the host has yet to take, each with the `seq` of its event.
     pub(crate) outbox: VecDeque<(u64, Notification)>,
-
-    #[serde(skip)]
-    pub(crate) live: Live,
 }
 
-/// What no event records, and so what a restart forgets.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Live {
-    /// Whether this process took the command behind [`Turn::switch`]. If not, a restart dropped it.
-    pub(crate) took_switch: bool,
-    /// The newest keys of the commands behind `pending_mode`, with their replies.
-    pub(crate) pending_keys: VecDeque<(IdempotencyKey, Option<Text>)>,
-    /// The model request in flight.
-    pub(crate) asking: Option<(Attempt, Purpose)>,
-    /// The provider's words, if the last request did not fit.
-    pub(crate) overflow: Option<Text>,
-    /// Compactions since the last reply.
-    pub(crate) compactions: u32,
-    pub(crate) notifying: bool,
-    /// Whether this helper has ended and is about to leave the tree.
-    pub(crate) retired: bool,
-}
-
-/// What a model request asks for.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Purpose {
-    /// The next reply, whose text so far is kept if the turn is stopped.
-    Reply(PartialOutput),
-    /// A summary of the first `entries` of the history.
-    Summary { entries: usize },
+/// The newest plan that the person approved.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum ApprovedPlan {
+    InProgress(Text),
+    /// A turn has completed with no helper left running. The person's next message drops it.
+    Finished(Text),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -110,17 +84,26 @@ pub(crate) struct Turn {
     pub(crate) last_reply: Option<Arc<Reply>>,
     /// Steps in a row that made the calls of `last_reply`.
     pub(crate) repeats: u64,
+    /// Answers that did not fit their schema.
     pub(crate) wrong_answers: u64,
     /// Replies in a row that were empty, or had a call whose arguments could not be read.
-    #[serde(default)]
     pub(crate) unusable_replies: u64,
     /// The mode to switch to when the step ends. `None` if that would change nothing.
-    #[serde(default)]
     pub(crate) switch: Option<Mode>,
-    /// A plan was approved, which takes effect when the step ends.
-    pub(crate) approved: bool,
-    /// A review closed undecided, so the turn ends with the step.
-    pub(crate) review_closed: bool,
+    pub(crate) review: Review,
+}
+
+/// Where the plan review of the present step stands.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Review {
+    #[default]
+    NotPresented,
+    Open,
+    /// Plan mode ends with the step.
+    Approved,
+    SentBack,
+    /// It was closed or withdrawn undecided, so the turn ends with the step.
+    Closed,
 }
 
 /// A reply whose calls do not all have their results yet.
@@ -128,20 +111,18 @@ pub(crate) struct Turn {
 pub(crate) struct Step {
     pub(crate) reply: Arc<Reply>,
     /// One for each of the reply's calls.
-    pub(crate) calls: Vec<Call>,
-    pub(crate) plan_presented: bool,
+    pub(crate) calls: Vec<CallRecord>,
 }
 
+/// What the log says of a call in the open step.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Call {
+pub(crate) struct CallRecord {
     pub(crate) stage: Stage,
     /// Set once a person has approved it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) shown: Option<Arc<Shown>>,
-    #[serde(skip)]
-    pub(crate) activity: Activity,
+    pub(crate) approved: Option<Arc<ApprovedPreview>>,
 }
 
+/// The newest event about a call.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Stage {
     #[default]
@@ -153,31 +134,18 @@ pub(crate) enum Stage {
     Finished(Arc<ToolResult>),
 }
 
-/// What this process is doing about a call.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) enum Activity {
-    #[default]
-    None,
-    Vetting,
-    Vetted(Box<Vetting>),
-    /// It may run without asking under this access mode, once its turn comes.
-    Cleared(Access),
-    Running(PartialOutput),
-    Loading(ChatId),
-}
-
 /// Enough of a closed request to answer a repeated decision.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Closed {
+pub(crate) struct ClosedRequest {
     pub(crate) id: RequestId,
     pub(crate) form: Form,
     pub(crate) decider: Text,
     pub(crate) decision: Option<Decision>,
 }
 
-impl Call {
-    pub(crate) fn is_finished(&self) -> bool {
-        matches!(self.stage, Stage::Finished(_))
+impl CallRecord {
+    pub(crate) fn result(&self) -> Option<&Arc<ToolResult>> {
+        if let Stage::Finished(result) = &self.stage { Some(result) } else { None }
     }
 }
 
@@ -220,16 +188,6 @@ impl State {
         &self.history
     }
 
-    /// The model chosen with `/model`.
-    pub fn model(&self) -> Option<&str> {
-        self.model.as_deref()
-    }
-
-    /// The hash of the instructions and tools behind its last reply.
-    pub fn setup(&self) -> Option<Digest> {
-        self.setup
-    }
-
     /// The tools that a client carries out itself.
     pub fn declared_tools(&self) -> &[ToolSpec] {
         self.declared.as_deref().unwrap_or_default()
@@ -240,24 +198,19 @@ impl State {
         self.step.is_none()
     }
 
-    /// What the person was shown of an open call, if they approved it.
-    pub fn shown(&self, call: CallId) -> Option<Arc<Shown>> {
-        self.call(call)?.shown.clone()
-    }
-
     /// The helpers that have not reported yet.
     pub fn running_helpers(&self) -> impl Iterator<Item = ChatId> {
         self.helpers.iter().filter(|h| h.status == HelperStatus::Running).map(|helper| helper.id)
     }
 
-    /// Its status and modes.
+    /// Its status and mode. Only a loaded [`Tree`](crate::Tree) knows of a pending switch.
     pub fn standing(&self) -> Standing {
         let status = match self.turn {
             _ if !self.requests.is_empty() => Status::Waiting,
             Some(_) => Status::Running,
             None => Status::Idle,
         };
-        Standing { status, mode: self.mode, pending_mode: self.pending_mode() }
+        Standing { status, mode: self.mode, pending_mode: None }
     }
 
     /// What a list shows of it, but for its requests, which the store indexes apart.
@@ -293,11 +246,6 @@ impl State {
         }
     }
 
-    /// The switch that waits for the end of the step, unless a restart has dropped it.
-    pub(crate) fn pending_mode(&self) -> Option<Mode> {
-        self.turn.as_ref()?.switch.filter(|_| self.live.took_switch)
-    }
-
     /// A guess at the tokens of the text in the next request.
     pub(crate) fn request_text_tokens(&self) -> u64 {
         self.setup_tokens + self.text_tokens
@@ -311,30 +259,24 @@ impl State {
         sent > LEAST_TOKENS && reply.usage.input_tokens < sent / 2
     }
 
-    /// What the model had seen when it made `call`, and what its step has changed since.
-    pub fn receipts(&self, call: CallId, is_change: impl Fn(&ToolCall) -> bool) -> Receipts {
-        let calls = self.step.iter().flat_map(|step| step.reply.calls.iter().zip(&step.calls));
-        let changes = calls.filter(|(made, _)| made.id < call && is_change(made));
-        let step = changes.filter_map(|(_, change)| match &change.stage {
-            Stage::Finished(result) => result.receipt.clone(),
-            _ => None,
-        });
-        Receipts { history: self.history.clone(), step: step.collect() }
-    }
-
     /// The mode that the next step has if no switch is pending.
     pub(crate) fn mode_after_approval(&self) -> Mode {
-        if self.turn.as_ref().is_some_and(|turn| turn.approved) { Mode::Default } else { self.mode }
+        if self.review() == Review::Approved { Mode::Default } else { self.mode }
     }
 
-    pub(crate) fn call_mut(&mut self, call: CallId) -> Option<&mut Call> {
+    pub(crate) fn review(&self) -> Review {
+        self.turn.as_ref().map_or(Review::NotPresented, |turn| turn.review)
+    }
+
+    fn call_mut(&mut self, call: CallId) -> Option<&mut CallRecord> {
         let step = self.step.as_mut()?;
         step.index(call).map(|index| &mut step.calls[index])
     }
 
-    pub(crate) fn call(&self, call: CallId) -> Option<&Call> {
+    /// A call of the open step.
+    pub(crate) fn call(&self, call: CallId) -> Option<&ToolCall> {
         let step = self.step.as_ref()?;
-        step.index(call).map(|index| &step.calls[index])
+        step.index(call).map(|index| &step.reply.calls[index])
     }
 
     /// Where the newest message of the person, or of a helper's caller, stands in the history.

@@ -16,8 +16,8 @@ fn shell(command: &str) -> Reply {
     Reply::call("shell", json!({ "command": command }))
 }
 
-fn verdict(verdict: Verdict) -> Vetting {
-    Vetting { verdict, ..Vetting::default() }
+fn verdict(verdict: Verdict) -> Precheck {
+    Precheck { verdict, ..Precheck::default() }
 }
 
 /// What becomes of the first call of a chat.
@@ -52,7 +52,7 @@ fn each_access_mode_runs_asks_or_refuses_as_its_table_says() {
 #[test]
 fn an_approval_shows_the_tool_its_arguments_and_a_diff() {
     let mut chat = asking();
-    chat.vet = |_| Vetting { diff: Some("+new".into()), ..Vetting::default() };
+    chat.precheck = |_| Precheck { diff: Some("+new".into()), ..Precheck::default() };
     chat.reply(Reply::call("write", json!({ "path": "a" })));
     let shown = json!(chat.request());
     assert_eq!([&shown["kind"], &shown["tool"], &shown["diff"]], ["approval", "write", "+new"]);
@@ -96,7 +96,7 @@ fn a_double_click_runs_the_tool_once() {
     for _ in 0..2 {
         assert_eq!(chat.decide_as("ana", id, Decision::approve()), Ok(()));
     }
-    assert_eq!(chat.decide_as("ana", id, Decision::deny("")), Err(RefusalKind::Conflict));
+    assert_eq!(chat.decide_as("ana", id, Decision::deny("")), Err(ErrorKind::Conflict));
     assert_eq!(chat.runs.len(), 1);
 }
 
@@ -116,7 +116,7 @@ fn an_approval_refuses_the_choices_of_other_kinds_and_words_alone() {
     let mut chat = asking();
     chat.reply(call("write"));
     for decision in [Decision::close(), Decision::keep_planning(""), Decision::answer("yes")] {
-        assert_eq!(chat.decide_as("ana", chat.request().id, decision), Err(RefusalKind::Invalid));
+        assert_eq!(chat.decide_as("ana", chat.request().id, decision), Err(ErrorKind::Invalid));
     }
 }
 
@@ -179,13 +179,13 @@ fn the_agents_access_is_a_ceiling() {
     let mut chat = Chat::new();
     chat.main_agent().ceiling = Some(Access::Workspace);
     assert_eq!(chat.view().access, Access::Workspace);
-    assert_has(chat.refuse_send("/access full").message, "up to workspace");
-    assert_has(chat.refuse_send("/access root").message, "read_only, ask, workspace and full");
+    assert_has(chat.refuse_send("/access full").to_string(), "up to workspace");
+    assert_has(chat.refuse_send("/access root").to_string(), "read_only, ask, workspace and full");
 
-    let env = Env { roster: &chat.roster, now_ms: 0, draining: false, crowded: None };
+    let env = Env { roster: &chat.roster, now_ms: 0, draining: false, at_capacity: None };
     let opening = Opening::clone(chat.tree.root().opening());
     let more = Tree::open(chat.id, opening, Some(Access::Full), env, &mut Output::default());
-    assert_has(more.unwrap_err().message, "up to workspace");
+    assert_has(more.unwrap_err().to_string(), "up to workspace");
 }
 
 #[test]
@@ -205,23 +205,23 @@ fn an_approval_past_its_deadline_expires_as_a_denial_across_a_restart() {
 #[test]
 fn a_decision_after_the_deadline_is_too_late_even_before_any_timer_fires() {
     let mut chat = Chat::busy();
-    chat.roster.vets_calls = true;
-    chat.vet = |_| verdict(Verdict::ask().within(Duration::from_secs(1)));
+    chat.roster.prechecks_calls = true;
+    chat.precheck = |_| verdict(Verdict::ask().within(Duration::from_secs(1)));
     chat.reply(call("write"));
     chat.now_ms += 1_000;
     let late = chat.decide_as("ana", chat.request().id, Decision::approve());
-    assert_eq!((late, chat.runs.len()), (Err(RefusalKind::Conflict), 0));
+    assert_eq!((late, chat.runs.len()), (Err(ErrorKind::Conflict), 0));
 }
 
 #[test]
 fn only_the_named_decider_decides_and_the_log_records_who_did() {
     let mut chat = Chat::busy();
-    chat.roster.vets_calls = true;
-    chat.vet = |_| verdict(Verdict::ask_user("manager"));
+    chat.roster.prechecks_calls = true;
+    chat.precheck = |_| verdict(Verdict::ask_user("manager"));
     chat.reply(call("refund"));
     let id = chat.request().id;
-    assert_eq!(chat.decide_as("ana", id, Decision::approve()), Err(RefusalKind::Forbidden));
-    assert_eq!(chat.decide_as("bo", id, Decision::approve()), Err(RefusalKind::NotFound));
+    assert_eq!(chat.decide_as("ana", id, Decision::approve()), Err(ErrorKind::Forbidden));
+    assert_eq!(chat.decide_as("bo", id, Decision::approve()), Err(ErrorKind::NotFound));
     chat.decide_as("manager", id, Decision::always()).unwrap();
     assert_eq!(chat.events("request_closed")[0]["by"], "manager");
     chat.finish(1, "refunded");
@@ -233,21 +233,21 @@ fn only_the_named_decider_decides_and_the_log_records_who_did() {
 fn an_owner_cannot_raise_access_to_get_round_the_chats_decider() {
     let mut chat = Chat::opened(|opening| opening.decider = Some("manager".into()));
     chat.send("/access ask");
-    assert_has(chat.refuse_send("/access full").message, "Someone else decides");
+    assert_has(chat.refuse_send("/access full").to_string(), "Someone else decides");
 }
 
 #[test]
 fn the_host_can_allow_deny_or_ask_but_never_lets_a_read_only_chat_write() {
-    type Vet = fn(&ToolCall) -> Vetting;
+    type Vet = fn(&ToolCall) -> Precheck;
     let cases: [(&str, &str, Vet, &str); 4] = [
         ("/access ask", "write", |_| verdict(Verdict::Allow), "runs"),
         ("/access full", "read", |_| verdict(Verdict::Deny("private".into())), "refused"),
         ("/access full", "read", |_| verdict(Verdict::ask()), "asks"),
         ("/access read_only", "write", |_| verdict(Verdict::Allow), "refused"),
     ];
-    for (access, tool, vet, expected) in cases {
+    for (access, tool, precheck, expected) in cases {
         let mut chat = Chat::after(&[access]);
-        (chat.roster.vets_calls, chat.vet) = (true, vet);
+        (chat.roster.prechecks_calls, chat.precheck) = (true, precheck);
         chat.reply(call(tool));
         assert_eq!(fate(&chat), expected);
     }
@@ -256,7 +256,8 @@ fn the_host_can_allow_deny_or_ask_but_never_lets_a_read_only_chat_write() {
 #[test]
 fn a_command_that_would_run_unconfined_asks_and_says_so() {
     let mut chat = Chat::after(&["/access workspace"]);
-    chat.vet = |_| Vetting { warning: Some("It runs unconfined.".into()), ..Vetting::default() };
+    chat.precheck =
+        |_| Precheck { warning: Some("It runs unconfined.".into()), ..Precheck::default() };
     chat.reply(shell("ls"));
     assert_eq!(json!(chat.request())["warning"], "It runs unconfined.");
 }
@@ -264,9 +265,9 @@ fn a_command_that_would_run_unconfined_asks_and_says_so() {
 #[test]
 fn nobody_is_asked_about_a_call_that_must_fail_unless_an_earlier_one_may_mend_it() {
     let mut chat = asking();
-    chat.vet = |call| Vetting {
+    chat.precheck = |call| Precheck {
         error: (&*call.name == "put").then(|| "no file".into()),
-        ..Vetting::default()
+        ..Precheck::default()
     };
     chat.reply(calls(&["put", "write", "put"]));
     assert_eq!((chat.result(1, Failed).as_str(), chat.view().requests.len()), ("no file", 2));
@@ -288,19 +289,19 @@ fn words_with_an_approval_are_refused_and_not_dropped() {
     chat.reply(call("write"));
     for choice in [Choice::Approve, Choice::Always] {
         let decision = Decision::from(choice).with_text("but not there");
-        assert_eq!(chat.decide_as("ana", chat.request().id, decision), Err(RefusalKind::Invalid));
+        assert_eq!(chat.decide_as("ana", chat.request().id, decision), Err(ErrorKind::Invalid));
     }
 }
 
 #[test]
 fn an_approval_covers_the_changes_that_it_showed_and_no_new_warning() {
     let mut chat = asking();
-    chat.vet =
-        |_| Vetting { diff: Some("@@ -1 +1 @@\n a\n-old\n+new".into()), ..Vetting::default() };
+    chat.precheck =
+        |_| Precheck { diff: Some("@@ -1 +1 @@\n a\n-old\n+new".into()), ..Precheck::default() };
     chat.reply(call("put"));
     chat.decide(Decision::approve());
     chat.restart();
-    let shown = chat.tree.state(chat.id).unwrap().shown(CallId(1)).unwrap();
+    let shown = chat.running_call().approved.unwrap();
     let moved = Some("@@ -7 +7 @@\n b\n-old\n+new");
     assert_eq!((shown.check(moved, None), shown.check(Some(""), None)), (Ok(()), Ok(())));
     assert_has(shown.check(Some("-newer\n+new"), None).unwrap_err(), "no longer");

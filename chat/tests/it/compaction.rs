@@ -338,13 +338,12 @@ fn a_receipt_lasts_only_while_the_model_can_read_its_whole_result() {
         let end = CallEnd::Done(text.into(), Vec::new(), Some(receipt.into()));
         chat.end_call(chat.id, chat.running()[0], end);
     };
+    // What a write that the model made now would be given.
     let receipts = |chat: &Chat| {
-        chat.tree
-            .root()
-            .receipts(CallId(99), |_| true)
-            .iter()
-            .map(str::to_owned)
-            .collect::<Vec<_>>()
+        let mut fork = chat.fork(chat.view().seq);
+        fork.send("write it");
+        fork.reply(call("write"));
+        fork.running_call().receipts.iter().map(str::to_owned).collect::<Vec<_>>()
     };
     let mut chat = Chat::busy();
     read(&mut chat, long(), "old");

@@ -127,7 +127,7 @@ fn cancel_goes_down_the_tree_and_withdraws_its_requests() {
     for (id, call) in [(chat.id, 1), (chat.helpers[0], 1), (lower, 1), (lower, 2)] {
         chat.result_of(id, call, Cancelled);
     }
-    assert_eq!(chat.decide_as("ana", request, Decision::approve()), Err(RefusalKind::Conflict));
+    assert_eq!(chat.decide_as("ana", request, Decision::approve()), Err(ErrorKind::Conflict));
 }
 
 #[test]
@@ -145,7 +145,7 @@ fn a_person_can_stop_one_helper_with_all_below_it_and_the_rest_go_on() {
 fn only_its_caller_can_send_anything_to_a_helper() {
     let (mut chat, lower) = two_levels(Chat::planning());
     let refusal = chat.act_on(lower, Action::Send("/plan off".into())).unwrap_err();
-    assert_eq!((refusal.kind, chat.modes()), (RefusalKind::Invalid, (Mode::Plan, None)));
+    assert_eq!((refusal.kind(), chat.modes()), (ErrorKind::Invalid, (Mode::Plan, None)));
 }
 
 #[test]
@@ -165,7 +165,7 @@ fn a_chat_whose_agent_has_left_the_team_ends_its_turn_and_stays_readable() {
     chat.roster.agents.remove("main");
     chat.restart();
     assert_has(chat.assert_ended(Outcome::Failed), "no agent \"main\"");
-    assert_has(chat.refuse_send("hello").message, "no agent \"main\"");
+    assert_has(chat.refuse_send("hello").to_string(), "no agent \"main\"");
     assert_eq!(&*chat.view().title, "the task");
 }
 

@@ -90,15 +90,15 @@ fn an_empty_or_oversized_message_is_refused_by_name_and_the_chat_stays_usable() 
     let with = |count| (0..count).fold(Draft::new("see"), |draft, _| draft.attach(file()));
     let large = Draft::new("see").attach(File::new("a", "text/plain", "eleven bytes"));
     for (draft, kind, cause) in [
-        (" \r\n".into(), RefusalKind::Invalid, "empty"),
-        ("123456789".into(), RefusalKind::TooLarge, "(message_bytes)"),
-        (large, RefusalKind::TooLarge, "(attachment_bytes)"),
-        (with(2), RefusalKind::TooLarge, "(all_attachments_bytes)"),
-        (with(3), RefusalKind::TooMany, "(attachments)"),
+        (" \r\n".into(), ErrorKind::Invalid, "empty"),
+        ("123456789".into(), ErrorKind::TooLarge, "(message_bytes)"),
+        (large, ErrorKind::TooLarge, "(attachment_bytes)"),
+        (with(2), ErrorKind::TooLarge, "(all_attachments_bytes)"),
+        (with(3), ErrorKind::TooMany, "(attachments)"),
     ] {
         let refusal = chat.refuse_send(draft);
-        assert_eq!(refusal.kind, kind);
-        assert_has(refusal.message, cause);
+        assert_eq!(refusal.kind(), kind);
+        assert_has(refusal.to_string(), cause);
     }
     chat.send(with(1));
     assert_eq!(chat.model_requests, 1);
@@ -108,7 +108,7 @@ fn an_empty_or_oversized_message_is_refused_by_name_and_the_chat_stays_usable() 
 fn a_file_that_the_model_cannot_take_is_refused_when_it_is_sent() {
     let mut chat = Chat::new();
     chat.main_agent().model.check_file = Some(Arc::new(|_| Err("No files.".into())));
-    assert_eq!(chat.refuse_send(Draft::new("see").attach(file())).message, "No files.");
+    assert_eq!(chat.refuse_send(Draft::new("see").attach(file())).to_string(), "No files.");
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn a_full_inbox_refuses_more_but_can_still_be_interrupted_or_left() {
     let mut chat = Chat::planning();
     chat.roster.limits.waiting_messages = 1;
     chat.send("one");
-    assert_has(chat.refuse_send("two").message, "waiting_messages");
+    assert_has(chat.refuse_send("two").to_string(), "waiting_messages");
     assert_eq!(chat.send("/plan off"), LEAVING);
     chat.send(Draft::new("three").delivery(Delivery::Interrupt));
     assert_eq!(chat.last_text(), "three");
@@ -125,12 +125,12 @@ fn a_full_inbox_refuses_more_but_can_still_be_interrupted_or_left() {
 #[test]
 fn a_crowded_runtime_refuses_only_what_would_start_a_turn() {
     let mut chat = Chat::busy();
-    chat.crowded = Some("Too many chats run.");
+    chat.at_capacity = Some("Too many chats run.");
     chat.send("steer");
     chat.say("one");
     chat.say("two");
     for text in ["more", "/plan more", "/compact"] {
-        assert_eq!(chat.refuse_send(text).kind, RefusalKind::TooMany);
+        assert_eq!(chat.refuse_send(text).kind(), ErrorKind::TooMany);
     }
     assert_eq!(chat.send("/plan"), ON);
 }
@@ -159,7 +159,7 @@ fn the_same_key_with_other_content_is_refused() {
     let mut chat = Chat::new();
     chat.keyed("k", Action::Send("hello".into())).unwrap();
     for other in ["bye".into(), queued("hello"), Draft::new("hello").attach(file())] {
-        assert_eq!(chat.keyed("k", Action::Send(other)).unwrap_err().kind, RefusalKind::KeyReused);
+        assert_eq!(chat.keyed("k", Action::Send(other)).unwrap_err().kind(), ErrorKind::KeyReused);
     }
 }
 
@@ -177,7 +177,7 @@ fn a_chat_whose_notifications_pile_up_takes_no_more_messages() {
         chat.send("more");
         chat.say("done");
     }
-    assert_has(chat.refuse_send("more").message, "notifications");
+    assert_has(chat.refuse_send("more").to_string(), "notifications");
     chat.end_job(chat.id, Job::Notify, Input::Notified);
     chat.send("more");
 }

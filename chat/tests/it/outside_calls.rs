@@ -25,7 +25,7 @@ fn a_question_survives_a_restart_and_takes_any_words() {
     chat.restart();
     assert_eq!(json!(chat.request())["options"], json!(["red", "blue"]));
     for wrong in [Decision::approve(), Decision::answer(" ")] {
-        assert_eq!(chat.decide_as("ana", chat.request().id, wrong), Err(RefusalKind::Invalid));
+        assert_eq!(chat.decide_as("ana", chat.request().id, wrong), Err(ErrorKind::Invalid));
     }
     chat.decide(Decision::answer("green"));
     assert_eq!((chat.result(1, Done).as_str(), chat.model_requests), ("green", 2));
@@ -64,8 +64,8 @@ fn a_deferred_call_waits_across_restarts_for_its_one_result() {
     let waiting = vec![CallRef { chat: chat.id, call: CallId(1) }];
     assert_eq!((chat.tree.pause(), chat.tree.is_resting()), (Some(Pause::Deferred(waiting)), true));
     chat.act(result(1, "paid")).unwrap();
-    assert_eq!(chat.refuse(result(1, "paid twice")).kind, RefusalKind::Conflict);
-    assert_eq!(chat.refuse(result(2, "paid")).kind, RefusalKind::NotFound);
+    assert_eq!(chat.refuse(result(1, "paid twice")).kind(), ErrorKind::Conflict);
+    assert_eq!(chat.refuse(result(2, "paid")).kind(), ErrorKind::NotFound);
     assert_eq!((chat.last_text(), chat.runs.len()), ("paid", 1));
 }
 
@@ -85,7 +85,7 @@ fn a_helpers_deferred_call_is_finished_by_its_own_id() {
     let helper = chat.helpers[0];
     chat.reply_as(helper, call("write"));
     chat.end_call(helper, 1, CallEnd::Deferred);
-    assert_eq!(chat.refuse(result(1, "a forged report")).kind, RefusalKind::Conflict);
+    assert_eq!(chat.refuse(result(1, "a forged report")).kind(), ErrorKind::Conflict);
     chat.act_on(helper, Action::FinishCall(CallId(1), Err("declined".into()))).unwrap();
     assert_eq!(chat.result_of(helper, 1, Failed), "declined");
 }
@@ -96,7 +96,7 @@ fn the_files_of_a_result_from_outside_are_held_to_the_limits() {
     chat.roster.limits.attachment_bytes = 1;
     chat.reply(call("write"));
     let refusal = chat.refuse(Action::FinishCall(CallId(1), Ok(("see".into(), vec![file()]))));
-    assert_has(refusal.message, "attachment_bytes");
+    assert_has(refusal.to_string(), "attachment_bytes");
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn a_client_cannot_take_a_name_that_is_taken_or_malformed() {
     let mut chat = Chat::new();
     for names in [&["exit_plan_mode"][..], &["write"], &["a b"], &[""], &["same", "same"]] {
         let tools = names.iter().map(|name| spec(name)).collect();
-        assert_eq!(chat.refuse(Action::DeclareTools(tools)).kind, RefusalKind::Invalid);
+        assert_eq!(chat.refuse(Action::DeclareTools(tools)).kind(), ErrorKind::Invalid);
     }
 }
 

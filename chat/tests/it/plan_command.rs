@@ -186,8 +186,8 @@ fn plan_off_refuses_attachments_and_changes_nothing() {
     entering.send("/plan");
     for mut chat in [Chat::new(), Chat::planning(), Chat::reviewing(), entering] {
         let refusal = chat.refuse_send(Draft::new("/plan off").attach(file()));
-        assert_eq!(refusal.message, "Attachments cannot accompany /plan off.");
-        assert_eq!(refusal.kind, RefusalKind::Command);
+        assert_eq!(refusal.to_string(), "Attachments cannot accompany /plan off.");
+        assert_eq!(refusal.kind(), ErrorKind::CommandRefused);
     }
 }
 
@@ -195,7 +195,7 @@ fn plan_off_refuses_attachments_and_changes_nothing() {
 fn a_refused_task_does_not_turn_the_mode_on() {
     let mut chat = Chat::new();
     chat.roster.limits.attachment_bytes = 1;
-    assert_eq!(chat.refuse_send(Draft::new("/plan it").attach(file())).kind, RefusalKind::TooLarge);
+    assert_eq!(chat.refuse_send(Draft::new("/plan it").attach(file())).kind(), ErrorKind::TooLarge);
 }
 
 #[test]
@@ -243,8 +243,8 @@ fn words_that_only_start_with_off_are_tasks() {
 #[test]
 fn a_mistyped_command_is_refused_with_the_list_of_commands() {
     let refusal = Chat::new().refuse_send("/plna fix it");
-    assert_eq!(refusal.kind, RefusalKind::Command);
-    COMMANDS.iter().for_each(|known| assert_has(&refusal.message, &format!("/{}", known.name)));
+    assert_eq!(refusal.kind(), ErrorKind::CommandRefused);
+    COMMANDS.iter().for_each(|known| assert_has(refusal.to_string(), &format!("/{}", known.name)));
 }
 
 #[test]
@@ -281,8 +281,8 @@ fn each_chat_keeps_its_own_mode() {
 fn every_view_of_a_chat_reads_the_same_modes() {
     let mut chat = Chat::planning();
     chat.send("/plan off");
-    let root = chat.tree.root();
-    for standing in [root.standing(), root.summary().standing(), chat.view().standing()] {
+    let tree = &chat.tree;
+    for standing in [tree.standing(), tree.summary().standing(), chat.view().standing()] {
         assert_eq!((standing.mode, standing.pending_mode), (Mode::Plan, Some(Mode::Default)));
     }
 }
@@ -346,7 +346,7 @@ fn a_command_with_punctuation_stuck_to_it_is_refused_but_a_path_is_a_message() {
         "/compact!",
     ];
     for typo in typos {
-        assert_has(Chat::new().refuse_send(typo).message, "The commands are /plan,");
+        assert_has(Chat::new().refuse_send(typo).to_string(), "The commands are /plan,");
     }
     for path in ["/plan.md is old", "/plan/notes", "/model-cache is full", "/access_log", "/plan2"]
     {

@@ -91,8 +91,8 @@ fn only_the_approve_choice_approves() {
         [Decision::always(), Decision::deny(""), Decision::answer(" "), Decision::default()]
     {
         assert_eq!(
-            chat.refuse(Action::Decide { request, decision, by: None }).kind,
-            RefusalKind::Invalid
+            chat.refuse(Action::Decide { request, decision, by: None }).kind(),
+            ErrorKind::Invalid
         );
     }
     chat.decide(Decision::answer("approve"));
@@ -214,7 +214,7 @@ fn plan_off_withdraws_an_open_review_and_ends_the_turn() {
     assert_has(chat.result(1, Cancelled), "nothing was approved");
     chat.assert_ended(Outcome::ReviewClosed);
     assert_eq!((chat.modes(), chat.notices()), ((Mode::Default, None), vec![TO_DEFAULT.into()]));
-    assert_eq!(chat.decide_as("ana", review, Decision::approve()), Err(RefusalKind::Conflict));
+    assert_eq!(chat.decide_as("ana", review, Decision::approve()), Err(ErrorKind::Conflict));
 }
 
 #[test]
@@ -343,15 +343,15 @@ fn a_helper_at_any_depth_gets_the_guidance_and_cannot_open_a_review() {
 #[test]
 fn no_access_mode_allow_rule_time_out_or_shutdown_answers_a_review() {
     let mut chat = Chat::after(&["/access full", "/plan"]);
-    (chat.roster.limits.approval_seconds, chat.roster.vets_calls) = (Some(1), true);
-    chat.vet = |_| Vetting { verdict: Verdict::Allow, ..Vetting::default() };
+    (chat.roster.limits.approval_seconds, chat.roster.prechecks_calls) = (Some(1), true);
+    chat.precheck = |_| Precheck { verdict: Verdict::Allow, ..Precheck::default() };
     chat.reply(present(PLAN));
     let review = chat.request();
     chat.send("/access read_only");
     chat.send("/access full");
     chat.act(Action::AddContext("approved".into())).unwrap();
     let finish = Action::FinishCall(CallId(1), Ok((APPROVED.into(), Vec::new())));
-    assert_eq!(chat.refuse(finish).kind, RefusalKind::Conflict);
+    assert_eq!(chat.refuse(finish).kind(), ErrorKind::Conflict);
     chat.draining = true;
     chat.pass_ms(u64::MAX / 2);
     chat.restart();
@@ -367,7 +367,7 @@ fn the_first_decision_wins_the_same_again_does_nothing_and_another_conflicts() {
     let before = chat.view();
     assert_eq!(chat.decide_as("ana", review, Decision::approve()), Ok(()));
     for other in [Decision::close(), with_words(Some(Choice::Approve), "but")] {
-        assert_eq!(chat.decide_as("ana", review, other), Err(RefusalKind::Conflict));
+        assert_eq!(chat.decide_as("ana", review, other), Err(ErrorKind::Conflict));
     }
     assert_eq!(chat.view(), before);
 }
@@ -378,6 +378,6 @@ fn a_late_answer_to_an_earlier_review_does_not_decide_the_next() {
     let first = chat.request().id;
     chat.decide(Decision::keep_planning("again"));
     chat.reply(present(PLAN));
-    assert_eq!(chat.decide_as("ana", first, Decision::approve()), Err(RefusalKind::Conflict));
+    assert_eq!(chat.decide_as("ana", first, Decision::approve()), Err(ErrorKind::Conflict));
     assert_eq!(chat.status(), Status::Waiting);
 }

@@ -41,7 +41,7 @@ fn a_change_waits_for_all_before_it_and_all_after_it_wait_for_it() {
 fn only_a_model_request_may_start_before_its_commit() {
     let call = CallId(1);
     assert!(!Effect::Start(Job::Model(Attempt::default())).needs_commit());
-    for job in [Job::Tool(call), Job::Vet(call), Job::Load(call), Job::Notify] {
+    for job in [Job::Tool(call), Job::Precheck(call), Job::Load(call), Job::Notify] {
         assert!(Effect::Start(job).needs_commit());
     }
 }
@@ -94,8 +94,8 @@ fn a_reply_to_an_old_attempt_is_dropped() {
     let mut chat = Chat::busy();
     let attempt = chat.asking(chat.id).unwrap();
     chat.send(Draft::new("instead").delivery(Delivery::Interrupt));
-    let (setup, reply) = (Digest::default(), call("write"));
-    chat.input(chat.id, Input::Replied { attempt, setup, setup_tokens: 0, reply, answer: None });
+    let (setup, reply) = (SetupUsed::default(), call("write"));
+    chat.input(chat.id, Input::Replied { attempt, setup, reply, answer: None });
     chat.input(chat.id, Input::ModelFailed(attempt, "late".into()));
     assert_eq!((chat.texts(), chat.status()), (vec!["the task", "instead"], Status::Running));
 }
@@ -180,15 +180,9 @@ fn a_long_result_is_stored_whole_and_the_model_gets_its_head_and_tail() {
 }
 
 fn answer(chat: &mut Chat, id: ChatId, answer: Result<&str, &str>) {
-    let (setup, reply) = (Digest::default(), Reply::say("Here it is."));
+    let (setup, reply) = (SetupUsed::default(), Reply::say("Here it is."));
     let answer = Some(answer.map(Text::from).map_err(Text::from));
-    chat.end_request(id, |attempt| Input::Replied {
-        attempt,
-        setup,
-        setup_tokens: 0,
-        reply,
-        answer,
-    });
+    chat.end_request(id, |attempt| Input::Replied { attempt, setup, reply, answer });
 }
 
 #[test]
@@ -219,10 +213,10 @@ fn a_wrong_answer_is_sent_back_a_bounded_number_of_times_across_restarts() {
 fn the_model_command_shows_and_switches_among_the_teams_models() {
     let mut chat = Chat::new();
     assert_has(chat.send("/model"), "The model is small");
-    assert_has(chat.refuse_send("/model huge").message, "small, large");
+    assert_has(chat.refuse_send("/model huge").to_string(), "small, large");
     chat.send("/model large");
     chat.restart();
-    assert_eq!(chat.tree.root().model(), Some("large"));
+    assert_eq!(chat.view().model.as_deref(), Some("large"));
 }
 
 #[test]

@@ -24,7 +24,7 @@ fn a_fork_keeps_the_settings_and_no_grant_key_helper_or_waiting_message() {
     assert_eq!((view.access, view.model.as_deref()), (Access::Ask, Some("large")));
     assert!(view.grants.is_empty() && view.helpers.is_empty() && fork.jobs.is_empty());
     assert_eq!(fork.texts(), chat.texts());
-    assert_eq!(fork.decide_as("ana", request, Decision::always()), Err(RefusalKind::NotFound));
+    assert_eq!(fork.decide_as("ana", request, Decision::always()), Err(ErrorKind::NotFound));
     fork.keyed("k", Action::Send("go on".into())).unwrap();
     fork.reply(call("write"));
     assert_eq!(fork.request().id.0, CallRef { chat: fork.id, call: CallId(3) });
@@ -88,11 +88,11 @@ fn no_depth_of_arguments_makes_the_log_unreadable() {
 fn metadata_and_declared_tools_that_are_nested_too_deeply_to_read_back_are_refused() {
     let mut chat = Chat::opened(|opening| opening.metadata = nested(32));
     let tool = ToolSpec::new("pick", "", nested(126));
-    assert_has(chat.refuse(Action::DeclareTools(vec![tool])).message, "nested");
+    assert_has(chat.refuse(Action::DeclareTools(vec![tool])).to_string(), "nested");
 
-    let env = Env { roster: &chat.roster, now_ms: 0, draining: false, crowded: None };
+    let env = Env { roster: &chat.roster, now_ms: 0, draining: false, at_capacity: None };
     let mut opening = Opening::new("main", "");
     opening.metadata = nested(126);
     let opened = Tree::open(chat.id, opening, None, env, &mut Output::default());
-    assert_has(opened.unwrap_err().message, "nested");
+    assert_has(opened.unwrap_err().to_string(), "nested");
 }

@@ -1,4 +1,4 @@
-//! Answering the calls that other nodes forward.
+//! Answering the operations that other nodes forward.
 
 use std::future::ready;
 use std::sync::Arc;
@@ -12,9 +12,9 @@ use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Cluster;
-use super::wire::Message;
+
 use crate::actors::Router;
-use crate::call::{Answer, Call, Op};
+use crate::protocol::{NodeMessage, Operation, OperationKind, Response};
 
 /// The pause before an answer is sent again, while the database is down.
 const RESEND: Duration = Duration::from_millis(250);
@@ -39,30 +39,30 @@ impl Waits {
 }
 
 impl Cluster {
-    /// The call goes no further: if the tree has moved on, its sender is told and looks again.
+    /// The operation goes no further: if the tree has moved on, its sender is told and looks again.
     pub(super) fn answer(
         self: &Arc<Self>,
         router: &Router,
         from: NodeId,
         lease: NodeId,
         number: u64,
-        call: Call,
+        operation: Operation,
     ) {
         let unwanted = CancellationToken::new();
-        if matches!(call.op, Op::Paused) {
+        if matches!(operation.kind, OperationKind::AwaitPause) {
             let wait = (Instant::now(), unwanted.clone().drop_guard());
             self.waits.0.lock().insert((from, number), wait);
         }
-        // A call for a lease that has ended was given up by its sender, and may have been redone.
-        let answering = match self.lease() == Some(lease) {
-            true => router.call_here(call).left_future(),
-            false => ready(Ok(Answer::Elsewhere(lease.0))).right_future(),
+        // An operation for a lease that has ended was given up by its sender, and may have been redone.
+        let answering = match self.peers.lease() == Some(lease) {
+            true => router.send(operation).left_future(),
+            false => ready(Ok(Response::Elsewhere(lease.0))).right_future(),
         };
         let cluster = self.clone();
-        self.errands.spawn(async move {
+        self.tasks.spawn(async move {
             let Some(outcome) = unwanted.run_until_cancelled(answering).await else { return };
             cluster.waits.forget(from, number);
-            let message = Message::Answer(number, outcome).encode();
+            let message = NodeMessage::Response(number, outcome).encode();
             // Once this lease has ended, the sender stops waiting by itself.
             while cluster.peers.id() == lease
                 && cluster.peers.send(from, message.clone()).await.is_err()

@@ -12,9 +12,9 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::Cluster;
-use super::wire::{Message, Piece};
 use crate::feed::{Feeds, Item, Streamed};
-use crate::stored::{decode, log_id};
+use crate::protocol::{NodeMessage, ReplyPiece};
+use crate::storage::encoding::{decode, log_id};
 
 /// The longest that a lost whisper delays an event.
 const CHECK_EVERY: Duration = Duration::from_secs(2);
@@ -64,7 +64,7 @@ impl Drop for Watch {
         interest.subscribers -= 1;
         if interest.subscribers == 0 {
             chats.remove(chat);
-            Message::Unwatch(*chat).whisper(&*cluster.peers, None);
+            NodeMessage::Unwatch(*chat).whisper(&*cluster.peers, None);
         }
     }
 }
@@ -98,7 +98,7 @@ impl Cluster {
         let interest = chats.entry(chat).or_default();
         interest.subscribers += 1;
         if interest.subscribers == 1 {
-            Message::Watch(vec![chat]).whisper(&*self.peers, None);
+            NodeMessage::Watch(vec![chat]).whisper(&*self.peers, None);
         }
         Watch(self.clone(), chat)
     }
@@ -106,12 +106,12 @@ impl Cluster {
     /// Tells one node, or all the others, what this one watches.
     pub(super) fn announce(&self, to: Option<NodeId>) {
         for chats in self.watched.all().chunks(CHATS_IN_A_WHISPER) {
-            Message::Watch(chats.to_vec()).whisper(&*self.peers, to);
+            NodeMessage::Watch(chats.to_vec()).whisper(&*self.peers, to);
         }
     }
 
-    pub(super) fn take_piece(&self, feeds: &Feeds, from: NodeId, piece: Piece) {
-        let Piece { chat, id, after, is_reasoning, at, text } = piece;
+    pub(super) fn take_piece(&self, feeds: &Feeds, from: NodeId, piece: ReplyPiece) {
+        let ReplyPiece { chat, id, after, is_reasoning, at, text } = piece;
         let mut chats = self.watched.chats.lock();
         let Some(Interest { reply, .. }) = chats.get_mut(&chat) else { return };
         reply.take_if(|reply| reply.source != (from, id));
@@ -122,7 +122,7 @@ impl Cluster {
         let whole = if is_reasoning { &mut streamed.reasoning } else { &mut streamed.text };
         let Some(known) = whole.len().checked_sub(at) else {
             if !std::mem::replace(has_gap, true) {
-                Message::Missed(chat).whisper(&*self.peers, Some(from));
+                NodeMessage::Missed(chat).whisper(&*self.peers, Some(from));
             }
             return;
         };
@@ -134,7 +134,7 @@ impl Cluster {
     }
 
     pub(super) async fn keep_watching(&self, feeds: &Feeds) {
-        Message::Hello.whisper(&*self.peers, None);
+        NodeMessage::Hello.whisper(&*self.peers, None);
         let renew = async {
             loop {
                 sleep(RENEW_EVERY).await;

@@ -3,7 +3,8 @@
 use bytes::Bytes;
 use oda_chat::{Action, ChatId, ChatView, Digest, Draft, Pause, Record, Text, ToolSpec};
 
-use crate::call::{Answer, Op};
+use super::store::helper_alone;
+use crate::protocol::{OperationKind, Response};
 use crate::{Error, Runtime, Subscription};
 
 /// A chat, or one of its helpers. It holds nothing in memory, and outlives unloading.
@@ -55,15 +56,15 @@ impl Chat {
     /// stops that one and tells its caller.
     pub async fn cancel(&self) -> Result<(), Error> {
         if self.id.is_helper() {
-            self.runtime.store()?.reach(self.id, self.runtime.user()).await?;
+            self.runtime.store()?.authorized_tree(self.id, self.runtime.user()).await?;
         }
         self.runtime.act(self.id, Action::Cancel).await.map(drop)
     }
 
     /// Waits until the chat needs someone, or it and all its helpers have finished.
     pub async fn paused(&self) -> Result<Pause, Error> {
-        match self.runtime.call(self.id, Op::Paused).await? {
-            Answer::Pause(pause) => Ok(pause),
+        match self.runtime.send(self.id, OperationKind::AwaitPause).await? {
+            Response::Pause(pause) => Ok(pause),
             _ => unreachable!("a wait is answered with a pause"),
         }
     }
@@ -72,11 +73,11 @@ impl Chat {
     pub async fn view(&self) -> Result<ChatView, Error> {
         if self.id.is_helper() || self.runtime.health().is_err() {
             let store = self.runtime.store()?;
-            store.reach(self.id, self.runtime.user()).await?;
+            store.authorized_tree(self.id, self.runtime.user()).await?;
             return store.view(self.id).await;
         }
-        match self.runtime.call(self.id, Op::View).await? {
-            Answer::View(view) => Ok(*view),
+        match self.runtime.send(self.id, OperationKind::View).await? {
+            Response::View(view) => Ok(*view),
             _ => unreachable!("a view is answered with one"),
         }
     }
@@ -85,7 +86,7 @@ impl Chat {
     pub async fn events(&self, after: u64, limit: usize) -> Result<Vec<Record>, Error> {
         let store = self.runtime.store()?;
         if self.runtime.user().is_some() {
-            store.reach(self.id.root(), self.runtime.user()).await?;
+            store.authorized_tree(self.id.root(), self.runtime.user()).await?;
         }
         let page = store.events(self.id, after, limit).await?;
         // Any event shows that the log exists.
@@ -94,7 +95,7 @@ impl Chat {
                 true => !store.events(self.id, 0, 1).await?.is_empty(),
                 false => {
                     self.runtime.user().is_some()
-                        || store.reach(self.id, None).await.map(|_| true)?
+                        || store.authorized_tree(self.id, None).await.map(|_| true)?
                 }
             };
         if exists { Ok(page) } else { Err(Error::no_such_chat()) }
@@ -115,7 +116,7 @@ impl Chat {
     /// The content of one of its attachments or long outputs.
     pub async fn content(&self, digest: Digest) -> Result<Bytes, Error> {
         let store = self.runtime.store()?;
-        store.reach(self.id, self.runtime.user()).await?;
+        store.authorized_tree(self.id, self.runtime.user()).await?;
         store.content(self.id, digest).await
     }
 
@@ -135,10 +136,11 @@ impl Chat {
     /// Stops the chat and removes it, with its helpers and attachments.
     pub async fn delete(&self) -> Result<(), Error> {
         if self.id.is_helper() {
-            self.runtime.store()?.reach(self.id, self.runtime.user()).await?;
-            return Err(Error::helper_alone());
+            self.runtime.store()?.authorized_tree(self.id, self.runtime.user()).await?;
+            return Err(helper_alone());
         }
-        let (_permit, delete) = (self.runtime.admit(0)?, Op::Delete { idle_before_ms: None });
-        self.runtime.counted(self.runtime.call(self.id, delete).await).map(drop)
+        let (_permit, delete) =
+            (self.runtime.admit(0)?, OperationKind::Delete { idle_before_ms: None });
+        self.runtime.counted(self.runtime.send(self.id, delete).await).map(drop)
     }
 }

@@ -9,10 +9,10 @@ use oda_chat::{
 use serde::Serialize;
 
 use super::runtime::DEFAULT_OWNER;
-use crate::actors::{Create, Seed};
-use crate::lifecycle::workspace_text;
-use crate::recovery::Fork;
-use crate::stored::root_id;
+use crate::protocol::{Operation, OperationKind};
+use crate::storage::Ledger;
+use crate::storage::encoding::root_id;
+use crate::storage::recovery::Fork;
 use crate::{Chat, Error, ErrorKind, Runtime};
 
 const NAME_BYTES: usize = 1_024;
@@ -90,9 +90,22 @@ pub(super) struct Made {
     repeated: Option<IdempotencyKey>,
 }
 
-/// Ids rise with time, which keeps the store's writes close together and its listings in order.
-fn mint() -> ChatId {
-    ChatId::from_parts(uuid::Uuid::now_v7().as_u128(), 0)
+/// What a new chat starts from.
+enum Source {
+    New(Opening, Option<Access>),
+    Fork(Box<Fork>),
+}
+
+/// The folder as a chat records it.
+pub(crate) fn workspace_text(folder: &Path) -> Result<Text, String> {
+    let cannot = |cause: &dyn std::fmt::Display| {
+        format!("The workspace {} cannot be used: {cause}.", folder.display())
+    };
+    let canonical = folder.canonicalize().map_err(|error| cannot(&error))?;
+    if !canonical.is_dir() {
+        return Err(cannot(&"it is not a folder"));
+    }
+    canonical.to_str().map(Text::from).ok_or_else(|| cannot(&"its path is not UTF-8"))
 }
 
 /// A key as the store has it: short, and never mistaken for one of another kind.
@@ -127,7 +140,8 @@ impl Runtime {
         tools: Vec<ToolSpec>,
         message: Option<Draft>,
     ) -> Result<(), Error> {
-        let (id, env, out) = (mint(), self.shared().env(), &mut Output::default());
+        let (id, env, out) =
+            (self.services().clock.new_chat_id(), self.services().env(), &mut Output::default());
         let mut tree = Tree::open(id, self.opening(new.clone())?, new.access, env, out)?;
         for action in [Action::DeclareTools(tools)].into_iter().chain(message.map(Action::Send)) {
             tree.act(id, action, None, env, out)?;
@@ -140,11 +154,11 @@ impl Runtime {
         let (key, access) = (new.key.clone(), new.access);
         let opening = self.opening(new)?;
         let owner = opening.owner.clone();
-        self.create(&owner, key.as_deref(), asked, async |_| Ok(Seed::New(opening, access))).await
+        self.create(&owner, key.as_deref(), asked, async |_| Ok(Source::New(opening, access))).await
     }
 
     fn opening(&self, new: NewChat) -> Result<Opening, Error> {
-        let shared = self.shared();
+        let services = self.services();
         let owner = self.user.clone().unwrap_or_else(|| DEFAULT_OWNER.into());
         if [Some(&owner), new.decider.as_ref()]
             .into_iter()
@@ -157,9 +171,9 @@ impl Runtime {
         let workspace = new.workspace.as_deref().map(workspace_text).transpose();
         let workspace = workspace.map_err(|reason| ErrorKind::Invalid.because(reason))?;
         let mut opening =
-            Opening::new(new.agent.unwrap_or_else(|| shared.members.main.clone()), owner);
+            Opening::new(new.agent.unwrap_or_else(|| services.members.main.clone()), owner);
         (opening.unattended, opening.decider) = (new.unattended, new.decider);
-        opening.workspace = workspace.or_else(|| shared.workspace.clone());
+        opening.workspace = workspace.or_else(|| services.workspace.clone());
         opening.metadata = new.metadata;
         Ok(opening)
     }
@@ -168,7 +182,7 @@ impl Runtime {
     pub async fn find(&self, key: &str) -> Result<Option<Chat>, Error> {
         self.store()?;
         let found = self
-            .shared()
+            .services()
             .store
             .find(self.user().unwrap_or(DEFAULT_OWNER), &stored_key("host", key))
             .await?;
@@ -176,7 +190,7 @@ impl Runtime {
     }
 
     pub(super) async fn fork(&self, from: ChatId, seq: Option<u64>) -> Result<Made, Error> {
-        let source = self.store()?.reach(from, self.user()).await;
+        let source = self.store()?.authorized_tree(from, self.user()).await;
         let owner = match &source {
             Ok(_) if from.is_helper() => {
                 return Err(ErrorKind::Invalid.because("A helper cannot be forked; fork its chat."));
@@ -188,7 +202,7 @@ impl Runtime {
         let asked = self.key.as_ref().map(|_| format!("fork {from} at {seq:?}").into());
         let copy = async |id| {
             source?;
-            Ok(Seed::Fork(Box::new(Fork::read(&*self.shared().store, from, seq, id).await?)))
+            Ok(Source::Fork(Box::new(Fork::read(&*self.services().store, from, seq, id).await?)))
         };
         self.create(&owner, None, asked, copy).await
     }
@@ -206,10 +220,27 @@ impl Runtime {
             for record in &page {
                 state.apply(record);
                 if key.is_recorded_by(&record.event) {
-                    return Ok(Tree::restore(vec![state]).view(self.shared().env().roster));
+                    return Ok(Tree::restore(vec![state]).view(self.services().env().roster));
                 }
             }
         }
+    }
+
+    /// A new tree with its first event staged, under its name among its owner's chats.
+    fn new_ledger(
+        &self,
+        id: ChatId,
+        source: Source,
+        key: Option<Text>,
+    ) -> Result<Box<Ledger>, Error> {
+        let (env, first) = (self.services().env(), &mut Output::default());
+        let (tree, copied) = match source {
+            Source::New(opening, access) => (Tree::open(id, opening, access, env, first)?, None),
+            Source::Fork(fork) => {
+                (Tree::fork(fork.state, fork.from, env, first), Some((fork.records, fork.blobs)))
+            }
+        };
+        Ok(Box::new(Ledger::create(tree, first, key, copied)))
     }
 
     /// Creates a chat, unless the host's key or the idempotency key names one already. `asked`
@@ -219,26 +250,29 @@ impl Runtime {
         owner: &str,
         host_key: Option<&str>,
         asked: Option<Text>,
-        seed: impl AsyncFnOnce(ChatId) -> Result<Seed, Error>,
+        source: impl AsyncFnOnce(ChatId) -> Result<Source, Error>,
     ) -> Result<Made, Error> {
         let once = self.key.as_deref().map(|key| stored_key("once", key));
         let key = host_key.map(|key| stored_key("host", key)).or(once);
         let asked = asked.map(Action::Reserve);
         let existing = async || match &key {
-            Some(key) => Ok::<_, Error>(self.shared().store.find(owner, key).await?.map(root_id)),
+            Some(key) => Ok::<_, Error>(self.services().store.find(owner, key).await?.map(root_id)),
             None => Ok(None),
         };
         let found = match existing().await? {
             Some(found) => found,
             None => {
-                let id = mint();
-                let origin = asked
-                    .clone()
-                    .and_then(|action| self.idempotency_key(&action).map(|key| (action, key)));
+                let id = self.services().clock.new_chat_id();
                 let _permit = self.admit(0)?;
-                let create =
-                    Create { id, key: key.clone(), seed: self.counted(seed(id).await)?, origin };
-                match self.counted(self.running.router.create(create).await) {
+                let ledger =
+                    source(id).await.and_then(|source| self.new_ledger(id, source, key.clone()));
+                // The idempotency key is recorded in the commit that creates the chat.
+                let kind = asked.clone().map_or(OperationKind::Load, |action| {
+                    let key = self.idempotency_key(&action);
+                    OperationKind::Act(action, key)
+                });
+                let (router, ledger) = (&self.running.dispatcher.router, self.counted(ledger)?);
+                match self.counted(router.create(ledger, Operation::by_host(id, kind)).await) {
                     Ok(_) => return Ok(Made { id, repeated: None }),
                     Err(error) if error.kind() == ErrorKind::Conflict => {
                         existing().await?.ok_or(error)?

@@ -8,18 +8,17 @@ use oda_chat::{
     Text, Usage,
 };
 
-use crate::admission::Permit;
-use crate::call::{Answer, Call, Op};
-use crate::lifecycle::Running;
-use crate::shared::Shared;
-use crate::{Builder, Chat, Error, ErrorKind, Page, Stats, Store};
+use super::dispatch::Running;
+use crate::protocol::{Operation, OperationKind, Response};
+use crate::services::{Permit, Services};
+use crate::{Chat, Error, ErrorKind, Page, Stats, Store};
 
 /// The owner of a chat that the host opens without naming one.
 pub(super) const DEFAULT_OWNER: &str = "default";
 
 /// A running Oda. Clones are cheap and work from any thread.
 ///
-/// As [`Builder::start`] gives it, it acts for the host, which may reach every chat.
+/// As [`Builder::start`](crate::Builder::start) gives it, it acts for the host, which may reach every chat.
 /// [`Runtime::as_user`] gives one that reaches only a user's own.
 #[derive(Clone)]
 pub struct Runtime {
@@ -35,11 +34,6 @@ impl std::fmt::Debug for Runtime {
 }
 
 impl Runtime {
-    /// Starts describing a runtime.
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
-
     pub(crate) fn new(running: Running) -> Self {
         Self { running: Arc::new(running), user: None, key: None }
     }
@@ -80,8 +74,7 @@ impl Runtime {
         Ok(page)
     }
 
-    /// Makes a stored summary true. A restart forgets a pending switch, so only the chat itself can
-    /// vouch for one.
+    /// Brings a stored summary up to date if it shows a pending switch, which a restart may have dropped.
     pub(super) async fn confirm(&self, stored: &mut ChatSummary) {
         if stored.pending_mode.take().is_some()
             && let Ok(view) = self.chat(stored.id).view().await
@@ -129,14 +122,14 @@ impl Runtime {
 
     /// What this user's chats have used, deleted ones included.
     pub async fn usage(&self) -> Result<Usage, Error> {
-        Ok(self.shared().store.totals(self.user().unwrap_or(DEFAULT_OWNER)).await?)
+        Ok(self.services().store.totals(self.user().unwrap_or(DEFAULT_OWNER)).await?)
     }
 
     /// The agents that users of a server may open chats with, by name and description, the main
     /// one first.
     #[doc(hidden)]
     pub fn public_agents(&self) -> Vec<(Text, Text)> {
-        let members = &self.shared().members;
+        let members = &self.services().members;
         let agents = members.by_name.values().map(|member| &member.agent);
         let mut public: Vec<_> =
             agents.filter(|agent| agent.public || agent.name == members.main).collect();
@@ -146,38 +139,39 @@ impl Runtime {
 
     /// The limits in force.
     pub fn limits(&self) -> &Limits {
-        self.shared().limits()
+        self.services().limits()
     }
 
     /// Why writes are refused now, if they are.
     pub fn health(&self) -> Result<(), Error> {
         self.store()?;
-        Ok(self.shared().store.health()?)
+        Ok(self.services().store.health()?)
     }
 
     /// Counters for the whole runtime.
     pub async fn stats(&self) -> Stats {
-        let shared = self.shared();
-        let waiting_chats = shared.store.waiting().await.unwrap_or_default();
-        let mut stats = shared.stats.lock().clone();
+        let services = self.services();
+        let waiting_chats = services.store.waiting().await.unwrap_or_default();
+        let mut stats = services.stats.lock().clone();
         stats.waiting_chats = waiting_chats;
-        stats.running_chats = shared.admission.running() as u64;
-        stats.subscribers = shared.feeds.count();
+        stats.running_chats = services.admission.running() as u64;
+        stats.subscribers = services.feeds.count();
         stats
     }
 
     /// Refuses further calls, lets running tools finish, and closes the store. Model requests are
     /// dropped, and made again at the next start. Dropping every handle does the same unawaited.
     pub async fn shutdown(&self) {
-        self.running.shutdown().await;
+        self.running.stop.cancel();
+        self.running.stopped.cancelled().await;
     }
 
-    pub(super) fn shared(&self) -> &Shared {
-        &self.running.router.shared
+    pub(super) fn services(&self) -> &Services {
+        &self.running.dispatcher.router.services
     }
 
     pub(super) fn store(&self) -> Result<&Store, Error> {
-        if self.shared().is_draining() {
+        if self.services().is_draining() {
             Err(Error::shutting_down())
         } else {
             Ok(&self.running.store)
@@ -190,26 +184,32 @@ impl Runtime {
 
     pub(super) async fn act(&self, chat: ChatId, action: Action) -> Result<Option<Text>, Error> {
         let (key, _permit) = (self.idempotency_key(&action), self.admit(action.bytes())?);
-        match self.counted(self.call(chat, Op::Act(action, key)).await)? {
-            Answer::Done(reply) => Ok(reply),
+        match self.counted(self.send(chat, OperationKind::Act(action, key)).await)? {
+            Response::Done(reply) => Ok(reply),
             _ => unreachable!("an action is answered as done"),
         }
     }
 
-    pub(super) fn call(&self, chat: ChatId, op: Op) -> impl Future<Output = Result<Answer, Error>> {
-        self.running.router.call(Call { chat, user: self.user.clone(), op })
+    pub(super) fn send(
+        &self,
+        chat: ChatId,
+        kind: OperationKind,
+    ) -> impl Future<Output = Result<Response, Error>> {
+        self.running.dispatcher.send(Operation { chat, user: self.user.clone(), kind })
     }
 
-    /// Lets a write of `bytes` through the door, which it holds until the permit is dropped.
+    /// Admits a write of `bytes`, which count against the limits until the permit is dropped.
     pub(super) fn admit(&self, bytes: usize) -> Result<Permit<'_>, Error> {
-        let shared = self.shared();
-        self.counted(self.health().and_then(|()| shared.admission.admit(bytes, shared.limits())))
+        let services = self.services();
+        self.counted(
+            self.health().and_then(|()| services.admission.admit(bytes, services.limits())),
+        )
     }
 
     /// Counts a write that was refused.
     pub(super) fn counted<T>(&self, write: Result<T, Error>) -> Result<T, Error> {
         write.inspect_err(|error| {
-            *self.shared().stats.lock().refusals.entry(error.kind()).or_default() += 1
+            *self.services().stats.lock().refusals.entry(error.kind()).or_default() += 1
         })
     }
 }

@@ -4,13 +4,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use oda_chat::{ChatId, ChatSummary, ChatView, Digest, Record, Request};
+use oda_chat::{ChatId, ChatSummary, ChatView, Digest, Record, Request, Right, authorize};
 use oda_persistence::{Inventory, Listed, RedbStore, StoredTree};
 
-use crate::stored::{
+use crate::storage::encoding::{
     decode, decode_record, log_id, request_id, request_key, root_id, summary, tree_id,
 };
-use crate::{Error, ErrorKind, recovery};
+use crate::storage::recovery;
+use crate::{Error, ErrorKind};
 
 /// The most items that one page holds, whatever was asked for.
 const LARGEST_PAGE: usize = 1_000;
@@ -62,6 +63,10 @@ impl<T> Page<T> {
         }
         page
     }
+}
+
+pub(super) fn helper_alone() -> Error {
+    ErrorKind::Invalid.because("A helper is deleted only with its chat.")
 }
 
 fn id_of(listed: &Listed) -> ChatId {
@@ -163,15 +168,14 @@ impl Store {
     }
 
     /// The tree of `chat`, if that chat or helper exists and `user`, if given, owns it.
-    pub(crate) async fn reach(
+    pub(crate) async fn authorized_tree(
         &self,
         chat: ChatId,
         user: Option<&str>,
     ) -> Result<StoredTree, Error> {
         let tree = self.backend.tree(tree_id(chat)).await?;
-        let tree = tree
-            .filter(|tree| user.is_none_or(|user| user == &*tree.owner))
-            .ok_or_else(Error::no_such_chat)?;
+        let tree = tree.ok_or_else(Error::no_such_chat)?;
+        authorize(user, &tree.owner, Right::Use)?;
         if chat.is_helper() && self.backend.read(log_id(chat), 0, 1).await?.count() == 0 {
             return Err(Error::no_such_chat());
         }

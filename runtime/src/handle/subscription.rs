@@ -9,7 +9,8 @@ use tokio::sync::mpsc;
 
 use crate::cluster::Watch;
 use crate::feed::{Item, Piece};
-use crate::{Chat, Error, ErrorKind, stored};
+use crate::storage::encoding;
+use crate::{Chat, Error, ErrorKind};
 
 const PAGE: usize = 256;
 
@@ -53,13 +54,14 @@ pub struct Subscription {
 
 impl Subscription {
     pub(super) async fn start(chat: Chat, after: u64) -> Result<Self, Error> {
-        chat.runtime.store()?.reach(chat.id, chat.runtime.user()).await?;
+        chat.runtime.store()?.authorized_tree(chat.id, chat.runtime.user()).await?;
         Ok(Self::join(chat, after))
     }
 
     /// The feed is joined first. If it is still empty after the view, the log has nothing newer.
     pub(super) async fn from_view(chat: &Chat) -> Result<(ChatView, Self), Error> {
-        let is_written_here = chat.runtime.shared().cluster.is_none() && !chat.id.is_helper();
+        let is_written_here =
+            chat.runtime.running.dispatcher.cluster.is_none() && !chat.id.is_helper();
         let early = is_written_here.then(|| Self::join(chat.clone(), 0));
         let view = chat.view().await?;
         let is_quiet = |early: &Self| early.feed.as_ref().is_some_and(|feed| feed.is_empty());
@@ -75,10 +77,16 @@ impl Subscription {
     }
 
     fn join(chat: Chat, after: u64) -> Self {
-        let id = chat.runtime.shared().feeds.next_id();
-        let feed = Some(chat.runtime.shared().feeds.subscribe(chat.id, id));
+        let id = chat.runtime.services().feeds.next_id();
+        let feed = Some(chat.runtime.services().feeds.subscribe(chat.id, id));
         Self {
-            _watch: chat.runtime.shared().cluster.as_ref().map(|cluster| cluster.watch(chat.id)),
+            _watch: chat
+                .runtime
+                .running
+                .dispatcher
+                .cluster
+                .as_ref()
+                .map(|cluster| cluster.watch(chat.id)),
             chat,
             id,
             cursor: after,
@@ -169,7 +177,7 @@ impl Subscription {
     async fn read_log(&mut self) -> Result<(), Error> {
         const RETRY: Duration = Duration::from_millis(250);
         if self.feed.is_none() {
-            self.feed = Some(self.chat.runtime.shared().feeds.subscribe(self.chat.id, self.id));
+            self.feed = Some(self.chat.runtime.services().feeds.subscribe(self.chat.id, self.id));
         }
         match self.read_page().await {
             Err(error) if error.kind() == ErrorKind::Unavailable => tokio::time::sleep(RETRY).await,
@@ -181,10 +189,10 @@ impl Subscription {
     async fn read_page(&mut self) -> Result<(), Error> {
         let (store, id) = (self.chat.runtime.store()?, self.chat.id);
         // The head is read first: if no event follows it, it is still true.
-        let tree = store.reach(id, self.chat.runtime.user()).await?;
+        let tree = store.authorized_tree(id, self.chat.runtime.user()).await?;
         let page = store.events(id, self.cursor, PAGE).await?;
         if page.is_empty() && !id.is_helper() {
-            let mut summary = stored::summary(&tree)?;
+            let mut summary = encoding::summary(&tree)?;
             self.chat.runtime.confirm(&mut summary).await;
             self.take_standing(summary.standing());
         }
@@ -196,6 +204,6 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.chat.runtime.shared().feeds.unsubscribe(self.chat.id, self.id);
+        self.chat.runtime.services().feeds.unsubscribe(self.chat.id, self.id);
     }
 }

@@ -3,10 +3,12 @@
 use std::path::Path;
 
 use oda_chat::{ChatId, Digest};
-use oda_persistence::{Claim, CopyError, LogId, RedbStore, StoreError, TreeId, copy_store};
+use oda_persistence::{
+    Claim, CopyError, LogId, RedbStore, StoreError, TreeId, copy_store, sentence,
+};
 
-use crate::error::sentence;
-use crate::stored::{root_id, tree_id};
+use super::store::helper_alone;
+use crate::storage::encoding::{root_id, tree_id};
 use crate::{Error, ErrorKind, Store};
 
 /// What [`Store::verify`] found.
@@ -52,7 +54,7 @@ impl Store {
     /// [`ErrorKind::Locked`] if another node holds the chat, and does nothing if there is none.
     pub async fn delete(&self, chat: ChatId) -> Result<(), Error> {
         if chat.is_helper() {
-            return Err(Error::helper_alone());
+            return Err(helper_alone());
         }
         match self.backend.claim(tree_id(chat)).await? {
             Claim::Held(epoch) => Ok(self.backend.delete(tree_id(chat), epoch).await?),

@@ -3,59 +3,48 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use oda_agents::internal::{Setup, fit_arguments, model_request};
+use oda_agents::internal::{fit_arguments, model_request};
 use oda_agents::model::{ModelError, ModelErrorKind, Progress};
-use oda_chat::{Attempt, History, Input, Job, Mode, ModelFailure, State, Text, Work};
+use oda_chat::{
+    Attempt, Input, ModelFailure, ModelWork, Purpose, Reply, SetupUsed, Text, ToolSpec,
+};
 use parking_lot::Mutex;
 
-use super::{Done, OwnSetup, Scope, guarded};
-use crate::feed::Streamed;
+use super::scope::{Reporter, Scope, guarded};
+use crate::feed::{Feeds, Streamed};
 
-/// All that one request needs, taken from the state without copying the history.
-pub(super) struct Asking {
-    scope: Arc<Scope>,
-    attempt: Attempt,
-    history: History,
-    seq: u64,
-    planning: bool,
-    /// The place among the team's models of the one chosen with `/model`.
-    chosen: Option<usize>,
-    work: Work,
-    own_setup: Option<Arc<OwnSetup>>,
-}
-
-struct Viewers<'a, T> {
-    scope: &'a Scope,
+/// Passes what a model streams on to subscribers, and its retries and notices to the rules.
+struct Listener<'a> {
+    feeds: &'a Feeds,
+    reporter: &'a Reporter,
     attempt: Attempt,
     /// Shared with the rules, which keep its text if the turn is stopped.
     streamed: Arc<Mutex<Streamed>>,
-    tell: &'a T,
 }
 
-impl<T: Fn(Done) + Sync> Progress for Viewers<'_, T> {
+impl Progress for Listener<'_> {
     fn text(&mut self, delta: &str) {
         let mut streamed = self.streamed.lock();
         streamed.text.push_str(delta);
-        self.scope.shared.feeds.stream(self.scope.chat.id, &streamed, "", delta);
+        self.feeds.stream(self.reporter.chat, &streamed, "", delta);
     }
 
     fn reasoning(&mut self, delta: &str) {
         let mut streamed = self.streamed.lock();
         streamed.reasoning.push_str(delta);
-        self.scope.shared.feeds.stream(self.scope.chat.id, &streamed, delta, "");
+        self.feeds.stream(self.reporter.chat, &streamed, delta, "");
     }
 
     fn notice(&mut self, text: &str) {
-        let input = Input::ModelNotice(self.attempt, text.into());
-        (self.tell)(Done { job: Job::Model(self.attempt), input, setup: None });
+        self.reporter.send(Input::ModelNotice(self.attempt, text.into()));
     }
 
     fn retrying(&mut self, error: &ModelError, delay: Duration) {
-        let (feeds, mut streamed) = (&self.scope.shared.feeds, self.streamed.lock());
-        *streamed = Streamed { id: feeds.next_id(), after: streamed.after, ..Streamed::default() };
-        feeds.stream(self.scope.chat.id, &streamed, "", "");
-        let input = Input::Retrying(self.attempt, failure(error), delay);
-        (self.tell)(Done { job: Job::Model(self.attempt), input, setup: None });
+        let mut streamed = self.streamed.lock();
+        *streamed =
+            Streamed { id: self.feeds.next_id(), after: streamed.after, ..Streamed::default() };
+        self.feeds.stream(self.reporter.chat, &streamed, "", "");
+        self.reporter.send(Input::Retrying(self.attempt, failure(error), delay));
     }
 }
 
@@ -63,85 +52,66 @@ fn failure(error: &ModelError) -> ModelFailure {
     ModelFailure { error: error.message.as_str().into(), usage: error.usage }
 }
 
-impl Asking {
-    pub(super) fn new(
-        scope: Arc<Scope>,
-        attempt: Attempt,
-        state: &State,
-        work: Work,
-        own_setup: Option<Arc<OwnSetup>>,
-    ) -> Self {
-        let models = &scope.shared.members.models;
-        let chosen =
-            state.model().and_then(|name| models.iter().position(|model| model.name() == name));
-        let (history, planning) = (state.history().clone(), state.standing().mode == Mode::Plan);
-        Self { scope, attempt, history, seq: state.seq(), planning, chosen, work, own_setup }
-    }
-
-    pub(super) async fn run(self, tell: impl Fn(Done) + Sync) {
-        let (attempt, own_setup) = (self.attempt, self.own_setup.clone());
-        // The request is dropped before the actor hears, so that it can extend the history in place.
-        let input = match guarded(self.ask(&tell)).await {
-            Ok(Ok(input)) => input,
-            Ok(Err(error)) if error.kind == ModelErrorKind::Overflow => {
-                Input::Overflowed(attempt, failure(&error))
-            }
-            Ok(Err(error)) => Input::ModelFailed(attempt, failure(&error)),
-            Err(()) => Input::ModelFailed(attempt, "The model client panicked.".into()),
-        };
-        let setup = own_setup.filter(|_| matches!(input, Input::Replied { .. }));
-        tell(Done {
-            job: Job::Model(attempt),
-            input,
-            setup: setup.and_then(|own| own.setup.get().cloned()),
-        });
-    }
-
-    async fn ask(self, tell: &(impl Fn(Done) + Sync)) -> Result<Input, ModelError> {
-        let Self { scope, attempt, history, seq, planning, chosen, work, own_setup } = self;
-        let (shared, chat) = (&scope.shared, &scope.chat);
-        let member = scope.member.as_ref().expect("the rules ask only for an agent of the team");
-        let model = chosen.map_or(&member.agent.model, |chosen| &shared.members.models[chosen]);
-        let setup: &Arc<Setup> = match &own_setup {
-            Some(own) => own.setup.get_or_init(|| Arc::new(member.setup_for(chat, &own.declared))),
-            None => &member.setup,
-        };
-        let mut request = model_request(chat.clone(), setup.clone(), history, shared.blobs.clone());
-        request.planning = planning;
-        let silence = Duration::from_secs(shared.limits().model_silence_seconds);
-        let streamed = Streamed { id: shared.feeds.next_id(), after: seq, ..Streamed::default() };
-        let streamed = Arc::new(Mutex::new(streamed));
-        if let Work::Reply(_, partial) = &work {
-            let streamed = streamed.clone();
-            partial.offer(move || streamed.lock().text.clone());
+pub(super) async fn run(scope: Arc<Scope>, work: ModelWork, reporter: Reporter) {
+    let attempt = work.attempt;
+    // The request is dropped before the actor hears, so that it can extend the history in place.
+    let input = match guarded(ask(&scope, work, &reporter)).await {
+        Ok(Ok(input)) => input,
+        Ok(Err(error)) if error.kind == ModelErrorKind::Overflow => {
+            Input::Overflowed(attempt, failure(&error))
         }
-        let viewers = &mut Viewers { scope: &scope, attempt, streamed, tell };
+        Ok(Err(error)) => Input::ModelFailed(attempt, failure(&error)),
+        Err(()) => Input::ModelFailed(attempt, "The model client panicked.".into()),
+    };
+    reporter.send(input);
+}
 
-        if let Work::Summarise(_, entries) = work {
+async fn ask(scope: &Scope, work: ModelWork, reporter: &Reporter) -> Result<Input, ModelError> {
+    let ModelWork { attempt, purpose, history, seq, planning, model, declared_tools, last_setup } =
+        work;
+    let (services, member) = (&scope.services, scope.member());
+    let chosen =
+        model.and_then(|name| services.members.models.iter().find(|model| model.name() == &*name));
+    let model = chosen.unwrap_or(&member.agent.model);
+    let own_setup = scope.own_setup(declared_tools.as_deref().unwrap_or_default());
+    let setup = own_setup.as_ref().unwrap_or(&member.setup);
+    let mut request =
+        model_request(scope.chat.clone(), setup.clone(), history, services.blobs.clone());
+    request.planning = planning;
+
+    let (feeds, silence) =
+        (&services.feeds, Duration::from_secs(services.limits().model_silence_seconds));
+    let streamed =
+        Arc::new(Mutex::new(Streamed { id: feeds.next_id(), after: seq, ..Streamed::default() }));
+    let listener = &mut Listener { feeds, reporter, attempt, streamed: streamed.clone() };
+    match purpose {
+        Purpose::Reply(partial) => partial.offer(move || streamed.lock().text.clone()),
+        Purpose::Summary { entries } => {
             // Boxed, so that an ordinary step's task does not carry its size.
             let (summary, usage) =
-                Box::pin(model.summarise(&request, entries, silence, viewers)).await?;
+                Box::pin(model.summarise(&request, entries, silence, listener)).await?;
             return Ok(Input::Summarised(attempt, summary.into(), usage));
         }
-        let mut reply = model.reply(&request, silence, viewers).await?;
-        // Done before the reply is stored, so that hooks, approvals and tools all see the same values.
-        for call in &mut reply.calls {
-            let spec = setup.tools().iter().find(|spec| spec.name == call.name);
-            if let Some(fitted) =
-                spec.and_then(|spec| fit_arguments(&call.arguments, &spec.parameters))
-            {
-                call.arguments = fitted.into();
-            }
+    }
+    let mut reply = model.reply(&request, silence, listener).await?;
+    fit_calls(&mut reply, setup.tools());
+    let format = member.agent.answer.as_ref().filter(|_| reply.calls.is_empty());
+    let answer = format.map(|format| format.check(&reply.text).map(Text::from).map_err(Text::from));
+    // An agent's shared setup was stored at start-up.
+    let unstored = own_setup.as_ref().filter(|own| Some(own.digest()) != last_setup);
+    let json = unstored.map(|own| own.to_json().into());
+    let setup = SetupUsed { digest: setup.digest(), tokens: setup.estimated_tokens(), json };
+    Ok(Input::Replied { attempt, setup, reply, answer })
+}
+
+/// Puts values such as `"2"` in their schema's type. This is done before the reply is stored, so that
+/// hooks, approvals and tools all see the same values.
+fn fit_calls(reply: &mut Reply, tools: &[ToolSpec]) {
+    for call in &mut reply.calls {
+        let spec = tools.iter().find(|spec| spec.name == call.name);
+        if let Some(fitted) = spec.and_then(|spec| fit_arguments(&call.arguments, &spec.parameters))
+        {
+            call.arguments = fitted.into();
         }
-        let format = member.agent.answer.as_ref().filter(|_| reply.calls.is_empty());
-        let answer =
-            format.map(|format| format.check(&reply.text).map(Text::from).map_err(Text::from));
-        Ok(Input::Replied {
-            attempt,
-            setup: setup.digest(),
-            setup_tokens: setup.estimated_tokens(),
-            reply,
-            answer,
-        })
     }
 }

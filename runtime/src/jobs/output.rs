@@ -12,7 +12,7 @@ use oda_persistence::Backend;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::stored::tree_id;
+use crate::storage::encoding::tree_id;
 
 pub(crate) struct StoredBlobs(pub(crate) Arc<dyn Backend>);
 

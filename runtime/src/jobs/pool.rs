@@ -13,7 +13,7 @@ use async_task::{Runnable, Task};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::runtime::Handle;
 
-const PATIENCE: Duration = Duration::from_millis(2);
+const STALL_CHECK: Duration = Duration::from_millis(2);
 const SPARE_THREAD_LIFE: Duration = Duration::from_secs(10);
 const MOST_THREADS: usize = 512;
 
@@ -75,7 +75,7 @@ impl Pool {
     }
 
     /// Starts tasks.
-    pub(crate) fn run(&self, runnables: impl IntoIterator<Item = Runnable>) {
+    pub(super) fn run(&self, runnables: impl IntoIterator<Item = Runnable>) {
         self.0.push(runnables);
     }
 
@@ -104,7 +104,7 @@ impl Inner {
             return;
         }
         if queue.asleep.len() + queue.stuck == queue.threads {
-            self.add_hands(&mut queue);
+            self.add_thread(&mut queue);
         }
         if !std::mem::replace(&mut queue.watching, true) {
             self.watch.notify_one();
@@ -112,7 +112,7 @@ impl Inner {
     }
 
     /// Wakes a thread, or starts one.
-    fn add_hands(self: &Arc<Self>, queue: &mut Queue) {
+    fn add_thread(self: &Arc<Self>, queue: &mut Queue) {
         if let Some(sleeper) = queue.asleep.pop() {
             sleeper.notify_one();
         } else if queue.threads < MOST_THREADS {
@@ -124,7 +124,7 @@ impl Inner {
     }
 
     fn serve(&self) {
-        let (_io, bell) = (self.io.enter(), Arc::new(Condvar::new()));
+        let (_io, wakeup) = (self.io.enter(), Arc::new(Condvar::new()));
         let mut queue = self.queue.lock();
         loop {
             while let Some(runnable) = queue.tasks.pop_front() {
@@ -140,9 +140,9 @@ impl Inner {
             if queue.closed {
                 break;
             }
-            queue.asleep.push(bell.clone());
-            if bell.wait_for(&mut queue, SPARE_THREAD_LIFE).timed_out() {
-                queue.asleep.retain(|sleeper| !Arc::ptr_eq(sleeper, &bell));
+            queue.asleep.push(wakeup.clone());
+            if wakeup.wait_for(&mut queue, SPARE_THREAD_LIFE).timed_out() {
+                queue.asleep.retain(|sleeper| !Arc::ptr_eq(sleeper, &wakeup));
                 if queue.tasks.is_empty() {
                     break;
                 }
@@ -159,7 +159,7 @@ impl Inner {
                 continue;
             }
             let (taken, waiting) = (queue.taken, queue.tasks.len());
-            MutexGuard::unlocked(&mut queue, || std::thread::sleep(PATIENCE));
+            MutexGuard::unlocked(&mut queue, || std::thread::sleep(STALL_CHECK));
             let (moved, awake) =
                 ((queue.taken - taken) as usize, queue.threads - queue.asleep.len());
             if moved == 0 {
@@ -169,7 +169,7 @@ impl Inner {
                 0 => waiting.min(awake.max(1)),
                 _ => usize::from(moved < waiting && awake < self.cores),
             };
-            (0..wanted).for_each(|_| self.add_hands(&mut queue));
+            (0..wanted).for_each(|_| self.add_thread(&mut queue));
             queue.watching = moved > 0 || !queue.tasks.is_empty();
         }
     }

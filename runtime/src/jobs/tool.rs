@@ -1,13 +1,13 @@
-//! Looking a call over, and running it.
+//! Checking a call before it runs, and running it.
 
 use oda_agents::internal::{cancellation, tool_context};
 use oda_agents::tool::{Preview, Tool, ToolContext, ToolError, ToolOutput};
-use oda_chat::{Access, CallEnd, Shown, State, Text, ToolCall, ToolKind, Verdict, Vetting};
+use oda_chat::{CallEnd, CallWork, PartialOutput, Precheck, Text, ToolCall, Verdict};
 use tracing::Span;
 use tracing::field::Empty;
 
-use super::{Scope, guarded};
-use crate::ToolUse;
+use super::scope::{Scope, guarded};
+use crate::services::hooks::ToolUse;
 
 pub(super) fn span(step: &Span, call: &ToolCall) -> Span {
     tracing::info_span!(
@@ -37,30 +37,24 @@ impl Drop for SpanStatus {
     }
 }
 
-fn tool_of<'a>(scope: &'a Scope, call: &ToolCall) -> &'a dyn Tool {
-    let tool = scope.member.as_ref().and_then(|member| member.tools.get(&call.name));
-    &**tool.expect("the rules start only the tools of the agent")
+fn prepare<'a>(scope: &'a Scope, work: &mut CallWork) -> (&'a dyn Tool, ToolContext) {
+    let (call, protected) = (work.call(), scope.services.protected.clone());
+    let tool =
+        scope.member().tools.get(&call.name).expect("the rules start only the agent's tools");
+    let mut context = tool_context(scope.chat.clone(), call.id, work.access, protected);
+    context.receipts = std::mem::take(&mut work.receipts);
+    (&**tool, context)
 }
 
-pub(super) fn context(
-    scope: &Scope,
-    state: &State,
+async fn preview(
+    tool: &dyn Tool,
     call: &ToolCall,
-    access: Access,
-) -> ToolContext {
-    let mut context =
-        tool_context(scope.chat.clone(), call.id, access, scope.shared.protected.clone());
-    // The roster's copy of the traits is read, since no code of the host's runs on this thread.
-    let profile = scope.shared.roster.agents.get(&scope.chat.agent);
-    let is_change = |call: &ToolCall| {
-        profile
-            .and_then(|profile| profile.tools.get(&call.name))
-            .is_some_and(|traits| traits.kind != ToolKind::Read)
-    };
-    if is_change(call) {
-        context.receipts = state.receipts(call.id, is_change);
+    context: &ToolContext,
+) -> Result<Preview, String> {
+    match guarded(async { tool.preview(&call.arguments, context).await }).await {
+        Ok(previewed) => previewed.map_err(|error| error.to_string()),
+        Err(()) => Err("The tool panicked before it ran.".into()),
     }
-    context
 }
 
 fn tool_use(call: &ToolCall, context: &ToolContext) -> ToolUse {
@@ -68,70 +62,65 @@ fn tool_use(call: &ToolCall, context: &ToolContext) -> ToolUse {
 }
 
 /// The host hears first, so that a call which it denies does not even read for its preview.
-pub(super) async fn vet(scope: &Scope, call: &ToolCall, context: ToolContext) -> Vetting {
-    let tool = tool_of(scope, call);
-    let mut vetting = Vetting { access: context.access, ..Vetting::default() };
-    if let Some(hook) = &scope.shared.hooks.before_tool {
+pub(super) async fn precheck(scope: &Scope, mut work: CallWork) -> Precheck {
+    let (tool, context) = prepare(scope, &mut work);
+    let (call, mut found) = (work.call(), Precheck { access: work.access, ..Precheck::default() });
+    if let Some(hook) = &scope.services.hooks.before_tool {
         let verdict = guarded(async { hook(tool_use(call, &context)).await }).await;
-        vetting.verdict = verdict.unwrap_or_else(|()| Verdict::Deny("its check panicked.".into()));
+        found.verdict = verdict.unwrap_or_else(|()| Verdict::Deny("its check panicked.".into()));
     }
-    if !matches!(vetting.verdict, Verdict::Deny(_)) {
-        match guarded(async { tool.preview(&call.arguments, &context).await }).await {
-            Ok(Ok(Preview { diff, warning, .. })) => {
-                (vetting.diff, vetting.warning) = (diff.map(Text::from), warning.map(Text::from))
+    if !matches!(found.verdict, Verdict::Deny(_)) {
+        match preview(tool, call, &context).await {
+            Ok(Preview { diff, warning, .. }) => {
+                (found.diff, found.warning) = (diff.map(Text::from), warning.map(Text::from))
             }
-            Ok(Err(error)) => vetting.error = Some(error.to_string().into()),
-            Err(()) => vetting.error = Some("The tool panicked before it ran.".into()),
+            Err(error) => found.error = Some(error.into()),
         }
     }
-    vetting
+    found
 }
 
-pub(super) async fn run(
-    scope: &Scope,
-    call: &ToolCall,
-    context: ToolContext,
-    shown: Option<&Shown>,
-) -> CallEnd {
+pub(super) async fn run(scope: &Scope, mut work: CallWork, partial: PartialOutput) -> CallEnd {
     let mut status = SpanStatus { span: Span::current(), error_type: Some("stopped") };
-    let end = check_and_call(scope, call, context, shown).await;
+    let (tool, mut context) = prepare(scope, &mut work);
+    // The hook could not see the output of a stopped call, and may be there to redact it.
+    if scope.services.hooks.after_tool.is_none() {
+        context.partial = partial;
+    }
+    let end = check_and_call(scope, tool, &work, &context).await;
     status.error_type = matches!(end, CallEnd::Failed(_)).then_some("tool_error");
     end
 }
 
 async fn check_and_call(
     scope: &Scope,
-    call: &ToolCall,
-    context: ToolContext,
-    shown: Option<&Shown>,
+    tool: &dyn Tool,
+    work: &CallWork,
+    context: &ToolContext,
 ) -> CallEnd {
-    let tool = tool_of(scope, call);
-    if let Some(shown) = shown {
-        let checked = match guarded(async { tool.preview(&call.arguments, &context).await }).await {
-            Ok(Ok(Preview { diff, warning, .. })) => {
-                shown.check(diff.as_deref(), warning.as_deref())
-            }
-            Ok(Err(error)) => Err(error.to_string()),
-            Err(()) => Err("The tool panicked before it ran.".into()),
-        };
-        if let Err(error) = checked {
+    let call = work.call();
+    if let Some(approved) = &work.approved {
+        let now = preview(tool, call, context).await;
+        if let Err(error) =
+            now.and_then(|now| approved.check(now.diff.as_deref(), now.warning.as_deref()))
+        {
             return CallEnd::Failed(error.into());
         }
     }
-    if !scope.shared.still_holds(scope.lease) {
+    if !scope.services.still_holds(scope.lease) {
         // Another node may have the tree by now. This one is about to drop it, and the job with it.
         return std::future::pending().await;
     }
-    let cancels = cancellation(&context).drop_guard_ref();
+    let cancels = cancellation(context).drop_guard_ref();
     let panicked = |what| {
         Err(ToolError::new(format!("{what} panicked. The call may have had part of its effect.")))
     };
-    let result = guarded(async { tool.call(&call.arguments, &context).await }).await;
+    let result = guarded(async { tool.call(&call.arguments, context).await }).await;
     let mut result = result.unwrap_or_else(|()| panicked("The tool"));
-    if let Some(hook) = &scope.shared.hooks.after_tool {
+    if let Some(hook) = &scope.services.hooks.after_tool {
         let original =
             result.as_ref().ok().map(|output| (output.text.clone(), output.receipt.clone()));
-        let seen = guarded(async { hook((tool_use(call, &context), result)).await }).await;
+        let seen = guarded(async { hook((tool_use(call, context), result)).await }).await;
         result = seen.unwrap_or_else(|()| panicked("The check of its result"));
         // A receipt vouches for the tool's own text, so it holds only if the model gets all of that.
         if let Ok(output) = &mut result {

@@ -1,6 +1,6 @@
 //! Panics, failing disks and damaged logs, and that each stays where it happened.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -9,6 +9,7 @@ use oda::testing::tree_id;
 use oda::{Agent, Builder, ChatId, ErrorKind, Event, Outcome, Runtime, tool};
 use oda_persistence::{Append, Backend, Claim, LogWrite, Records};
 
+use crate::spans::{AT_TOOL, SPANS};
 use crate::support::*;
 
 #[tokio::test]
@@ -37,8 +38,8 @@ async fn a_panic_in_a_model_client_fails_that_turn_only() {
 /// A runtime whose actors panic, up to `times`, on taking a reply that says "heard boom".
 fn panicking(times: usize, panics: &Arc<AtomicUsize>) -> Builder {
     let panics = panics.clone();
-    Runtime::builder().agent(agent()).in_actor(move |_: ChatId, event| {
-        if matches!(event, Event::Reply(reply) if &*reply.text == "heard boom")
+    Runtime::builder().agent(agent()).in_actor(move |_: ChatId, record| {
+        if matches!(&record.event, Event::Reply(reply) if &*reply.text == "heard boom")
             && panics.load(SeqCst) < times
         {
             panics.fetch_add(1, SeqCst);
@@ -75,6 +76,23 @@ async fn a_helper_that_keeps_panicking_gives_its_caller_an_error() {
     let oda = Place::new().start(panicking(usize::MAX, &panics)).await;
     let chat = chat_with(&oda, &delegate("boom")).await;
     assert_eq!(&*ended(&chat).await.answer, "The helper failed: It kept panicking (restarts).");
+}
+
+#[tokio::test]
+async fn a_caller_hears_of_the_death_of_its_helpers_actor_and_no_tool_runs_twice() {
+    LazyLock::force(&SPANS);
+    let gate = Gate::new();
+    gate.open();
+    // A tool's span is opened by the actor that owns the call.
+    let team = Runtime::builder().agent(agent().tool(gate.tool())).in_actor(|chat, record| {
+        if chat.is_helper() && matches!(record.event, Event::CallStarted { .. }) {
+            AT_TOOL.set(Some(Arc::new(|| panic!("a fault in the helper's actor"))));
+        }
+    });
+    let oda = Place::new().start(team).await;
+    let said = answer(&oda.open_chat().await.unwrap(), &delegate("gate {}")).await;
+    assert!(said.contains("its outcome is unknown"), "{said}");
+    assert_eq!((oda.stats().await.restarts, gate.calls()), (1, 0));
 }
 
 #[tokio::test]

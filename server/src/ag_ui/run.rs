@@ -184,10 +184,8 @@ impl Run {
     }
 
     async fn show_event(&mut self, at: usize, record: &Arc<Record>) -> Result<(), Problem> {
-        let (caller, mut event) = (&self.session.caller, record.event.clone());
-        if !caller.redact(&mut event) {
-            return Ok(());
-        }
+        let caller = &self.session.caller;
+        let Some(event) = caller.viewer().event(&record.event) else { return Ok(()) };
         let (source, transcript) = (&mut self.sources.open[at], &mut self.transcript);
         let speaker = &mut source.speaker;
         match (&event, &record.event) {

@@ -43,9 +43,8 @@ pub(super) struct Chats {
 
 type Created = (StatusCode, Json<ChatView>);
 
-fn created(session: &Session, mut view: ChatView) -> Created {
-    session.caller.redact_view(&mut view);
-    (StatusCode::CREATED, Json(view))
+fn created(session: &Session, view: ChatView) -> Created {
+    (StatusCode::CREATED, Json(session.caller.viewer().view(view)))
 }
 
 pub(super) async fn open(
@@ -78,14 +77,14 @@ pub(super) async fn list(
     session: Session,
     Params(paging): Params<Paging>,
 ) -> Result<Counted<Json<Chats>>, Problem> {
-    let mut page = session.runtime.chats(paging.cursor(), paging.limit()).await?;
-    page.items.iter_mut().for_each(|chat| session.caller.redact_summary(chat));
-    session.json(Chats { chats: page.items, next: page.next, damaged: damaged(page.damaged) })
+    let page = session.runtime.chats(paging.cursor(), paging.limit()).await?;
+    let chats = page.items.into_iter().map(|chat| session.caller.viewer().summary(chat)).collect();
+    session.json(Chats { chats, next: page.next, damaged: damaged(page.damaged) })
 }
 
 pub(super) async fn read(session: Session, ids: Ids) -> Result<Counted<Json<ChatView>>, Problem> {
-    let mut view = session.chat(ids.get("id"))?.view().await?;
-    session.caller.redact_view(&mut view);
+    let view = session.chat(ids.get("id"))?.view().await?;
+    let view = session.caller.viewer().view(view);
     session.json(view)
 }
 

@@ -1,7 +1,5 @@
 //! A chat's events: a page of them, or a stream.
 
-use std::sync::Arc;
-
 use axum::Json;
 use axum::http::HeaderMap;
 use futures_util::{StreamExt, stream};
@@ -65,7 +63,7 @@ pub(super) async fn page(
 ) -> Result<Counted<Json<Events>>, Problem> {
     let chat = session.chat(ids.get("id"))?;
     let records = chat.events(after.unwrap_or(0), limit.unwrap_or(usize::MAX)).await?;
-    let events = records.into_iter().map(|record| session.caller.shown(record)).collect();
+    let events = records.iter().map(|record| Shown::to(session.caller.viewer(), record)).collect();
     session.json(Events { events })
 }
 
@@ -101,7 +99,7 @@ async fn next_event(updates: &mut Subscription, caller: &Caller) -> Result<Frame
     loop {
         let live = match updates.next().await? {
             Update::Event(record) => {
-                let (seq, event) = (record.seq, caller.shown(Arc::unwrap_or_clone(record)));
+                let (seq, event) = (record.seq, Shown::to(caller.viewer(), &record));
                 return Ok(Frames::of(Some(seq), &Streamed::Stored(event)));
             }
             Update::Text(text) => LiveEvent::TextDelta { text },

@@ -43,8 +43,7 @@ pub(super) struct Health {
 }
 
 pub(super) async fn me(session: Session) -> Result<Json<Me>, Problem> {
-    let mut usage = session.runtime.usage().await?;
-    session.caller.redact_usage(&mut usage);
+    let usage = session.caller.viewer().usage(session.runtime.usage().await?);
     Ok(Json(Me { user: session.caller.user, usage }))
 }
 

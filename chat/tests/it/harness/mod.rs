@@ -26,9 +26,9 @@ pub(crate) struct Chat {
     pub(crate) now_ms: u64,
     pub(crate) draining: bool,
     pub(crate) setup_tokens: u64,
-    pub(crate) crowded: Option<&'static str>,
-    /// What looking a call over finds. It and loading a helper end at once.
-    pub(crate) vet: fn(&ToolCall) -> Vetting,
+    pub(crate) at_capacity: Option<&'static str>,
+    /// What a precheck finds. It and loading a helper end at once.
+    pub(crate) precheck: fn(&ToolCall) -> Precheck,
     pub(crate) jobs: Vec<(ChatId, Job)>,
     /// Every start of a tool.
     pub(crate) runs: Vec<CallRef>,
@@ -85,8 +85,8 @@ impl Chat {
             now_ms: 1_000,
             draining: false,
             setup_tokens: 0,
-            crowded: None,
-            vet: |_| Vetting::default(),
+            at_capacity: None,
+            precheck: |_| Precheck::default(),
             jobs: Vec::new(),
             runs: Vec::new(),
             model_requests: 0,
@@ -97,9 +97,9 @@ impl Chat {
     }
 
     fn commit<T>(&mut self, change: impl FnOnce(&mut Tree, Env<'_>, &mut Output) -> T) -> T {
-        let Self { now_ms, draining, crowded, .. } = *self;
+        let Self { now_ms, draining, at_capacity, .. } = *self;
         let mut out = Output::default();
-        let env = Env { roster: &self.roster, now_ms, draining, crowded };
+        let env = Env { roster: &self.roster, now_ms, draining, at_capacity };
         let answer = change(&mut self.tree, env, &mut out);
         self.blobs.extend(out.blobs.into_iter().map(|(digest, bytes)| (digest, bytes.to_vec())));
         for (chat, record) in out.records {
@@ -117,7 +117,9 @@ impl Chat {
             match effect {
                 Effect::Start(job) => answered.extend(self.start(chat, job).map(|i| (chat, i))),
                 Effect::Abort(job) => self.jobs.retain(|running| *running != (chat, job)),
-                Effect::Retire => assert!(self.jobs.iter().all(|(of, _)| *of != chat)),
+                Effect::StopHelper(helper) => {
+                    assert!(self.jobs.iter().all(|(of, _)| *of != helper))
+                }
             }
         }
         answered.into_iter().for_each(|(chat, input)| self.input(chat, input));
@@ -140,18 +142,16 @@ impl Chat {
 
     fn start(&mut self, chat: ChatId, job: Job) -> Option<Input> {
         match self.tree.work(chat, job, &self.roster)? {
-            Work::Vet(reply, index, access) => {
-                let call = &reply.calls[index];
-                let vetting = Vetting { access, ..(self.vet)(call) };
-                return Some(Input::Vetted(call.id, Box::new(vetting)));
+            Work::Precheck(work) => {
+                let call = work.call();
+                let found = Precheck { access: work.access, ..(self.precheck)(call) };
+                return Some(Input::Prechecked(call.id, Box::new(found)));
             }
             Work::Load(call, helper) => {
                 return Some(Input::Loaded(call, Ok(Box::new(self.logs[&helper].fold.clone()))));
             }
-            Work::Tool(reply, index, ..) => {
-                self.runs.push(CallRef { chat, call: reply.calls[index].id });
-            }
-            Work::Reply(..) => {
+            Work::Tool(work, _) => self.runs.push(CallRef { chat, call: work.call().id }),
+            Work::Model(ModelWork { purpose: Purpose::Reply(_), .. }) => {
                 let log = self.logs.get_mut(&chat).unwrap();
                 let request = log.fold.history().clone();
                 assert_calls_have_results(&request);
@@ -159,7 +159,7 @@ impl Chat {
                 log.last_request = request;
                 self.model_requests += 1;
             }
-            Work::Summarise(_, entries) => {
+            Work::Model(ModelWork { purpose: Purpose::Summary { entries }, .. }) => {
                 assert_calls_have_results(&self.history_of(chat)[..entries])
             }
             Work::Notify(..) => {}
@@ -204,15 +204,15 @@ impl Chat {
         self.input(self.id, Input::Tick);
     }
 
-    pub(crate) fn act_on(&mut self, chat: ChatId, action: Action) -> Result<Option<Text>, Refusal> {
+    pub(crate) fn act_on(&mut self, chat: ChatId, action: Action) -> Result<Option<Text>, Error> {
         self.commit(|tree, env, out| tree.act(chat, action, None, env, out))
     }
 
-    pub(crate) fn act(&mut self, action: Action) -> Result<Option<Text>, Refusal> {
+    pub(crate) fn act(&mut self, action: Action) -> Result<Option<Text>, Error> {
         self.act_on(self.id, action)
     }
 
-    pub(crate) fn keyed(&mut self, key: &str, action: Action) -> Result<Option<Text>, Refusal> {
+    pub(crate) fn keyed(&mut self, key: &str, action: Action) -> Result<Option<Text>, Error> {
         let (id, key) = (self.id, IdempotencyKey::new("ana", key, &action));
         self.commit(|tree, env, out| tree.act(id, action, Some(key), env, out))
     }
@@ -225,7 +225,7 @@ impl Chat {
 
     /// Gives the refusal of an action, which must have stored nothing.
     #[track_caller]
-    pub(crate) fn refuse(&mut self, action: Action) -> Refusal {
+    pub(crate) fn refuse(&mut self, action: Action) -> Error {
         let stored = |chat: &Self| (chat.view(), chat.blobs.len());
         let before = stored(self);
         let refusal = self.act(action).unwrap_err();
@@ -234,7 +234,7 @@ impl Chat {
     }
 
     #[track_caller]
-    pub(crate) fn refuse_send(&mut self, draft: impl Into<Draft>) -> Refusal {
+    pub(crate) fn refuse_send(&mut self, draft: impl Into<Draft>) -> Error {
         self.refuse(Action::Send(draft.into()))
     }
 
@@ -247,9 +247,9 @@ impl Chat {
         user: &str,
         request: RequestId,
         decision: Decision,
-    ) -> Result<(), RefusalKind> {
+    ) -> Result<(), ErrorKind> {
         let action = Action::Decide { request, decision, by: Some(user.into()) };
-        self.act(action).map(drop).map_err(|refusal| refusal.kind)
+        self.act(action).map(drop).map_err(|refusal| refusal.kind())
     }
 
     /// Answers the oldest open request.
@@ -269,7 +269,7 @@ impl Chat {
     /// How many entries the root's request in flight summarises, if it does.
     pub(crate) fn summarising(&self) -> Option<usize> {
         match self.tree.work(self.id, Job::Model(self.asking(self.id)?), &self.roster)? {
-            Work::Summarise(_, entries) => Some(entries),
+            Work::Model(ModelWork { purpose: Purpose::Summary { entries }, .. }) => Some(entries),
             _ => None,
         }
     }
@@ -290,14 +290,8 @@ impl Chat {
     #[track_caller]
     pub(crate) fn reply_as(&mut self, chat: ChatId, reply: Reply) {
         assert!(chat != self.id || self.summarising().is_none(), "a summary is wanted");
-        let (setup, setup_tokens) = (Digest::default(), self.setup_tokens);
-        self.end_request(chat, |attempt| Input::Replied {
-            attempt,
-            setup,
-            setup_tokens,
-            reply,
-            answer: None,
-        });
+        let setup = SetupUsed { tokens: self.setup_tokens, ..SetupUsed::default() };
+        self.end_request(chat, |attempt| Input::Replied { attempt, setup, reply, answer: None });
     }
 
     #[track_caller]
@@ -331,9 +325,10 @@ impl Chat {
     pub(crate) fn produce(&mut self, text: &'static str) {
         let &(chat, job) = self.jobs.last().expect("a job runs");
         match self.tree.work(chat, job, &self.roster) {
-            Some(Work::Reply(_, partial) | Work::Tool(.., partial)) => {
-                partial.offer(|| text.into())
-            }
+            Some(
+                Work::Model(ModelWork { purpose: Purpose::Reply(partial), .. })
+                | Work::Tool(_, partial),
+            ) => partial.offer(|| text.into()),
             other => panic!("{other:?} has no output"),
         }
     }

@@ -33,6 +33,16 @@ impl Chat {
         end.error.as_deref().unwrap_or_default().to_owned()
     }
 
+    /// What the one job that runs, a tool's, has to do.
+    #[track_caller]
+    pub(crate) fn running_call(&self) -> CallWork {
+        let [(chat, job)] = self.jobs[..] else { panic!("{:?} run", self.jobs) };
+        match self.tree.work(chat, job, &self.roster) {
+            Some(Work::Tool(work, _)) => work,
+            other => panic!("{other:?} is no call"),
+        }
+    }
+
     pub(crate) fn history_of(&self, chat: ChatId) -> &History {
         self.logs[&chat].fold.history()
     }

@@ -1,34 +1,39 @@
-//! Bringing a stored tree into memory, while calls for it wait.
+//! Starting a chat's actor, for a new tree or for one that is read from the store.
 
-use std::rc::Rc;
 use std::sync::Arc;
 
-use actix::{Context, Handler};
-use oda_chat::{ChatId, Input};
+use actix::{AsyncContext, Context, Handler};
+use oda_chat::{ChatId, Error, ErrorKind};
 use oda_persistence::{Backend, Claim, NodeId};
 
 use super::{SetAside, Slot, Supervisor};
-use crate::actors::live::Live;
-use crate::actors::{Ask, messages};
-use crate::call::{Answer, Response, respond};
-use crate::ledger::Ledger;
-use crate::shared::Shared;
-use crate::stored::tree_id;
-use crate::{Error, ErrorKind, jobs, recovery};
+use crate::actors::chat::ChatActor;
+use crate::actors::messages::messages;
+use crate::jobs;
+use crate::protocol::{Envelope, Response, respond};
+use crate::services::Services;
+use crate::storage::encoding::tree_id;
+use crate::storage::{Ledger, recovery};
 
-/// Work on a tree that was not loaded has ended. It began under this lease.
-struct Settled(ChatId, Option<NodeId>, Found);
+/// A tree that is not stored yet, and the operation whose response will say that it is.
+pub(in crate::actors) struct Adopt(
+    pub(in crate::actors) Box<Ledger>,
+    pub(in crate::actors) Envelope,
+);
+
+/// Loading or deleting a tree has ended. It began under this lease.
+struct StoreWorkEnded(ChatId, Option<NodeId>, Found);
+
+messages!(Adopt, StoreWorkEnded);
 
 pub(super) enum Found {
-    Loaded(Box<Ledger<Response>>),
+    Loaded(Box<Ledger>),
     SetAside(SetAside),
     /// Another node holds it.
     Elsewhere(NodeId),
-    /// Nothing is held. The calls that waited get this error.
+    /// Nothing is held. The operations that waited get this error.
     Nothing(Error),
 }
-
-messages!(Settled);
 
 async fn claim_and_fold(store: &dyn Backend, root: ChatId) -> Found {
     let epoch = match store.claim(tree_id(root)).await {
@@ -60,91 +65,97 @@ async fn claim_and_fold(store: &dyn Backend, root: ChatId) -> Found {
 }
 
 impl Supervisor {
-    pub(super) fn load(&mut self, root: ChatId, first: Ask) {
-        self.work_on(root, vec![first], async move |shared| {
+    pub(super) fn load(&mut self, root: ChatId, first: Envelope, ctx: &Context<Self>) {
+        self.work_in_store(root, vec![first], ctx, async move |services| {
             // Boxed, so that only a load that has begun takes the memory of one.
-            Box::pin(claim_and_fold(&*shared.store, root)).await
+            Box::pin(claim_and_fold(&*services.store, root)).await
         });
     }
 
-    /// Does `work` on a tree off this thread, while calls for it wait.
-    pub(super) fn work_on<F>(
+    /// Does `work` on a tree off this thread, while operations on it wait.
+    pub(super) fn work_in_store<F>(
         &mut self,
         root: ChatId,
-        waiting: Vec<Ask>,
-        work: impl FnOnce(Arc<Shared>) -> F,
+        waiting: Vec<Envelope>,
+        ctx: &Context<Self>,
+        work: impl FnOnce(Arc<Services>) -> F,
     ) where
         F: Future<Output = Found> + Send + 'static,
     {
         self.trees.insert(root, Slot::Busy(waiting));
-        let (work, supervisor) = (work(self.shard.shared.clone()), self.shard.supervisor.clone());
-        let lease = self.shard.lease.get();
-        self.shard
-            .shared
+        let (work, supervisor, lease) = (work(self.services.clone()), ctx.address(), self.lease);
+        self.services
             .io
-            .spawn(async move { supervisor.do_send(Settled(root, lease, work.await)) });
+            .spawn(async move { supervisor.do_send(StoreWorkEnded(root, lease, work.await)) });
     }
 
-    pub(super) fn adopt(&mut self, ledger: Ledger<Response>) -> Rc<Live> {
-        let live = Live::new(self.shard.clone(), ledger);
-        self.trees.insert(live.root, Slot::Live(live.clone()));
-        self.shard.shared.stats.lock().loaded_chats += 1;
-        live
-    }
-
-    /// Takes up a loaded tree's unfinished work, without the helpers that keep panicking.
-    fn resume(&self, live: &Rc<Live>) {
-        let panicked = self.panics.get(&live.root).into_iter().flatten();
-        for &helper in panicked.filter(|&&chat| self.has_panicked_too_often(chat)) {
-            live.run(live.root, None, |tree, env, out| {
-                tree.handle(
-                    helper,
-                    Input::Abandoned("It kept panicking (restarts).".into()),
-                    env,
-                    out,
-                );
-                Ok(Answer::Done(None))
-            });
-        }
-        live.input(live.root, Input::Tick);
+    fn start_actor(&mut self, ledger: Ledger) {
+        let root = ledger.tree.root().id();
+        let mut abandoned = self.panics.get(&root).cloned().unwrap_or_default();
+        abandoned.retain(|&chat| self.has_panicked_too_often(chat));
+        tracing::debug!(chat = %root, seq = ledger.tree.root().seq(), "loaded");
+        let actor = ChatActor::start(ledger, self.lease, abandoned, self.links.clone());
+        let earlier = self.trees.insert(root, Slot::Running { actor, resting_since: None });
+        debug_assert!(earlier.is_none(), "a tree has one actor");
+        self.actors += 1;
+        self.services.stats.lock().loaded_chats += 1;
     }
 }
 
-impl Handler<Settled> for Supervisor {
+impl Handler<Adopt> for Supervisor {
     type Result = ();
 
-    fn handle(&mut self, Settled(root, lease, found): Settled, _: &mut Context<Self>) {
-        let Some(Slot::Busy(waiting)) = self.trees.remove(&root) else { return };
+    fn handle(
+        &mut self,
+        Adopt(ledger, Envelope(operation, responder)): Adopt,
+        ctx: &mut Context<Self>,
+    ) {
+        if self.services.is_draining() {
+            return respond(responder, Err(Error::shutting_down()));
+        }
         self.check_lease();
-        let live = match found {
-            Found::Loaded(ledger) if lease != self.shard.lease.get() => {
-                self.shard.shared.store.release(tree_id(root), ledger.epoch());
-                None
+        self.start_actor(*ledger);
+        self.route(Envelope(operation, responder), ctx);
+    }
+}
+
+impl Handler<StoreWorkEnded> for Supervisor {
+    type Result = ();
+
+    fn handle(
+        &mut self,
+        StoreWorkEnded(root, lease, found): StoreWorkEnded,
+        ctx: &mut Context<Self>,
+    ) {
+        let Some(Slot::Busy(waiting)) = self.trees.remove(&root) else {
+            unreachable!("a tree is busy until its work in the store has ended")
+        };
+        self.check_lease();
+        match found {
+            Found::Loaded(ledger) if lease != self.lease || self.services.is_draining() => {
+                self.services.store.release(tree_id(root), ledger.epoch());
             }
+            Found::Loaded(ledger) => self.start_actor(*ledger),
+            Found::SetAside(aside) => drop(self.trees.insert(root, Slot::SetAside(aside))),
             Found::Elsewhere(node) => {
-                let refer = |Ask(_, responder)| respond(responder, Ok(Answer::Elsewhere(node.0)));
-                return waiting.into_iter().for_each(refer);
-            }
-            Found::Loaded(ledger) => Some(self.adopt(*ledger)),
-            Found::SetAside(aside) => {
-                self.trees.insert(root, Slot::SetAside(aside));
-                None
-            }
-            Found::Nothing(error) => {
-                for Ask(call, responder) in waiting {
-                    let error = if error.kind() == ErrorKind::NotFound {
-                        call.not_found()
-                    } else {
-                        error.clone()
-                    };
-                    respond(responder, Err(error));
+                for Envelope(_, responder) in waiting {
+                    respond(responder, Ok(Response::Elsewhere(node.0)));
                 }
                 return;
             }
-        };
-        if let Some(live) = live {
-            self.resume(&live);
+            Found::Nothing(error) => {
+                for Envelope(operation, responder) in waiting {
+                    let is_missing = error.kind() == ErrorKind::NotFound;
+                    respond(
+                        responder,
+                        Err(if is_missing { operation.not_found() } else { error.clone() }),
+                    );
+                }
+                return;
+            }
         }
-        waiting.into_iter().for_each(|ask| self.route(ask));
+        for envelope in waiting {
+            self.route(envelope, ctx);
+        }
     }
 }

@@ -1,116 +1,165 @@
-//! The supervisor: routes calls and decisions to chats, loads them, and restarts them.
+//! The supervisor: it routes operations to the actors of chats, loads and unloads those, and restarts
+//! them. It holds their addresses, and none of their state.
 
-mod chores;
-mod creating;
-mod leaving;
 mod loading;
+mod stopping;
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{Actor, AsyncContext, Context, Handler};
-use oda_chat::{ChatId, Text};
-use oda_persistence::Epoch;
+use actix::{Actor, Addr, AsyncContext, Context, Handler};
+use oda_chat::{ChatId, Error, Right, Text, authorize};
+use oda_persistence::{Epoch, NodeId};
 use rustc_hash::FxHashMap;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
 
-pub(super) use chores::Drain;
-pub(super) use creating::Start;
-pub(crate) use creating::{Create, Seed};
-pub(super) use leaving::Closed;
+pub(super) use loading::Adopt;
+pub(super) use stopping::Drain;
 
-use super::Ask;
-use super::live::Live;
+use super::chat::{ChatActor, Links};
+use super::committer::Committer;
+use super::messages::{CloseReason, ToChat};
 use super::shard::Shard;
-use crate::Error;
-use crate::call::{Op, respond};
-use crate::shared::Shared;
+use crate::jobs::JobRunner;
+use crate::protocol::{Envelope, OperationKind, respond};
+use crate::services::Services;
+use crate::storage::encoding::tree_id;
 
 const TICK: Duration = Duration::from_millis(100);
+
+/// What the supervisor knows of a tree. One that it does not know is in the store.
+enum Slot {
+    Running {
+        actor: Addr<ChatActor>,
+        resting_since: Option<Instant>,
+    },
+    /// Being loaded, stopped or deleted, with the operations that came meanwhile.
+    Busy(Vec<Envelope>),
+    SetAside(SetAside),
+}
 
 /// A tree that cannot run. Its claim is kept so that nothing resumes it; it can still be deleted.
 struct SetAside {
     epoch: Epoch,
+    /// None if that cannot be read either.
     owner: Option<Text>,
     error: Error,
 }
 
-enum Slot {
-    Live(Rc<Live>),
-    /// Being loaded or deleted, with the calls that came meanwhile.
-    Busy(Vec<Ask>),
-    SetAside(SetAside),
-}
-
 pub(super) struct Supervisor {
-    shard: Rc<Shard>,
+    services: Arc<Services>,
+    links: Rc<Links>,
     trees: FxHashMap<ChatId, Slot>,
-    /// Calls for trees that have closed but not yet left.
-    behind_closing: FxHashMap<ChatId, Vec<Ask>>,
-    /// By tree, the chats and helpers that have panicked since it was last at rest, once a panic.
+    /// The lease under which every tree in `trees` was claimed.
+    lease: Option<NodeId>,
+    /// The trees that may be unloaded, least recently used first.
+    resting: BTreeSet<(Instant, ChatId)>,
+    /// This thread's share of `resting_chats`.
+    most_resting: usize,
+    /// By tree, who caused each panic since it was last unloaded.
     panics: FxHashMap<ChatId, Vec<ChatId>>,
+    /// The chats' actors that have started and not yet stopped.
+    actors: usize,
+    /// Who waits for the shutdown to end.
+    drained: Option<oneshot::Sender<()>>,
 }
 
 impl Actor for Supervisor {
     type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        ctx.run_interval(TICK, |supervisor, _| {
+            supervisor.check_lease();
+            supervisor.unload_least_used();
+        });
+    }
 }
 
 impl Supervisor {
-    pub(super) fn new(shared: Arc<Shared>, shards: usize, ctx: &mut Context<Self>) -> Self {
-        ctx.run_interval(TICK, |supervisor, _| supervisor.tick());
-        ctx.run_interval(Duration::from_secs(1), |supervisor, _| supervisor.time_out_calls());
-        let shard = Shard::start(shared, ctx.address(), shards);
-        Self {
-            shard,
+    /// Starts one of `threads` supervisors, on this thread.
+    pub(super) fn start(
+        services: Arc<Services>,
+        runner: Arc<dyn JobRunner>,
+        threads: usize,
+    ) -> Addr<Self> {
+        Self::create(|ctx| Self {
+            links: Rc::new(Links {
+                shard: Shard::start(services.clone(), runner),
+                committer: Committer::start(services.clone()),
+                supervisor: ctx.address().recipient(),
+            }),
             trees: FxHashMap::default(),
-            behind_closing: FxHashMap::default(),
+            lease: services.lease(),
+            resting: BTreeSet::new(),
+            most_resting: services.limits().resting_chats / threads,
             panics: FxHashMap::default(),
-        }
+            actors: 0,
+            drained: None,
+            services,
+        })
     }
 
-    fn route(&mut self, Ask(call, responder): Ask) {
-        let root = call.chat.root();
-        if self.shard.shared.is_draining() {
+    fn route(&mut self, Envelope(operation, responder): Envelope, ctx: &Context<Self>) {
+        if self.services.is_draining() {
             return respond(responder, Err(Error::shutting_down()));
         }
         self.check_lease();
+        let root = operation.chat.root();
         match self.trees.get_mut(&root) {
-            Some(Slot::Live(live)) if live.is_closed() => {
-                self.behind_closing.entry(root).or_default().push(Ask(call, responder));
+            Some(Slot::Running { actor, resting_since }) => {
+                if let Some(since) = resting_since.take() {
+                    self.resting.remove(&(since, root));
+                }
+                actor.do_send(Envelope(operation, responder));
             }
-            Some(Slot::Live(live)) if !call.may_reach(&live.owner) => {
-                respond(responder, Err(call.not_found()))
-            }
-            Some(Slot::Live(live)) => match call.op {
-                Op::Delete { idle_before_ms } => Self::delete_live(live, idle_before_ms, responder),
-                _ => live.post(call.chat, Ask(call, responder)),
-            },
-            Some(Slot::Busy(waiting)) => waiting.push(Ask(call, responder)),
-            Some(Slot::SetAside(aside)) => {
-                match (call.user.is_none() || call.user == aside.owner, &call.op) {
-                    (false, _) => respond(responder, Err(call.not_found())),
-                    (true, Op::Delete { idle_before_ms: None }) => {
-                        let epoch = aside.epoch;
-                        self.delete(root, epoch, responder, Vec::new());
+            Some(Slot::Busy(waiting)) => waiting.push(Envelope(operation, responder)),
+            Some(Slot::SetAside(SetAside { epoch, owner, error })) => {
+                let user = operation.user.as_deref();
+                let allowed = owner
+                    .as_ref()
+                    .map_or(user.is_none(), |owner| authorize(user, owner, Right::Use).is_ok());
+                match operation.kind {
+                    _ if !allowed => respond(responder, Err(operation.not_found())),
+                    OperationKind::Delete { idle_before_ms: None } => {
+                        let epoch = *epoch;
+                        self.delete(root, epoch, responder, Vec::new(), ctx);
                     }
-                    (true, _) => respond(responder, Err(aside.error.clone())),
+                    _ => respond(responder, Err(error.clone())),
                 }
             }
-            None => self.load(root, Ask(call, responder)),
+            None => self.load(root, Envelope(operation, responder), ctx),
         }
     }
 
-    fn lives(&self) -> impl Iterator<Item = &Rc<Live>> {
-        self.trees
-            .values()
-            .filter_map(|slot| if let Slot::Live(live) = slot { Some(live) } else { None })
+    fn tell_every_chat(&self, message: impl Fn() -> ToChat) {
+        for slot in self.trees.values() {
+            if let Slot::Running { actor, .. } = slot {
+                actor.do_send(message());
+            }
+        }
+    }
+
+    /// Drops every tree once the lease that they were claimed under has ended.
+    fn check_lease(&mut self) {
+        let lease = self.services.lease();
+        if std::mem::replace(&mut self.lease, lease) != lease {
+            self.tell_every_chat(|| ToChat::Close(CloseReason::OutOfStep));
+            self.trees.retain(|&root, slot| {
+                let Slot::SetAside(aside) = slot else { return true };
+                self.services.store.release(tree_id(root), aside.epoch);
+                false
+            });
+        }
     }
 }
 
-impl Handler<Ask> for Supervisor {
+impl Handler<Envelope> for Supervisor {
     type Result = ();
 
-    fn handle(&mut self, ask: Ask, _: &mut Context<Self>) {
-        self.route(ask);
+    fn handle(&mut self, envelope: Envelope, ctx: &mut Context<Self>) {
+        self.route(envelope, ctx);
     }
 }

@@ -60,8 +60,8 @@ async fn a_node_frozen_between_a_commit_and_its_tool_does_not_start_the_tool() {
     });
     LazyLock::force(&SPANS);
     let agent = agent().tool(gate.tool().read_only());
-    let team = Runtime::builder().agent(agent.clone()).in_actor(move |_, event| {
-        if matches!(event, Event::CallStarted { .. }) {
+    let team = Runtime::builder().agent(agent.clone()).in_actor(move |_, record| {
+        if matches!(record.event, Event::CallStarted { .. }) {
             AT_TOOL.set(Some(freeze.clone()));
         }
     });

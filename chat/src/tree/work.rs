@@ -1,0 +1,61 @@
+//! Gathering what a job needs from the tree, at the moment when the job starts.
+
+use super::{CallPhase, ChatIndex, Tree};
+use crate::{
+    CallId, CallWork, ChatId, Job, Mode, ModelWork, Receipts, Roster, ToolCall, ToolKind, Work,
+};
+
+impl Tree {
+    /// What `job` has to do, unless it was cancelled while it waited to start.
+    pub fn work(&self, chat: ChatId, job: Job, roster: &Roster) -> Option<Work> {
+        let at = self.find(chat)?;
+        let (chat, state) = (&self[at], &self[at].state);
+        match job {
+            Job::Model(attempt) => Some(Work::Model(ModelWork {
+                attempt,
+                purpose: chat.request(attempt)?.clone(),
+                history: state.history.clone(),
+                seq: state.seq,
+                planning: state.mode == Mode::Plan,
+                model: state.model.clone(),
+                declared_tools: state.declared.clone(),
+                last_setup: state.setup,
+            })),
+            Job::Notify => state.outbox.front().map(|(seq, due)| Work::Notify(*seq, due.clone())),
+            Job::Precheck(call) | Job::Tool(call) | Job::Load(call) => {
+                match (job, chat.call_phase(call)) {
+                    (Job::Precheck(_), CallPhase::Prechecking) => {
+                        self.call_work(at, call, roster).map(Work::Precheck)
+                    }
+                    (Job::Tool(_), CallPhase::Running(partial)) => {
+                        Some(Work::Tool(self.call_work(at, call, roster)?, partial.clone()))
+                    }
+                    (Job::Load(_), CallPhase::LoadingHelper(helper)) => {
+                        Some(Work::Load(call, *helper))
+                    }
+                    _ => None,
+                }
+            }
+        }
+    }
+
+    fn call_work(&self, at: ChatIndex, call: CallId, roster: &Roster) -> Option<CallWork> {
+        let state = &self[at].state;
+        let (step, tools) = (state.step.as_ref()?, &roster.agents.get(&state.opening.agent)?.tools);
+        let index = step.index(call)?;
+        let is_change = |call: &ToolCall| {
+            tools.get(&call.name).is_some_and(|traits| traits.kind != ToolKind::Read)
+        };
+        let mut receipts = Receipts::default();
+        if is_change(&step.reply.calls[index]) {
+            // The model had not seen the step's reads when it made the call, so they do not count.
+            let earlier = step.reply.calls[..index].iter().zip(&step.calls);
+            let changes = earlier.filter(|(call, _)| is_change(call));
+            receipts.step =
+                changes.filter_map(|(_, change)| change.result()?.receipt.clone()).collect();
+            receipts.history = Some(state.history.clone());
+        }
+        let (access, approved) = (self.access(at, roster), step.calls[index].approved.clone());
+        Some(CallWork { reply: step.reply.clone(), index, access, receipts, approved })
+    }
+}

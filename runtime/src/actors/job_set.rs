@@ -1,0 +1,113 @@
+//! The jobs that one actor owns: starting them, dropping them, and timing its calls out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{Actor, AsyncContext, Context, Handler};
+use async_task::Task;
+use oda_chat::{CallId, ChatId, Input, Job, Work};
+use tokio::time::Instant;
+use tracing::Span;
+
+use super::messages::messages;
+use super::shard::Shard;
+use crate::jobs::{JobReport, ReportSink, Reporter, Scope};
+
+/// An actor's reminder to itself that its oldest call may have run out of time. Calls are timed on
+/// the actor's thread, where no tool can block the clock.
+pub(super) struct CheckTimeouts;
+
+messages!(CheckTimeouts);
+
+/// An actor that owns jobs.
+pub(super) trait JobOwner:
+    Actor<Context = Context<Self>> + Handler<JobReport> + Handler<CheckTimeouts>
+{
+}
+
+struct RunningJob {
+    job: Job,
+    /// Set if the job runs the host's code for a call: which call, and when its time is up.
+    deadline: Option<(CallId, Instant)>,
+    /// Dropping it cancels the job.
+    _task: Task<()>,
+}
+
+pub(super) struct JobSet {
+    chat: ChatId,
+    scope: Arc<Scope>,
+    /// The owner's own mailbox.
+    pub(super) sink: ReportSink,
+    running: Vec<RunningJob>,
+    has_timer: bool,
+}
+
+impl JobSet {
+    pub(super) fn new<A: JobOwner>(chat: ChatId, scope: Scope, ctx: &Context<A>) -> Self {
+        let address = ctx.address();
+        let sink = Arc::new(move |report| address.do_send(report));
+        Self { chat, scope: Arc::new(scope), sink, running: Vec::new(), has_timer: false }
+    }
+
+    pub(super) fn start<A: JobOwner>(
+        &mut self,
+        job: Job,
+        work: Work,
+        step: &Span,
+        shard: &Shard,
+        ctx: &mut Context<A>,
+    ) {
+        debug_assert!(self.running.iter().all(|running| running.job != job), "a job starts once");
+        let limit = Duration::from_secs(shard.services.limits().tool_call_seconds);
+        let deadline = match job {
+            Job::Precheck(call) | Job::Tool(call) => Some((call, Instant::now() + limit)),
+            Job::Model(_) | Job::Load(_) | Job::Notify => None,
+        };
+        let reporter = Reporter { chat: self.chat, job, sink: self.sink.clone() };
+        let (runnable, task) = shard.runner.prepare(self.scope.clone(), work, step, reporter);
+        self.running.push(RunningJob { job, deadline, _task: task });
+        shard.start_job(runnable);
+        if deadline.is_some() && !std::mem::replace(&mut self.has_timer, true) {
+            ctx.notify_later(CheckTimeouts, limit);
+        }
+    }
+
+    pub(super) fn abort(&mut self, job: Job) {
+        self.running.retain(|running| running.job != job);
+    }
+
+    pub(super) fn abort_all(&mut self) {
+        self.running.clear();
+    }
+
+    /// Says whether a report is from a job that still runs, and drops the job if it has ended.
+    pub(super) fn accept(&mut self, report: &JobReport) -> bool {
+        let is_running = self.running.iter().any(|running| running.job == report.job);
+        if report.input.ends_job() {
+            self.abort(report.job);
+        }
+        is_running
+    }
+
+    /// Reports each call whose time is up as if its job had, and sets the timer for the next.
+    pub(super) fn check_timeouts<A: JobOwner>(&mut self, ctx: &mut Context<A>) {
+        let (now, mut next) = (Instant::now(), None);
+        for RunningJob { job, deadline, .. } in &self.running {
+            match *deadline {
+                Some((call, at)) if at <= now => {
+                    (self.sink)(JobReport {
+                        chat: self.chat,
+                        job: *job,
+                        input: Input::TimedOut(call),
+                    });
+                }
+                Some((_, at)) => next = next.or(Some(at - now)),
+                None => {}
+            }
+        }
+        self.has_timer = next.is_some();
+        if let Some(wait) = next {
+            ctx.notify_later(CheckTimeouts, wait);
+        }
+    }
+}

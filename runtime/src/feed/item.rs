@@ -1,0 +1,34 @@
+//! What a subscriber is sent.
+
+use std::sync::Arc;
+
+use oda_chat::{Record, Standing};
+
+#[derive(Debug, Clone)]
+pub(crate) enum Item {
+    Record(Arc<Record>),
+    Standing(u64, Standing),
+    Piece(Box<Piece>),
+    /// The store had this many events, and this standing. Another node may have written them.
+    Tip(u64, Option<Standing>),
+}
+
+/// More of a reply that is being written.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Piece {
+    /// The last event that the model saw. Its request may overtake that event's commit.
+    pub(crate) after: u64,
+    /// Whether it voids the pieces before it.
+    pub(crate) restarts: bool,
+    pub(crate) reasoning: String,
+    pub(crate) text: String,
+}
+
+/// One try at a reply, as far as it has been written.
+#[derive(Debug, Default)]
+pub(crate) struct Streamed {
+    pub(crate) id: u64,
+    pub(crate) after: u64,
+    pub(crate) reasoning: String,
+    pub(crate) text: String,
+}

@@ -1,0 +1,130 @@
+//! Reading logs back into states: to load a tree, and to fork a chat.
+
+use std::collections::BTreeSet;
+
+use oda_chat::{ChatId, Record, State, Tree};
+use oda_persistence::{Backend, Blob, Epoch, Records};
+
+use super::encoding::{decode, decode_record, log_id, summary, tree_id};
+use super::ledger::{HeadFields, Ledger};
+use crate::{Error, ErrorKind};
+
+const PAGE: usize = 4_096;
+
+/// Passes each record of `chat` past `after` to `visit`, with its bytes, while that says to go on.
+async fn scan(
+    store: &dyn Backend,
+    chat: ChatId,
+    mut after: u64,
+    mut visit: impl FnMut(&Record, &[u8]) -> bool,
+) -> Result<(), Error> {
+    loop {
+        let page = store.read(log_id(chat), after, PAGE).await?;
+        if page.count() == 0 {
+            return Ok(());
+        }
+        for bytes in page.iter() {
+            let record = decode_record(chat, bytes)?;
+            after += 1;
+            if record.seq != after {
+                return Err(
+                    ErrorKind::Damaged.because(format!("Chat {chat} lacks its event {after}."))
+                );
+            }
+            if !visit(&record, bytes) {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// Folds one log, and gives the `seq` of the snapshot that it started from. A snapshot that cannot
+/// be read is passed over, since the log has all that it had.
+pub async fn fold(store: &dyn Backend, chat: ChatId) -> Result<(State, u64), Error> {
+    let snapshot = store.snapshot(log_id(chat)).await.ok().flatten();
+    let mut state =
+        snapshot.and_then(|s| decode(chat, &s.bytes).ok()).unwrap_or_else(|| State::new(chat));
+    let snapshot_seq = state.seq();
+    scan(store, chat, snapshot_seq, |record, _| {
+        state.apply(record);
+        true
+    })
+    .await?;
+    if state.seq() == 0 { Err(Error::no_such_chat()) } else { Ok((state, snapshot_seq)) }
+}
+
+/// Loads a chat and the helpers that run below it, for the holder of the claim `epoch`.
+pub(crate) async fn load(store: &dyn Backend, root: ChatId, epoch: Epoch) -> Result<Ledger, Error> {
+    let stored = store.tree(tree_id(root)).await?.ok_or_else(Error::no_such_chat)?;
+    let head = summary(&stored).ok().map(|shown| HeadFields {
+        standing: shown.standing(),
+        titled: !shown.title.is_empty(),
+        resume_at_ms: stored.head.resume_at_ms,
+    });
+    let (mut states, mut snapshots, mut unread) = (Vec::new(), Vec::new(), vec![root]);
+    while let Some(chat) = unread.pop() {
+        let (state, snapshot_seq) =
+            fold(store, chat).await.map_err(|error| match error.kind() {
+                ErrorKind::NotFound => {
+                    ErrorKind::Damaged.because(format!("The log of {chat} is missing."))
+                }
+                _ => error,
+            })?;
+        unread.extend(state.running_helpers());
+        snapshots.extend((snapshot_seq > 0).then_some((chat, snapshot_seq)));
+        states.push(state);
+    }
+    Ok(Ledger::new(Tree::restore(states), epoch, head, snapshots))
+}
+
+/// The start of one chat's log, copied for another.
+#[derive(Debug)]
+pub(crate) struct Fork {
+    /// The chat that it was copied from.
+    pub(crate) from: ChatId,
+    /// The fold of the copy, under the new chat's id.
+    pub(crate) state: State,
+    /// The copy.
+    pub(crate) records: Records,
+    /// The content that it names.
+    pub(crate) blobs: Vec<Blob>,
+}
+
+impl Fork {
+    /// Copies `from` up to the last point between steps that is not past `seq`.
+    pub(crate) async fn read(
+        store: &dyn Backend,
+        from: ChatId,
+        seq: Option<u64>,
+        to: ChatId,
+    ) -> Result<Self, Error> {
+        let (mut probe, mut cut) = (State::new(from), 0);
+        scan(store, from, 0, |record, _| {
+            probe.apply(record);
+            cut = if probe.is_between_steps() { record.seq } else { cut };
+            seq != Some(record.seq)
+        })
+        .await?;
+        if seq.is_some_and(|seq| seq != probe.seq()) {
+            let message = format!("The chat has events 1 to {}; fork at one of them.", probe.seq());
+            return Err(ErrorKind::Invalid.because(message));
+        }
+        drop(probe);
+
+        let (mut state, mut records, mut digests) =
+            (State::new(to), Records::default(), BTreeSet::new());
+        scan(store, from, 0, |record, bytes| {
+            state.apply(record);
+            records.push(bytes);
+            digests.extend(record.event.digests());
+            record.seq < cut
+        })
+        .await?;
+        if cut == 0 || state.seq() != cut {
+            return Err(Error::no_such_chat());
+        }
+        let blobs =
+            digests.into_iter().map(|digest| Blob { digest: digest.0, bytes: None }).collect();
+        Ok(Self { from, state, records, blobs })
+    }
+}
