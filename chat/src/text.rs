@@ -3,9 +3,11 @@
 /// Text that events, histories and requests share without copying.
 pub type Text = std::sync::Arc<str>;
 
-/// `text` without white space or a byte-order mark around it.
+/// `text` without white space, zero-width characters or a byte-order mark around it.
 pub(crate) fn trim(text: &str) -> &str {
-    text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}')
+    text.trim_matches(|c: char| {
+        c.is_whitespace() || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}')
+    })
 }
 
 /// The first words of `text`, on one line.

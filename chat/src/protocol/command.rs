@@ -42,7 +42,7 @@ pub(crate) const LEAVE_PLAN_MODE: &str = "/plan off";
 /// `/plan.md`, `/plan/notes` or `/model-cache`.
 fn continues_a_path(rest: &str) -> bool {
     let name_goes_on = rest.strip_prefix(['.', '-', '_']).unwrap_or(rest);
-    rest.starts_with('/') || name_goes_on.starts_with(char::is_alphanumeric)
+    (rest.starts_with('/') && rest != "/") || name_goes_on.starts_with(char::is_alphanumeric)
 }
 
 /// The first word in lower case and the rest, if that word is meant as a command: a slash and

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Rules;
-use crate::state::Review;
+use crate::state::{Failure, Review};
 use crate::tree::{ChatIndex, ModelPhase, ROOT};
 use crate::{
     Attempt, Author, ChatId, Effect, Error, Event, Job, ModelFacts, ModelFailure, Outcome,
@@ -24,10 +24,7 @@ impl<'a> Rules<'a> {
             self.stop_all_work(ROOT, Outcome::Limit, Some(reason.into()));
             return true;
         }
-        let limit = self.limits().turn_steps;
-        if self.state(at).turn.as_ref().is_some_and(|turn| turn.steps >= limit) {
-            let reason =
-                format!("The turn reached its limit of {limit} steps (turn_steps). {GO_ON}");
+        if let Some(reason) = self.over_turn_budget(at) {
             self.end_turn(at, Outcome::Limit, Some(reason.into()));
             return true;
         }
@@ -67,6 +64,20 @@ impl<'a> Rules<'a> {
             spent += self.state(at).spent;
         }
         spent
+    }
+
+    fn over_turn_budget(&self, at: ChatIndex) -> Option<String> {
+        let (turn, limits) = (self.state(at).turn.as_ref()?, self.limits());
+        let failure =
+            turn.failure.as_ref().filter(|failure| failure.steps > limits.identical_calls);
+        if let Some(Failure { tool, steps, .. }) = failure {
+            return Some(format!(
+                "The tool {tool} gave the same error {steps} times (identical_calls). {GO_ON}"
+            ));
+        }
+        let limit = limits.turn_steps;
+        (turn.steps >= limit)
+            .then(|| format!("The turn reached its limit of {limit} steps (turn_steps). {GO_ON}"))
     }
 
     fn over_tree_budget(&self) -> Option<String> {
@@ -182,10 +193,11 @@ impl<'a> Rules<'a> {
         }
         if let ModelPhase::InFlight(attempt, purpose) = std::mem::take(&mut self.tree[at].model) {
             self.effect(at, Effect::Abort(Job::Model(attempt)));
-            if let Purpose::Reply(partial) = purpose
-                && let Some(text) = partial.take()
-            {
-                self.emit(at, Event::Reply(Reply::say(text).with_stop(Stop::Stopped).into()));
+            if let Purpose::Reply(partial) = purpose {
+                self.count_usage(at, partial.usage());
+                if let Some(text) = partial.take() {
+                    self.emit(at, Event::Reply(Reply::say(text).with_stop(Stop::Stopped).into()));
+                }
             }
         }
         self.cancel_calls(at);

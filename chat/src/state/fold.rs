@@ -316,6 +316,9 @@ impl State {
         else {
             return;
         };
+        if let Some(turn) = &mut self.turn {
+            turn.note_failure(&step);
+        }
         for call in step.calls {
             if let Stage::Finished(result) = call.stage {
                 self.push(Entry::Result(result));

@@ -14,10 +14,10 @@ pub(crate) use compaction::trimmed_tokens;
 pub(crate) use fold::remember;
 
 use crate::{
-    Access, Author, CallId, ChatId, ChatSummary, ChatView, Decision, Digest, Entry, Form, Grant,
-    Helper, HelperStatus, History, IdempotencyKey, Message, Mode, NoticeCause, Notification,
-    Opening, Reply, Request, RequestId, Spent, Standing, Status, Text, ToolCall, ToolResult,
-    ToolSpec, TurnEnd, Usage,
+    Access, Author, CallId, CallOutcome, ChatId, ChatSummary, ChatView, Decision, Digest, Entry,
+    Form, Grant, Helper, HelperStatus, History, IdempotencyKey, Message, Mode, NoticeCause,
+    Notification, Opening, Reply, Request, RequestId, Spent, Standing, Status, Text, ToolCall,
+    ToolResult, ToolSpec, TurnEnd, Usage,
 };
 
 /// The fold of one log, and nothing else. Serialised, it is a snapshot.
@@ -84,6 +84,8 @@ pub(crate) struct Turn {
     pub(crate) last_reply: Option<Arc<Reply>>,
     /// Steps in a row that made the calls of `last_reply`.
     pub(crate) repeats: u64,
+    /// The newest failure of a call, unless its tool has succeeded since.
+    pub(crate) failure: Option<Failure>,
     /// Answers that did not fit their schema.
     pub(crate) wrong_answers: u64,
     /// Replies in a row that were empty, or had a call whose arguments could not be read.
@@ -91,6 +93,33 @@ pub(crate) struct Turn {
     /// The mode to switch to when the step ends. `None` if that would change nothing.
     pub(crate) switch: Option<Mode>,
     pub(crate) review: Review,
+}
+
+/// An error that a tool has given, and in how many steps, with no other error in between.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Failure {
+    pub(crate) tool: Text,
+    pub(crate) error: Text,
+    pub(crate) steps: u64,
+}
+
+impl Turn {
+    /// Counts the first failure of a finished step, or forgets one whose tool has now succeeded.
+    fn note_failure(&mut self, step: &Step) {
+        let results =
+            || step.reply.calls.iter().zip(step.calls.iter().filter_map(CallRecord::result));
+        let ended = |outcome| results().filter(move |(_, result)| result.outcome == outcome);
+        let mut last = self.failure.take();
+        last.take_if(|last| ended(CallOutcome::Done).any(|(call, _)| call.name == last.tool));
+        self.failure = match ended(CallOutcome::Failed).next() {
+            None => last,
+            Some((call, result)) => {
+                let same = last.filter(|last| last.tool == call.name && last.error == result.text);
+                let steps = same.map_or(0, |last| last.steps) + 1;
+                Some(Failure { tool: call.name.clone(), error: result.text.clone(), steps })
+            }
+        };
+    }
 }
 
 /// Where the plan review of the present step stands.

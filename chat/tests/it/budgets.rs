@@ -143,3 +143,36 @@ fn usage_adds_up_for_each_helper_and_the_chat_while_they_run_and_after() {
     chat.cancel();
     assert_eq!(used(&chat), (111, 110));
 }
+
+/// A step whose write fails or succeeds, and a step that reads.
+fn write_then_read(chat: &mut Chat, end: CallEnd) {
+    chat.reply(Reply::call("write", serde_json::json!({ "after": chat.view().seq })));
+    chat.end_call(chat.id, chat.running()[0], end);
+    if chat.status() == Status::Running {
+        chat.step("the file");
+    }
+}
+
+#[test]
+fn a_tool_that_keeps_giving_one_error_ends_the_turn_whatever_comes_between() {
+    let mut chat = Chat::busy();
+    for _ in 0..9 {
+        write_then_read(&mut chat, CallEnd::Failed("Read it first.".into()));
+        chat.restart();
+    }
+    assert_limit_and_the_person_can_go_on(&mut chat, "same error 9 times (identical_calls)");
+}
+
+#[test]
+fn a_success_of_the_tool_or_another_error_starts_that_count_again() {
+    let mut chat = Chat::busy();
+    let others = [CallEnd::Done("ok".into(), Vec::new(), None), CallEnd::Failed("Other.".into())];
+    for other in others {
+        for _ in 0..8 {
+            write_then_read(&mut chat, CallEnd::Failed("Read it first.".into()));
+        }
+        write_then_read(&mut chat, other);
+    }
+    write_then_read(&mut chat, CallEnd::Failed("Read it first.".into()));
+    assert_eq!(chat.status(), Status::Running);
+}

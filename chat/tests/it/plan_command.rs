@@ -342,6 +342,7 @@ fn a_command_with_punctuation_stuck_to_it_is_refused_but_a_path_is_a_message() {
         "/plan\"x\"",
         "/plan\u{200b} go",
         "/plan- go",
+        "/plan/ go",
         "/access=full",
         "/compact!",
     ];
@@ -353,5 +354,14 @@ fn a_command_with_punctuation_stuck_to_it_is_refused_but_a_path_is_a_message() {
         let mut chat = Chat::new();
         chat.send(path);
         assert_eq!((chat.last_text(), chat.modes().0), (path, Mode::Default));
+    }
+}
+
+#[test]
+fn a_zero_width_character_before_plan_does_not_hide_the_command() {
+    for invisible in ['\u{200b}', '\u{200e}', '\u{2060}', '\u{feff}'] {
+        let mut chat = Chat::new();
+        chat.send(format!("{invisible}/plan go"));
+        assert_eq!((chat.last_text(), chat.modes().0), ("go", Mode::Plan));
     }
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use oda_agents::internal::{fit_arguments, model_request};
 use oda_agents::model::{ModelError, ModelErrorKind, Progress};
 use oda_chat::{
-    Attempt, Input, ModelFailure, ModelWork, Purpose, Reply, SetupUsed, Text, ToolSpec,
+    Attempt, Input, ModelFailure, ModelWork, PartialOutput, Purpose, Reply, SetupUsed, Text,
+    ToolSpec, Usage,
 };
 use parking_lot::Mutex;
 
@@ -20,6 +21,7 @@ struct Listener<'a> {
     attempt: Attempt,
     /// Shared with the rules, which keep its text if the turn is stopped.
     streamed: Arc<Mutex<Streamed>>,
+    partial: Option<&'a PartialOutput>,
 }
 
 impl Progress for Listener<'_> {
@@ -35,11 +37,18 @@ impl Progress for Listener<'_> {
         self.feeds.stream(self.reporter.chat, &streamed, delta, "");
     }
 
+    fn used(&mut self, usage: Usage) {
+        if let Some(partial) = self.partial {
+            partial.set_usage(usage);
+        }
+    }
+
     fn notice(&mut self, text: &str) {
         self.reporter.send(Input::ModelNotice(self.attempt, text.into()));
     }
 
     fn retrying(&mut self, error: &ModelError, delay: Duration) {
+        self.used(Usage::default());
         let mut streamed = self.streamed.lock();
         *streamed =
             Streamed { id: self.feeds.next_id(), after: streamed.after, ..Streamed::default() };
@@ -83,10 +92,14 @@ async fn ask(scope: &Scope, work: ModelWork, reporter: &Reporter) -> Result<Inpu
         (&services.feeds, Duration::from_secs(services.limits().model_silence_seconds));
     let streamed =
         Arc::new(Mutex::new(Streamed { id: feeds.next_id(), after: seq, ..Streamed::default() }));
-    let listener = &mut Listener { feeds, reporter, attempt, streamed: streamed.clone() };
-    match purpose {
-        Purpose::Reply(partial) => partial.offer(move || streamed.lock().text.clone()),
-        Purpose::Summary { entries } => {
+    let listener =
+        &mut Listener { feeds, reporter, attempt, streamed: streamed.clone(), partial: None };
+    match &purpose {
+        Purpose::Reply(partial) => {
+            partial.offer(move || streamed.lock().text.clone());
+            listener.partial = Some(partial);
+        }
+        &Purpose::Summary { entries } => {
             // Boxed, so that an ordinary step's task does not carry its size.
             let (summary, usage) =
                 Box::pin(model.summarise(&request, entries, silence, listener)).await?;

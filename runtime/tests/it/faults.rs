@@ -1,8 +1,8 @@
 //! Panics, failing disks and damaged logs, and that each stays where it happened.
 
-use std::sync::{Arc, LazyLock};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, LazyLock};
 
 use oda::model::ScriptedModel;
 use oda::testing::tree_id;

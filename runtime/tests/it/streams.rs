@@ -148,7 +148,7 @@ async fn a_stream_ends_with_its_chat_or_its_runtime() {
 }
 
 #[tokio::test]
-async fn text_that_was_streamed_before_a_cancel_stays_in_the_log() {
+async fn what_was_streamed_and_used_before_a_cancel_stays_in_the_log() {
     struct Stalls;
     #[oda::async_trait]
     impl oda::Model for Stalls {
@@ -165,6 +165,7 @@ async fn text_that_was_streamed_before_a_cancel_stays_in_the_log() {
                 &oda::model::ModelError::new(oda::model::ModelErrorKind::Transient, "cut"),
                 Default::default(),
             );
+            progress.used(oda::Usage::new(900, 2));
             progress.text("So far");
             std::future::pending().await
         }
@@ -176,4 +177,5 @@ async fn text_that_was_streamed_before_a_cancel_stays_in_the_log() {
     chat.cancel().await.unwrap();
     let reply = &events_of(&chat, "reply").await[0];
     assert_eq!([&reply["text"], &reply["stop"]], ["So far", "stopped"]);
+    assert_eq!(chat.view().await.unwrap().usage, oda::Usage::new(900, 2));
 }

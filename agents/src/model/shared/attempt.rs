@@ -103,6 +103,13 @@ impl Listener<'_> {
         }
     }
 
+    /// The request may be dropped before it ends, and is paid for all the same.
+    fn pass_usage_on(&mut self) {
+        let mut usage = self.usage;
+        self.price(&mut usage);
+        self.progress.used(usage);
+    }
+
     /// Gives `error` the priced usage of the request that it ended.
     fn charge(&self, error: &mut ModelError) {
         if error.usage == Usage::default() {
@@ -134,10 +141,12 @@ impl Progress for Listener<'_> {
 
     fn used(&mut self, usage: Usage) {
         self.usage = usage;
+        self.pass_usage_on();
     }
 
     fn wrote_cache(&mut self, tokens: u64) {
         self.report.cache_written_tokens = tokens;
+        self.pass_usage_on();
     }
 
     fn identified(&mut self, id: &str, model: &str) {

@@ -21,6 +21,8 @@ const DEFAULT_PIECE_BYTES: usize = 400_000;
 const SMALL_PIECE_BYTES: usize = 4_000;
 const MIN_WORDS: usize = 20;
 const MAX_WORDS: usize = 1_500;
+/// Generous for any script.
+const MAX_WORD_BYTES: usize = 16;
 /// How many unfinished summaries of one piece end the compaction.
 const MAX_UNFINISHED: u32 = 4;
 const MAX_TOOL_BYTES: usize = 4_000;
@@ -49,7 +51,11 @@ impl SharedModel {
 
         let (mut summary, mut usage) = (String::new(), Usage::default());
         let (mut rest, mut pieces_left) = (transcript.as_str(), MAX_PIECES);
-        let (mut most_words, mut unfinished) = (MAX_WORDS, 0);
+        // The summary has to fit beside the agent's instructions and tools, with room left to work in.
+        let room =
+            self.window().map(|tokens| tokens.saturating_sub(request.setup.estimated_tokens()));
+        let most_words = room.map_or(MAX_WORDS, |tokens| MAX_WORDS.min(tokens as usize / 8));
+        let (mut most_words, mut unfinished) = (most_words, 0);
         let error = loop {
             let (piece, after) = next_piece(rest, piece_bytes, pieces_left);
             let so_far = clip(&summary, piece_bytes / 2);
@@ -72,7 +78,8 @@ impl SharedModel {
             if reply.stop == Stop::Refusal {
                 break failure(self, "declined to summarise the chat.");
             }
-            if let Some(cause) = why_unfinished(&reply) {
+            let most_bytes = (so_far.len() + piece.len()).max(words * MAX_WORD_BYTES);
+            if let Some(cause) = why_unfinished(&reply, most_bytes) {
                 unfinished += 1;
                 if unfinished == MAX_UNFINISHED {
                     let what =
@@ -90,9 +97,7 @@ impl SharedModel {
                 continue;
             }
             summary = reply.text.trim().to_owned();
-            if summary.is_empty() {
-                break failure(self, "gave an empty summary.");
-            } else if after.is_empty() {
+            if after.is_empty() {
                 return Ok((summary, usage));
             }
             (rest, pieces_left, unfinished) = (after, pieces_left - 1, 0);
@@ -101,10 +106,14 @@ impl SharedModel {
     }
 }
 
-fn why_unfinished(reply: &Reply) -> Option<String> {
+fn why_unfinished(reply: &Reply, most_bytes: usize) -> Option<String> {
     match &reply.stop {
-        Stop::Finished if reply.calls.is_empty() => None,
-        Stop::Finished => Some("it called a tool instead.".to_owned()),
+        Stop::Finished if !reply.calls.is_empty() => Some("it called a tool instead.".to_owned()),
+        Stop::Finished if reply.text.trim().is_empty() => {
+            Some("it gave an empty summary.".to_owned())
+        }
+        Stop::Finished => (reply.text.len() > most_bytes)
+            .then(|| "it wrote more than it had to summarise.".to_owned()),
         Stop::Other(reason) => Some(format!("it stopped with {reason}.")),
         _ => Some("it reached its output limit. Raise its max_output_tokens.".to_owned()),
     }

@@ -72,7 +72,8 @@ async fn a_model_that_always_overflows_ends_the_summary_with_a_reason() {
 async fn a_blank_or_declined_summary_is_an_error_and_its_retries_are_seen() {
     for reply in [Reply::say(" \n"), Reply::say("No.").with_stop(Stop::Refusal)] {
         let busy = ModelError::new(ModelErrorKind::Transient, "Busy.");
-        let model = SharedModel::new(ScriptedModel::from_results([Err(busy), Ok(reply)]));
+        let replies = std::iter::once(Err(busy)).chain(std::iter::repeat_n(Ok(reply), 4));
+        let model = SharedModel::new(ScriptedModel::from_results(replies));
         let mut viewer = Viewer::default();
         let failure = model.summarise(&hello(), 1, Duration::MAX, &mut viewer).await.unwrap_err();
         assert!(failure.message.contains("summar"), "{failure}");
@@ -133,4 +134,11 @@ async fn a_failed_summary_reports_each_token_once() {
     let mut viewer = Viewer::default();
     let failure = model.summarise(&facts(40), 40, SILENCE, &mut viewer).await.unwrap_err();
     assert_eq!((failure.usage.tokens(), viewer.wasted.tokens()), (1_011, 100));
+}
+
+#[tokio::test]
+async fn a_summary_that_is_blank_or_longer_than_its_source_is_asked_for_again() {
+    let replies = [Reply::say(""), Reply::say("more ".repeat(10_000)), Reply::say("Short.")];
+    let model = SharedModel::new(ScriptedModel::from_results(replies.map(Ok)));
+    assert_eq!(model.summarise(&facts(3), 3, SILENCE, &mut ()).await.unwrap().0, "Short.");
 }
