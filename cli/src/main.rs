@@ -12,6 +12,7 @@ mod serve;
 mod show;
 mod stores;
 mod system;
+mod telemetry;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -66,6 +67,9 @@ enum Command {
 }
 
 async fn dispatch(Cli { command, options }: Cli) -> anyhow::Result<ExitCode> {
+    if !matches!(command, Command::Serve(_)) {
+        telemetry::log_if_asked()?;
+    }
     match command {
         Command::Chat(which) => chat::run(&options, &which).await,
         Command::Run(arguments) => run::run(&options, arguments).await,

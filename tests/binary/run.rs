@@ -37,6 +37,35 @@ fn another_server_than_the_vendors_gets_a_key_only_by_name() {
 }
 
 #[test]
+fn the_debug_log_tells_a_chats_story_with_none_of_its_words() {
+    let mock = Mock::start(|asked| match asked.results() {
+        0 => Answer::Call("read_file", json!({ "path": "private.md" })),
+        _ => say("A private answer."),
+    });
+    let user = User::of(&mock);
+    let ran =
+        user.command(&["run", "--json", "A private task"]).env("ODA_LOG", "oda=debug").output();
+    let log = String::from_utf8(ran.unwrap().stderr).unwrap();
+    let mut lines = log.lines().filter(|line| line.contains("DEBUG"));
+    assert!(lines.clone().all(|line| !line.contains("private")), "{log}");
+    let story = [
+        "message",
+        "turn started",
+        "step started",
+        "model replied",
+        "committed",
+        "running a tool",
+        "call finished",
+        "step started",
+        "turn ended",
+        "committed",
+    ];
+    for part in story {
+        assert!(lines.any(|line| line.contains(part)), "no {part:?} in its place in {log}");
+    }
+}
+
+#[test]
 fn json_is_the_whole_log() {
     let user = User::demo();
     let printed = user.run(&["run", "--json", "/plan Tidy up"]).ok();

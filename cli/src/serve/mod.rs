@@ -1,7 +1,5 @@
 //! `oda serve`: the HTTP API and the web page.
 
-mod telemetry;
-
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::process::ExitCode;
@@ -16,7 +14,7 @@ use tokio::net::{TcpListener, TcpSocket};
 
 use crate::options::Options;
 use crate::system::signals::stop_signal;
-use telemetry::LogFormat;
+use crate::telemetry::{self, LogFormat};
 
 /// The user of `ODA_TOKEN`, who also owns the chats that the terminal opens.
 const DEFAULT_USER: &str = "default";

@@ -1,4 +1,4 @@
-//! The log of `oda serve`, and the export of its spans.
+//! The log on standard error, and the export of the spans of `oda serve`.
 
 use std::io;
 use std::time::Duration;
@@ -13,6 +13,7 @@ use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
 use tracing::Level;
 use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Layer, Registry};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum LogFormat {
@@ -22,7 +23,7 @@ pub(crate) enum LogFormat {
 
 pub(crate) struct Telemetry(Option<SdkTracerProvider>);
 
-pub(crate) fn start(format: LogFormat) -> Result<Telemetry> {
+fn log_layer(format: LogFormat) -> Result<impl Layer<Registry>> {
     // A log that nobody reads any more must not fail a request.
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     let (lines, usual) = match format {
@@ -38,6 +39,19 @@ pub(crate) fn start(format: LogFormat) -> Result<Telemetry> {
     let wanted: Targets =
         wanted.parse().context("ODA_LOG is not a filter such as warn,oda=info")?;
 
+    Ok(lines.with_filter(wanted))
+}
+
+/// Commands other than `oda serve` log only if `ODA_LOG` is set.
+pub(crate) fn log_if_asked() -> Result<()> {
+    if variable("ODA_LOG").is_some() {
+        tracing_subscriber::registry().with(log_layer(LogFormat::Text)?).try_init()?;
+    }
+    Ok(())
+}
+
+pub(crate) fn start(format: LogFormat) -> Result<Telemetry> {
+    let lines = log_layer(format)?;
     let provider = exporter().context("Spans cannot be exported")?;
     let spans = provider.as_ref().map(|provider| {
         // Log lines are left out, since an error's words can quote a prompt.
@@ -48,7 +62,7 @@ pub(crate) fn start(format: LogFormat) -> Result<Telemetry> {
             .with_threads(false)
             .with_filter(own.with_max_level_hint(Level::INFO))
     });
-    tracing_subscriber::registry().with(lines.with_filter(wanted)).with(spans).try_init()?;
+    tracing_subscriber::registry().with(lines).with(spans).try_init()?;
     Ok(Telemetry(provider))
 }
 
