@@ -50,7 +50,7 @@ impl Builtin for Delegate {
         let Arguments { task, agent, background, with_history } = arguments(call)?;
         let known = &rules.profile(at).map_err(|error| error.to_string())?.helpers;
         let agent = match (agent.filter(|name| !name.is_empty()), known.as_slice()) {
-            (_, []) => return Err("You have no helpers; do the work yourrules.".into()),
+            (_, []) => return Err("You have no helpers; do the work yourself.".into()),
             (Some(name), _) if known.contains(&name) => name,
             (None, [only]) => only.clone(),
             (Some(name), _) => {

@@ -64,7 +64,7 @@ fn reviewable(rules: &Rules<'_>, at: ChatIndex, call: &ToolCall) -> Result<Text,
         return Err("A helper cannot open a review; report your plan to your caller.".into());
     }
     if state.mode != Mode::Plan {
-        return Err("This chat is not in plan mode, so go on with the task itrules.".into());
+        return Err("This chat is not in plan mode, so go on with the task itself.".into());
     }
     if state.opening.unattended {
         let cause = "No review can be shown, as this chat is unattended; /plan off leaves plan \
