@@ -64,6 +64,10 @@ pub struct CallWork {
     pub access: Access,
     /// What the model had seen. Empty for a tool that only reads.
     pub receipts: Receipts,
+    /// The changes before it in the reply that have not been made. Empty for a tool that only reads.
+    pub unmade_changes: Vec<ToolCall>,
+    /// The longest result that will not be clipped.
+    pub result_bytes: usize,
     /// What a person saw of the call, if they approved it.
     pub approved: Option<Arc<ApprovedPreview>>,
 }

@@ -12,9 +12,6 @@ use crate::{CallId, Digest, READ_OUTPUT, Text};
 /// Room for the note that says how to read on.
 const NOTE_BYTES: usize = 256;
 
-/// What a result may show, however many others share the window with it.
-const LEAST_BYTES: usize = 2 * NOTE_BYTES;
-
 /// The arguments of `read_output`.
 #[derive(Deserialize)]
 struct Page {
@@ -22,15 +19,6 @@ struct Page {
 }
 
 impl Rules<'_> {
-    /// The bytes for each of `texts` that the model will read together, after `taken` for others.
-    /// All of them get a byte for each token of the window, which fills about a quarter of it.
-    fn share(&self, at: ChatIndex, taken: usize, texts: usize) -> usize {
-        let window = self.model(at).ok().and_then(|model| model.window);
-        let room = window.and_then(|tokens| usize::try_from(tokens).ok()).unwrap_or(usize::MAX);
-        let share = room.saturating_sub(taken) / texts.max(1);
-        share.max(LEAST_BYTES).min(self.limits().tool_result_bytes)
-    }
-
     /// Fits a result into its share of what the step's earlier results have left.
     pub(super) fn clip_result(
         &mut self,
@@ -38,15 +26,7 @@ impl Rules<'_> {
         call: CallId,
         text: Text,
     ) -> (Text, Option<Digest>) {
-        let Some(step) = &self.state(at).step else { return (text, None) };
-        let (mut taken, mut open) = (0, 0);
-        for call in &step.calls {
-            match call.result() {
-                Some(result) => taken += result.text.len(),
-                None => open += 1,
-            }
-        }
-        let limit = self.share(at, taken, open);
+        let limit = self.tree.result_bytes(at, self.env.roster);
         let call = self.state(at).call(call);
         let paging = call.filter(|call| text.len() > limit && &*call.name == READ_OUTPUT);
         let Some(Page { offset }) = paging.and_then(|call| builtin::arguments(call).ok()) else {
@@ -62,7 +42,8 @@ impl Rules<'_> {
     pub(super) fn clip_report(&mut self, at: ChatIndex, text: Text) -> (Text, Option<Digest>) {
         let state = self.state(at);
         let taken = state.inbox.iter().map(|(_, message)| message.text.len()).sum();
-        self.clip(text, self.share(at, taken, state.running_helpers().count() + 1))
+        let reports = state.running_helpers().count() + 1;
+        self.clip(text, self.tree.share(at, self.env.roster, taken, reports))
     }
 
     /// Stores a text that is too long to show, and gives its head and tail.

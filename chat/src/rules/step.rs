@@ -52,9 +52,7 @@ impl<'a> Rules<'a> {
 
     /// The model chosen with `/model` while the team still has it, or else the agent's own.
     pub(super) fn model(&self, at: ChatIndex) -> Result<&'a ModelFacts, Error> {
-        let own = &self.profile(at)?.model;
-        let named = |name| self.env.roster.models.iter().find(|model| &*model.name == name);
-        Ok(self.state(at).model.as_deref().and_then(named).unwrap_or(own))
+        Ok(self.tree.model(at, self.profile(at)?, self.env.roster))
     }
 
     /// What the tree has spent since its person's last message.

@@ -1,6 +1,7 @@
 //! A chat and its running helpers, which change together.
 
 mod chat;
+mod room;
 mod work;
 
 use std::collections::VecDeque;

@@ -2,7 +2,8 @@
 
 use super::{CallPhase, ChatIndex, Tree};
 use crate::{
-    CallId, CallWork, ChatId, Job, Mode, ModelWork, Receipts, Roster, ToolCall, ToolKind, Work,
+    CallId, CallOutcome, CallWork, ChatId, Job, Mode, ModelWork, Receipts, Roster, ToolCall,
+    ToolKind, Work,
 };
 
 impl Tree {
@@ -46,16 +47,20 @@ impl Tree {
         let is_change = |call: &ToolCall| {
             tools.get(&call.name).is_some_and(|traits| traits.kind != ToolKind::Read)
         };
-        let mut receipts = Receipts::default();
+        let (mut receipts, mut unmade_changes) = (Receipts::default(), Vec::new());
         if is_change(&step.reply.calls[index]) {
             // The model had not seen the step's reads when it made the call, so they do not count.
             let earlier = step.reply.calls[..index].iter().zip(&step.calls);
-            let changes = earlier.filter(|(call, _)| is_change(call));
-            receipts.step =
-                changes.filter_map(|(_, change)| change.result()?.receipt.clone()).collect();
+            for (call, record) in earlier.filter(|(call, _)| is_change(call)) {
+                match record.result().filter(|result| result.outcome == CallOutcome::Done) {
+                    Some(result) => receipts.step.extend(result.receipt.clone()),
+                    None => unmade_changes.push(call.clone()),
+                }
+            }
             receipts.history = Some(state.history.clone());
         }
         let (access, approved) = (self.access(at, roster), step.calls[index].approved.clone());
-        Some(CallWork { reply: step.reply.clone(), index, access, receipts, approved })
+        let (reply, result_bytes) = (step.reply.clone(), self.result_bytes(at, roster));
+        Some(CallWork { reply, index, access, receipts, unmade_changes, result_bytes, approved })
     }
 }

@@ -302,7 +302,9 @@ fn an_approval_covers_the_changes_that_it_showed_and_no_new_warning() {
     chat.decide(Decision::approve());
     chat.restart();
     let shown = chat.running_call().approved.unwrap();
-    let moved = Some("@@ -7 +7 @@\n b\n-old\n+new");
+    let moved = Some("@@ -7 +7 @@\n a\n-old\n+new");
+    let elsewhere = Some("@@ -7 +7 @@\n b\n-old\n+new");
+    assert_has(shown.check(elsewhere, None).unwrap_err(), "no longer");
     assert_eq!((shown.check(moved, None), shown.check(Some(""), None)), (Ok(()), Ok(())));
     assert_has(shown.check(Some("-newer\n+new"), None).unwrap_err(), "no longer");
     assert_has(shown.check(moved, Some("It runs unconfined.")).unwrap_err(), "unconfined");

@@ -43,6 +43,9 @@ fn prepare<'a>(scope: &'a Scope, work: &mut CallWork) -> (&'a dyn Tool, ToolCont
         scope.member().tools.get(&call.name).expect("the rules start only the agent's tools");
     let mut context = tool_context(scope.chat.clone(), call.id, work.access, protected);
     context.receipts = std::mem::take(&mut work.receipts);
+    context.unmade_changes = std::mem::take(&mut work.unmade_changes);
+    context.approved_diff = work.approved.as_ref().and_then(|approved| approved.diff());
+    context.result_bytes = work.result_bytes;
     (&**tool, context)
 }
 
