@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 
-use oda_chat::{Access, Limits};
+use oda_chat::{Access, Asks, Limits};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -88,15 +88,7 @@ pub(super) struct ServerEntry {
 pub(super) struct ToolEntry {
     pub(super) read_only: Option<bool>,
     pub(super) idempotent: Option<bool>,
-    pub(super) asks: Option<AsksEntry>,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum AsksEntry {
-    Always,
-    Never,
-    ByAccess,
+    pub(super) asks: Option<Asks>,
 }
 
 #[derive(Default, Deserialize)]

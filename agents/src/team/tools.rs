@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use oda_chat::{Asks, ToolKind};
+use oda_chat::ToolKind;
 
-use super::file::{ASK_USER, AgentEntry, AsksEntry, Name, ServerEntry, ToolEntry};
+use super::file::{ASK_USER, AgentEntry, Name, ServerEntry, ToolEntry};
 use super::{Team, TeamError};
 use crate::mcp::McpServer;
 use crate::tool::{Tool, with_traits};
@@ -159,12 +159,7 @@ impl ToolEntry {
             (_, kind) => kind,
         };
         traits.idempotent = self.idempotent.unwrap_or(traits.idempotent);
-        traits.asks = match self.asks {
-            Some(AsksEntry::Always) => Asks::Always,
-            Some(AsksEntry::Never) => Asks::Never,
-            Some(AsksEntry::ByAccess) => Asks::ByAccess,
-            None => traits.asks,
-        };
+        traits.asks = self.asks.unwrap_or(traits.asks);
         with_traits(tool, traits)
     }
 }

@@ -109,7 +109,8 @@ pub enum ToolKind {
 }
 
 /// When a tool asks a person before it runs.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Asks {
     /// As the chat's access mode says.
