@@ -176,3 +176,22 @@ fn an_export_has_more_helpers_than_a_chat_lists() {
     assert_eq!(document.matches("\n# Helper h").count(), 260);
     assert_in_order(&document, &["# Helper h1: Part 0.", "# Helper h260: Part 259."]);
 }
+
+#[test]
+fn commands_that_only_read_leave_a_killed_store_in_its_format_and_so_does_a_backup() {
+    let user = User::demo().with_data();
+    let mut holder = user.start(&["chat"]);
+    holder.send("/plan Tidy up").until("leave plan mode?");
+    holder.signal(rustix::process::Signal::KILL);
+    let (old, new) = ("oda store format 1\n", "oda store format 2\n");
+    let format = |store: &str| fs::read_to_string(user.path(store).join("format")).unwrap();
+    user.write("store/format", old);
+
+    let id = user.newest();
+    for command in [&["chats", "show", &id][..], &["store", "verify"], &["backup", "../copy"]] {
+        user.run(command).ok();
+    }
+    assert_eq!([format("store"), format("copy")], [old; 2]);
+    user.pipe(&["chat", "--continue"], "/approve\n").ok();
+    assert_eq!(format("store"), new);
+}

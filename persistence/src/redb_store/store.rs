@@ -11,7 +11,6 @@ use tokio::sync::oneshot;
 use tokio::task::JoinError;
 
 use super::fault::bug;
-use super::files::folder::Folder;
 use super::journal::entry::INLINE_BLOB_BYTES;
 use super::read::pool::ReadPool;
 use super::read::view::View;
@@ -19,7 +18,7 @@ use super::upkeep::verify::{Verification, verify};
 use super::upkeep::{copy, read_only};
 use super::write::engine::Engine;
 use super::write::threads::Threads;
-use super::write::writer::{Change, Command, MemtableSize, Reply, Write, Writer};
+use super::write::writer::{Change, Command, Reply, Write, Writer};
 use crate::{
     Append, Backend, Claim, Contents, Digest, Epoch, Inventory, Listed, LogId, Records, RequestKey,
     Snapshot, StoreError, StoredRequest, StoredTree, TreeId, Usage,
@@ -46,10 +45,10 @@ enum Driver {
 impl RedbStore {
     /// Opens the store in `dir`, making the folder and an empty store if there are none. It blocks.
     ///
-    /// A store that is locked, of a newer format or too damaged to open is left untouched.
+    /// A store that is locked, of a newer format or too damaged to open is left untouched. One of
+    /// an older format keeps that format until the first write.
     pub fn open(dir: impl AsRef<Path>) -> Result<Self, StoreError> {
-        let folder = Box::new(Folder::open(dir.as_ref())?);
-        Self::with_threads(Writer::open(folder, MemtableSize::default())?)
+        Self::with_threads(Writer::in_folder(dir.as_ref())?)
     }
 
     /// Opens the store in `dir` for reading, even while another process writes it. It blocks.
@@ -57,8 +56,8 @@ impl RedbStore {
     /// The handle shows the store as it was at this call, and the writer cannot reuse that space
     /// until the handle is closed. A store whose writer crashed is recovered first.
     pub fn open_read_only(dir: impl AsRef<Path>) -> Result<Self, StoreError> {
-        let (database, view) = read_only::open(dir.as_ref())?;
-        Ok(Self::new(Arc::new(Engine::new(view)), Driver::ReadOnly(Mutex::new(Some(database)))))
+        let (database, layers) = read_only::open(dir.as_ref())?;
+        Ok(Self::new(Arc::new(Engine::new(layers)), Driver::ReadOnly(Mutex::new(Some(database)))))
     }
 
     /// Rewrites the store in `dir`, which nothing may be writing, without its free space or any

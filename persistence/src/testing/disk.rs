@@ -7,7 +7,7 @@ use parking_lot::{Mutex, MutexGuard};
 use redb::{BackendError, Builder, Database, StorageBackend};
 
 use crate::redb_store::fault::{fault, guard};
-use crate::redb_store::files::disk::{DatabaseFile, Disk};
+use crate::redb_store::files::disk::{DatabaseFile, Disk, FORMAT};
 use crate::redb_store::tables::initialize;
 use crate::redb_store::write::writer::{MemtableSize, Writer};
 use crate::{RedbStore, StoreError};
@@ -121,7 +121,7 @@ impl SimulatedDisk {
     fn writer(&self) -> Result<Writer, StoreError> {
         let bytes = 1 << self.0.lock().random.u32(11..17);
         let size = MemtableSize { least_bytes: bytes, bytes_per_append: 0, most_bytes: bytes };
-        Writer::open(Box::new(self.mount()), size)
+        Writer::open(Box::new(self.mount()), FORMAT, size)
     }
 
     fn mount(&self) -> Mount {

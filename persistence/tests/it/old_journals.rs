@@ -60,6 +60,29 @@ async fn every_committed_journal_replays() {
     }
 }
 
+#[tokio::test]
+async fn a_killed_store_and_its_copies_keep_their_format_until_the_first_write() {
+    let format = |dir: &Path| fs::read_to_string(dir.join("format")).unwrap();
+    let (dir, copies) = (tempdir().unwrap(), tempdir().unwrap());
+    let [read, opened, written] = ["read", "opened", "written"].map(|it| copies.path().join(it));
+    copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/killed/format-1"), dir.path());
+
+    RedbStore::open_read_only(&dir).unwrap().backup(&read).await.unwrap();
+    RedbStore::compact(&dir).unwrap();
+    let store = RedbStore::open(&dir).unwrap();
+    store.backup(&opened).await.unwrap();
+    for unchanged in [dir.path(), &read, &opened] {
+        assert_eq!(format(unchanged), "oda store format 1\n");
+    }
+    check(&read).await;
+
+    create(3, "ben").commit(&store).await;
+    store.backup(&written).await.unwrap();
+    for raised in [dir.path(), &written] {
+        assert_eq!(format(raised), "oda store format 2\n");
+    }
+}
+
 /// `ODA_KEEP_STORE` names a new folder to keep the store in.
 #[tokio::test]
 async fn a_journal_of_this_version_replays() {

@@ -4,6 +4,9 @@ use redb::{Builder, Database, StorageBackend};
 
 use crate::StoreError;
 
+/// The format that this version writes. Format 1 has the same layout, and fewer kinds of event.
+pub(crate) const FORMAT: u32 = 2;
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum DatabaseFile {
     Trees,
@@ -20,6 +23,11 @@ pub(crate) trait Disk: Send + Sync + 'static {
 
     /// Leaves the journal's file in place with nothing in it.
     fn empty_journal(&self) -> Result<(), StoreError>;
+
+    /// Marks the store as being in [`FORMAT`], so that earlier versions refuse it.
+    fn raise_format(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
 
     /// Lets another process finish copying the journal. Called before each commit to it.
     fn yield_to_readers(&self) {}

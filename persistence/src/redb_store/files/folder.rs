@@ -9,12 +9,11 @@ use std::time::{Duration, Instant};
 use redb::backends::FileBackend;
 use redb::{Builder, ConcurrencyMode, Database, StorageBackend};
 
-use super::disk::{DatabaseFile, Disk};
+use super::disk::{DatabaseFile, Disk, FORMAT};
 use crate::StoreError;
 use crate::redb_store::fault::{fault, guard};
 use crate::redb_store::tables::{CACHE_BYTES, initialize};
 
-const FORMAT: u32 = 2;
 const FORMAT_PREFIX: &str = "oda store format ";
 
 const FORMAT_FILE: &str = "format";
@@ -39,6 +38,8 @@ pub(crate) struct Folder {
     dir: PathBuf,
     _lock: File,
     gate: File,
+    /// The format that the folder had when it was locked.
+    pub(crate) format: u32,
     /// Whether a reader has held `gate` for longer than [`GATE_PATIENCE`], and is no longer waited for.
     overstayed: AtomicBool,
 }
@@ -54,7 +55,7 @@ impl Folder {
                 error => Err(error),
             })?;
         }
-        let folder = Self::lock(dir)?;
+        let mut folder = Self::lock(dir, FORMAT)?;
         if !exists(TREES_FILE) {
             // A creation that was cut short after it wrote the format has left its draft.
             let was_made = check_format(dir).is_ok() && !exists(NEW_FILE);
@@ -62,23 +63,22 @@ impl Folder {
                 return Err(missing(&dir.join(TREES_FILE)));
             }
             folder.replace_trees(NEW_FILE, |database| initialize(database))?;
-        } else if check_format(dir)? < FORMAT {
-            // Format 2 only adds to what records may hold, which format 1's readers must not meet.
-            folder.write_format()?;
         }
+        folder.format = check_format(dir)?;
         Ok(folder)
     }
 
-    /// Makes a new store in `dir` from the tables that `fill` writes.
+    /// Makes a new store in `dir` from the tables that `fill` writes, which are in `format`.
     pub(crate) fn create(
         dir: &Path,
+        format: u32,
         fill: impl FnOnce(&mut Database) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
         if fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some()) {
             let refusal = format!("{} is not empty; name a new folder", dir.display());
             return Err(StoreError::Unavailable(refusal));
         }
-        Self::lock(dir)?.replace_trees(BACKUP_FILE, fill)
+        Self::lock(dir, format)?.replace_trees(BACKUP_FILE, fill)
     }
 
     /// Replaces the tables with those that `fill` writes.
@@ -91,7 +91,7 @@ impl Folder {
         })
     }
 
-    fn lock(dir: &Path) -> Result<Self, StoreError> {
+    fn lock(dir: &Path, format: u32) -> Result<Self, StoreError> {
         let mut builder = fs::DirBuilder::new();
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
@@ -110,7 +110,7 @@ impl Folder {
             }
         }
         let gate = private_file(&dir.join(GATE_FILE))?;
-        Ok(Self { dir: dir.into(), _lock: lock, gate, overstayed: AtomicBool::new(false) })
+        Ok(Self { dir: dir.into(), _lock: lock, gate, format, overstayed: AtomicBool::new(false) })
     }
 
     fn replace_trees(
@@ -128,7 +128,7 @@ impl Folder {
         fill(&mut database)?;
         database.close().map_err(fault)?;
         sync_folder(&self.dir).map_err(at(&self.dir))?;
-        self.write_format()?;
+        self.write_format(self.format)?;
         fs::rename(&draft, self.dir.join(TREES_FILE))
             .and_then(|()| sync_folder(&self.dir))
             .and_then(|()| sync_folder(&self.dir.join("..")).or(Ok(())))
@@ -136,8 +136,8 @@ impl Folder {
     }
 
     /// Overwrites the line in place with one write, so a crash leaves the old number or the new.
-    fn write_format(&self) -> Result<(), StoreError> {
-        let line = format!("{FORMAT_PREFIX}{FORMAT}\n");
+    fn write_format(&self, format: u32) -> Result<(), StoreError> {
+        let line = format!("{FORMAT_PREFIX}{format}\n");
         let mut file = private_file(&self.dir.join(FORMAT_FILE))?;
         file.write_all(line.as_bytes())
             .and_then(|()| file.set_len(line.len() as u64))
@@ -178,6 +178,10 @@ impl Disk for Folder {
             .and_then(|()| file.sync_all())
             .and_then(|()| sync_folder(&self.dir))
             .map_err(at(&path))
+    }
+
+    fn raise_format(&self) -> Result<(), StoreError> {
+        self.write_format(FORMAT)
     }
 
     fn yield_to_readers(&self) {

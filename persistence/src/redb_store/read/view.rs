@@ -24,6 +24,8 @@ pub(crate) struct Layers {
     pub(crate) frozen: Option<Arc<Memtable>>,
     /// An error while the file is not open.
     pub(crate) stored: Result<Arc<ReadTables>, StoreError>,
+    /// The format of all that they hold.
+    pub(crate) format: u32,
 }
 
 impl Layers {
@@ -37,10 +39,6 @@ impl Layers {
 pub(crate) struct View(pub(crate) RwLock<Layers>);
 
 impl View {
-    pub(crate) fn new(stored: ReadTables, active: Memtable) -> Self {
-        Self(RwLock::new(Layers { active, frozen: None, stored: Ok(Arc::new(stored)) }))
-    }
-
     /// Visits a tree's changes, newest first, and gives the tables if they may hold more of it.
     fn descend(
         &self,

@@ -13,18 +13,18 @@ use crate::redb_store::read::view::{Layers, View};
 use crate::redb_store::tables::rows::Raw;
 use crate::redb_store::tables::{JournalState, blobs, transact};
 use crate::redb_store::write::checkpoint;
+use crate::redb_store::write::writer::Writer;
 
 pub(crate) fn backup(view: &View, dir: &Path) -> Result<(), StoreError> {
     let layers = view.0.read().clone();
-    Folder::create(dir, |database| copy(&layers, database))
+    Folder::create(dir, layers.format, |database| copy(&layers, database))
 }
 
 pub(crate) fn compact(dir: &Path) -> Result<(), StoreError> {
     folder::check_format(dir)?;
-    read_only::recover(dir)?;
+    Writer::in_folder(dir)?.close();
     let folder = Folder::open(dir)?;
-    let (_database, view) = read_only::try_open(dir)?;
-    let layers = view.0.into_inner();
+    let (_database, layers) = read_only::try_open(dir)?;
     folder.rewrite(|database| copy(&layers, database))
 }
 

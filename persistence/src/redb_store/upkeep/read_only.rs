@@ -9,17 +9,17 @@ use redb::{Builder, ConcurrencyMode, DatabaseError, ReadOnlyDatabase, StorageBac
 
 use crate::StoreError;
 use crate::redb_store::fault::{fault, guard};
-use crate::redb_store::files::folder::{self, Folder, GATE_FILE, JOURNAL_FILE, TREES_FILE, at};
+use crate::redb_store::files::folder::{self, GATE_FILE, JOURNAL_FILE, TREES_FILE, at};
 use crate::redb_store::journal;
 use crate::redb_store::memtable::Memtable;
-use crate::redb_store::read::view::View;
+use crate::redb_store::read::view::Layers;
 use crate::redb_store::tables::{CACHE_BYTES, JournalState, ReadTables};
-use crate::redb_store::write::writer::{MemtableSize, Writer};
+use crate::redb_store::write::writer::Writer;
 
 const READ_ATTEMPTS: u32 = 8;
 
 /// Opens the store as it is now, beside any process that is writing it.
-pub(crate) fn open(dir: &Path) -> Result<(ReadOnlyDatabase, View), StoreError> {
+pub(crate) fn open(dir: &Path) -> Result<(ReadOnlyDatabase, Layers), StoreError> {
     folder::check_format(dir)?;
     // An attempt can meet a writer that is starting, stopping or replacing its journal.
     for attempt in 1..READ_ATTEMPTS {
@@ -31,7 +31,7 @@ pub(crate) fn open(dir: &Path) -> Result<(ReadOnlyDatabase, View), StoreError> {
     try_open(dir)
 }
 
-pub(super) fn try_open(dir: &Path) -> Result<(ReadOnlyDatabase, View), StoreError> {
+pub(super) fn try_open(dir: &Path) -> Result<(ReadOnlyDatabase, Layers), StoreError> {
     if matches!(dir.join(TREES_FILE).try_exists(), Ok(false)) {
         return Err(folder::missing(&dir.join(TREES_FILE)));
     }
@@ -41,7 +41,7 @@ pub(super) fn try_open(dir: &Path) -> Result<(ReadOnlyDatabase, View), StoreErro
     let database = match open()? {
         // The last writer crashed, and none has started since.
         Err(DatabaseError::RepairAborted) => {
-            recover(dir)?;
+            Writer::in_folder(dir)?.close();
             open()?
         }
         database => database,
@@ -61,7 +61,9 @@ pub(super) fn try_open(dir: &Path) -> Result<(ReadOnlyDatabase, View), StoreErro
             journal::replay(Box::new(file), stored.watermark)?
         }
     };
-    Ok((database, View::new(stored, active)))
+    // Read last, as a writer raises it before it commits anything that needs the new one.
+    let format = folder::check_format(dir)?;
+    Ok((database, Layers { active, frozen: None, stored: Ok(stored.into()), format }))
 }
 
 /// No commit starts while `gate` is locked. One that has started does not overwrite the pages of
@@ -71,9 +73,4 @@ fn copy_journal(dir: &Path) -> Result<Vec<u8>, StoreError> {
     let lock = File::open(&gate).map_err(at(&gate))?;
     lock.lock_shared().map_err(at(&gate))?;
     fs::read(&path).map_err(at(&path))
-}
-
-/// Leaves the store closed cleanly, with everything in its tables.
-pub(super) fn recover(dir: &Path) -> Result<(), StoreError> {
-    Writer::open(Box::new(Folder::open(dir)?), MemtableSize::default()).map(Writer::close)
 }

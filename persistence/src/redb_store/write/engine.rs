@@ -29,12 +29,13 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn new(view: View) -> Self {
+    pub(crate) fn new(layers: Layers) -> Self {
+        let view = View(layers.into());
         Self { view, failure: Mutex::default(), database: Mutex::default(), pins: Pins::default() }
     }
 
     /// Reads the journal and checks that the tables open, without writing.
-    pub(crate) fn load(disk: &dyn Disk) -> Result<Self, StoreError> {
+    pub(crate) fn load(disk: &dyn Disk, format: u32) -> Result<Self, StoreError> {
         let (journal, watermark) = inspect(disk.file(DatabaseFile::Trees)?, false, |database| {
             ReadTables::open(database).map(|stored| (stored.journal, stored.watermark))
         })?;
@@ -42,9 +43,7 @@ impl Engine {
             JournalState::Sealed => Memtable::after(watermark),
             JournalState::InUse => journal::replay(disk.file(DatabaseFile::Journal)?, watermark)?,
         };
-        Ok(Self::new(View(
-            Layers { active, frozen: None, stored: Err(StoreError::closed()) }.into(),
-        )))
+        Ok(Self::new(Layers { active, frozen: None, stored: Err(StoreError::closed()), format }))
     }
 
     pub(crate) fn health(&self) -> Result<(), StoreError> {

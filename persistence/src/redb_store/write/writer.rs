@@ -1,5 +1,6 @@
 //! The one writer: it gathers commands into a commit, bounds the memtable, and recovers.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -7,7 +8,8 @@ use tokio::sync::oneshot;
 
 use super::claims::{Claims, GroupCommit};
 use super::engine::Engine;
-use crate::redb_store::files::disk::Disk;
+use crate::redb_store::files::disk::{Disk, FORMAT};
+use crate::redb_store::files::folder::Folder;
 use crate::redb_store::journal::Journal;
 use crate::redb_store::journal::entry::{self, Entry};
 use crate::redb_store::tables::blobs::Pin;
@@ -82,8 +84,19 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub(crate) fn open(disk: Box<dyn Disk>, size: MemtableSize) -> Result<Self, StoreError> {
-        let engine = Arc::new(Engine::load(&*disk)?);
+    /// Opens the store in `dir`, making an empty one if there is none.
+    pub(crate) fn in_folder(dir: &Path) -> Result<Self, StoreError> {
+        let folder = Folder::open(dir)?;
+        let format = folder.format;
+        Self::open(Box::new(folder), format, MemtableSize::default())
+    }
+
+    pub(crate) fn open(
+        disk: Box<dyn Disk>,
+        format: u32,
+        size: MemtableSize,
+    ) -> Result<Self, StoreError> {
+        let engine = Arc::new(Engine::load(&*disk, format)?);
         let claims = Claims::default();
         let mut writer =
             Self { engine, disk, journal: None, claims, size, groups: 0, widest_group: 0 };
@@ -198,6 +211,11 @@ impl Writer {
     ) -> Result<(), StoreError> {
         if group.entry.is_empty() {
             return Ok(());
+        }
+        // Only a commit raises the format: earlier versions can read whatever else is done.
+        if self.engine.view.0.read().format < FORMAT {
+            self.disk.raise_format().inspect_err(|error| self.engine.fail(error))?;
+            self.engine.view.0.write().format = FORMAT;
         }
         let bytes = std::mem::take(&mut group.entry).finish(group.waiting);
         self.commit_journal(Some((number, &bytes)))?;
