@@ -4,9 +4,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
-use oda::{Draft, Limits, Outcome, Pause, Update};
+use oda::{Draft, Event, Limits, Outcome, Pause, Update};
 
 use crate::open::{ChatChoice, Opened};
 use crate::options::Options;
@@ -59,7 +59,7 @@ impl Run {
         };
         let mut transcript = Transcript::new(Audience::Task, Paint::of(&io::stderr()));
         let (mut paused, mut seen) = (std::pin::pin!(chat.paused()), opened.stored);
-        let (mut end, mut stopped, mut has_run) = (None, None, false);
+        let (mut end, mut stopped, mut has_run, mut is_unshown) = (None, None, false, false);
         let pause = loop {
             if let Some((pause, _)) = end.take_if(|(_, seq)| *seq <= seen) {
                 break pause;
@@ -67,7 +67,13 @@ impl Run {
             tokio::select! {
                 update = updates.next() => if let Update::Event(record) = update? {
                     seen = record.seq;
-                    has_run |= matches!(record.event, oda::Event::TurnEnded { .. });
+                    match &record.event {
+                        Event::TurnStarted => is_unshown = false,
+                        // The progress shows the text only of a reply that has calls.
+                        Event::Reply(reply) => is_unshown = reply.calls.is_empty(),
+                        Event::TurnEnded { .. } => has_run = true,
+                        _ => {}
+                    }
                     if self.json {
                         writeln!(io::stdout(), "{}", safe::json(&record)?)?;
                     } else if !self.quiet {
@@ -96,14 +102,15 @@ impl Run {
                 bail!("The chat waits for an answer; give it in `oda chat --resume {}`.", chat.id())
             }
         };
-        match (end.outcome, end.error) {
-            (Outcome::Completed, _) if self.json => {}
-            (Outcome::Completed, _) => {
-                writeln!(io::stdout(), "{}", safe::text(end.answer.trim_end()))?
-            }
-            (_, Some(error)) => bail!("{error}"),
-            (_, None) => bail!("The turn ended before it was complete."),
+        let (is_complete, answer) = (end.outcome == Outcome::Completed, end.answer.trim_end());
+        if !self.json && (is_complete || is_unshown && !answer.is_empty()) {
+            writeln!(io::stdout(), "{}", safe::text(answer))?;
         }
+        ensure!(
+            is_complete,
+            "{}",
+            end.error.as_deref().unwrap_or("The turn ended before it was complete.")
+        );
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 
 pub(crate) enum Answer {
     Say(String),
+    /// Says these words, and stops at its output limit.
+    Cut(&'static str),
     Call(&'static str, Value),
     /// Several calls in one reply.
     Calls(Vec<(&'static str, Value)>),
@@ -129,6 +131,7 @@ fn write(mut stream: &TcpStream, answer: Answer) -> io::Result<()> {
     let events = head(200, "text/event-stream");
     let body = match answer {
         Answer::Say(text) => words(&text) + &chunk(json!({}), Some("stop")),
+        Answer::Cut(text) => words(text) + &chunk(json!({}), Some("length")),
         Answer::Call(name, arguments) => {
             return write(stream, Answer::Calls(vec![(name, arguments)]));
         }

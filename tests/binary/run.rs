@@ -66,6 +66,13 @@ fn the_debug_log_tells_a_chats_story_with_none_of_its_words() {
 }
 
 #[test]
+fn a_reply_that_is_cut_at_the_output_limit_is_printed_and_said_to_be_cut() {
+    let mock = Mock::start(|_| Answer::Cut("The first half"));
+    let printed = User::of(&mock).run(&["run", "Explain"]).refused(&["cut off", "output limit"]);
+    assert_eq!(printed, "The first half\n");
+}
+
+#[test]
 fn json_is_the_whole_log() {
     let user = User::demo();
     let printed = user.run(&["run", "--json", "/plan Tidy up"]).ok();
