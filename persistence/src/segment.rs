@@ -9,34 +9,22 @@ const SEGMENT_BYTES: usize = 48 << 10;
 /// A read ends with the record that takes it past this size.
 pub(crate) const READ_BYTES: usize = 4 << 20;
 
-/// Cuts the runs that follow a log's first `position` records into segments, and calls `emit` with
-/// the log's length before and after each segment, and its records.
-pub(crate) fn split<'a, E>(
-    position: u64,
-    runs: impl Iterator<Item = &'a [u8]>,
-    buffer: &mut Vec<u8>,
-    mut emit: impl FnMut(u64, u64, &[u8]) -> Result<(), E>,
-) -> Result<(), E> {
-    let (mut start, mut end) = (position, position);
-    buffer.clear();
-    for frame in runs.flat_map(frames) {
-        buffer.extend_from_slice(frame);
-        end += 1;
-        if buffer.len() >= SEGMENT_BYTES {
-            emit(start, end, buffer)?;
-            buffer.clear();
-            start = end;
+/// Cuts the records that follow a log's first `position` records into segments. Each comes as the
+/// log's length before and after it, and its records.
+pub(crate) fn split(
+    mut position: u64,
+    mut records: &[u8],
+) -> impl Iterator<Item = (u64, u64, &[u8])> {
+    std::iter::from_fn(move || {
+        let (start, mut bytes) = (position, 0);
+        for frame in frames(records) {
+            (position, bytes) = (position + 1, bytes + frame.len());
+            if bytes >= SEGMENT_BYTES {
+                break;
+            }
         }
-    }
-    if end > start { emit(start, end, buffer) } else { Ok(()) }
-}
-
-/// Appends an LZ4 block.
-pub(crate) fn compress(bytes: &[u8], out: &mut Vec<u8>) {
-    let start = out.len();
-    out.resize(start + lz4_flex::block::get_maximum_output_size(bytes.len()), 0);
-    let written = lz4_flex::block::compress_into(bytes, &mut out[start..]);
-    out.truncate(start + written.expect("there is room for the worst case"));
+        (bytes > 0).then_some((start, position, records.split_off(..bytes)?))
+    })
 }
 
 /// Expands an LZ4 block that was made of `length` bytes.

@@ -1,7 +1,6 @@
 //! A batch of appends as the columns that `oda_append` takes.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 
 use bytes::Bytes;
 use uuid::Uuid;
@@ -65,33 +64,31 @@ struct Blocks {
 
 impl Blocks {
     fn push(&mut self, of: i32, log_number: u64, seq: u64, bytes: &[u8]) {
-        let mut block = Vec::new();
-        segment::compress(bytes, &mut block);
         self.of.push(of);
         self.log_numbers.push(log_number as i64);
         self.seqs.push(seq as i64);
         self.lengths.push(bytes.len() as i64);
-        self.blocks.push(block);
+        self.blocks.push(lz4_flex::block::compress(bytes));
     }
 }
 
 /// Turns a batch into statements, leaving out the appends that can be seen to be stale.
 pub(super) fn statements(batch: impl Iterator<Item = (usize, Append)>) -> Vec<Columns> {
-    let (mut statements, mut buffer) = (Vec::<Columns>::new(), Vec::new());
+    let mut statements = Vec::<Columns>::new();
     let mut seen = std::collections::HashSet::new();
     for (place, append) in batch {
         if append.is_well_formed() && seen.insert(append.tree) {
             if statements.last().is_none_or(|last| last.bytes >= STATEMENT_BYTES) {
                 statements.push(Columns::default());
             }
-            statements.last_mut().expect("one was just added").push(place, append, &mut buffer);
+            statements.last_mut().expect("one was just added").push(place, append);
         }
     }
     statements
 }
 
 impl Columns {
-    fn push(&mut self, place: usize, append: Append, buffer: &mut Vec<u8>) {
+    fn push(&mut self, place: usize, append: Append) {
         self.bytes += append.estimated_bytes();
         self.places.push(place);
         let of = self.places.len() as i32;
@@ -113,12 +110,10 @@ impl Columns {
                 self.log_numbers.push(log.number as i64);
                 self.log_positions.push(log.position as i64);
             }
-            let runs = std::iter::once(log.records.as_bytes());
-            let Ok(()) = segment::split(log.position, runs, buffer, |after, last, bytes| {
+            for (after, last, bytes) in segment::split(log.position, log.records.as_bytes()) {
                 self.segment_afters.push(after as i64);
                 self.segments.push(of, log.number, last, bytes);
-                Ok::<_, Infallible>(())
-            });
+            }
             if let Some(bytes) = &log.snapshot {
                 self.snapshots.push(of, log.number, log.position + log.records.count(), bytes);
             }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use scopeguard::ScopeGuard;
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -65,17 +66,6 @@ impl PostgresStore {
 impl fmt::Debug for PostgresStore {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("PostgresStore").field("node", &self.link.node.id()).finish()
-    }
-}
-
-/// Releases a claim when dropped, unless the caller has taken it out.
-struct ClaimGuard(Arc<Node>, TreeId, Claim);
-
-impl Drop for ClaimGuard {
-    fn drop(&mut self) {
-        if let Claim::Held(epoch) = self.2 {
-            self.0.release(self.1, epoch);
-        }
     }
 }
 
@@ -156,9 +146,14 @@ impl Backend for PostgresStore {
 
     async fn claim(&self, tree: TreeId) -> Result<Claim, StoreError> {
         let claiming = self.link.run(async move |node| {
-            node.claim(tree).await.map(|claim| ClaimGuard(node, tree, claim))
+            // A claim whose caller has gone is released.
+            Ok(scopeguard::guard(node.claim(tree).await?, move |claim| {
+                if let Claim::Held(epoch) = claim {
+                    node.release(tree, epoch);
+                }
+            }))
         });
-        Ok(std::mem::replace(&mut claiming.await?.2, Claim::Missing))
+        claiming.await.map(ScopeGuard::into_inner)
     }
 
     fn release(&self, tree: TreeId, epoch: Epoch) {

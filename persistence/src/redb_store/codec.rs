@@ -28,7 +28,7 @@ pub(crate) fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Store
 pub(crate) fn compress(bytes: &[u8]) -> Vec<u8> {
     let mut block = Vec::new();
     encode(&bytes.len(), &mut block);
-    segment::compress(bytes, &mut block);
+    block.extend(lz4_flex::block::compress(bytes));
     block
 }
 

@@ -18,7 +18,7 @@ use super::upkeep::verify::{Verification, verify};
 use super::upkeep::{copy, read_only};
 use super::write::engine::Engine;
 use super::write::threads::Threads;
-use super::write::writer::{Change, Command, Reply, Write, Writer};
+use super::write::writer::{Change, Command, Outcomes, Reply, Write, Writer};
 use crate::{
     Append, Backend, Claim, Contents, Digest, Epoch, Inventory, Listed, LogId, Records, RequestKey,
     Snapshot, StoreError, StoredRequest, StoredTree, TreeId, Usage,
@@ -129,7 +129,9 @@ impl RedbStore {
                 writer.run([command]);
                 writer.rotate(false);
             }
-            Driver::ReadOnly(_) => return Err(not_writable()),
+            Driver::ReadOnly(_) => {
+                return Err(StoreError::Unavailable("it was opened for reading only".into()));
+            }
         }
         Ok(())
     }
@@ -140,26 +142,19 @@ impl RedbStore {
         answer.await.map_err(|_| self.engine.health().err().unwrap_or_else(StoreError::closed))?
     }
 
-    async fn write(&self, change: Change) -> Result<Vec<Result<(), StoreError>>, StoreError> {
-        let large = change.contents().filter(|(_, bytes)| bytes.len() > INLINE_BLOB_BYTES);
-        let large: Vec<_> = large.map(|(digest, bytes)| (digest, bytes.clone())).collect();
+    /// Commits `change`, after storing the large ones of the `contents` that it brings.
+    async fn write(
+        &self,
+        change: Change,
+        mut contents: Vec<(Digest, Bytes)>,
+    ) -> Result<Outcomes, StoreError> {
+        contents.retain(|(_, bytes)| bytes.len() > INLINE_BLOB_BYTES);
         let mut pins = Vec::new();
-        if !large.is_empty() {
-            if let Driver::ReadOnly(_) = self.driver {
-                return Err(not_writable());
-            }
-            pins = self.offload(move |engine| engine.stage(&large)).await?;
+        if !contents.is_empty() && !matches!(self.driver, Driver::ReadOnly(_)) {
+            pins = self.offload(move |engine| engine.stage(&contents)).await?;
         }
         self.command(|reply| Command::Write(Write { change, pins, reply })).await
     }
-
-    async fn write_one(&self, change: Change) -> Result<(), StoreError> {
-        self.write(change).await?.into_iter().collect()
-    }
-}
-
-fn not_writable() -> StoreError {
-    StoreError::Unavailable("it was opened for reading only".into())
 }
 
 impl fmt::Debug for RedbStore {
@@ -171,8 +166,11 @@ impl fmt::Debug for RedbStore {
 #[async_trait]
 impl Backend for RedbStore {
     async fn append(&self, batch: Vec<Append>) -> Vec<Result<(), StoreError>> {
-        let count = batch.len();
-        self.write(Change::Append(batch)).await.unwrap_or_else(|error| vec![Err(error); count])
+        let (count, blobs) = (batch.len(), batch.iter().flat_map(|append| &append.blobs));
+        let contents = blobs.filter_map(|blob| Some((blob.digest, blob.bytes.clone()?))).collect();
+        self.write(Change::Append(batch), contents)
+            .await
+            .unwrap_or_else(|why| vec![Err(why); count])
     }
 
     async fn claim(&self, tree: TreeId) -> Result<Claim, StoreError> {
@@ -189,7 +187,7 @@ impl Backend for RedbStore {
     }
 
     async fn delete(&self, tree: TreeId, epoch: Epoch) -> Result<(), StoreError> {
-        self.write_one(Change::Delete(tree, epoch)).await
+        self.write(Change::Delete(tree, epoch), Vec::new()).await?.into_iter().collect()
     }
 
     async fn read(&self, log: LogId, after: u64, limit: usize) -> Result<Records, StoreError> {
@@ -205,7 +203,8 @@ impl Backend for RedbStore {
     }
 
     async fn share_blob(&self, digest: Digest, bytes: Bytes) -> Result<(), StoreError> {
-        self.write_one(Change::Share(digest, bytes)).await
+        let change = Change::Share(digest, bytes.clone());
+        self.write(change, vec![(digest, bytes)]).await?.into_iter().collect()
     }
 
     async fn tree(&self, tree: TreeId) -> Result<Option<StoredTree>, StoreError> {

@@ -19,7 +19,7 @@ const SECTOR_BYTES: usize = 512;
 #[derive(Debug, Clone)]
 pub struct SimulatedDisk(Arc<Mutex<State>>);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct State {
     random: fastrand::Rng,
     files: [File; 2],
@@ -49,16 +49,8 @@ enum Unsynced {
 impl SimulatedDisk {
     /// A disk that holds an empty store.
     pub fn new(seed: u64) -> Self {
-        let disk = Self(Arc::new(Mutex::new(State {
-            random: fastrand::Rng::with_seed(seed),
-            files: Default::default(),
-            boot: 0,
-            calls: 0,
-            crash_at: None,
-            fail_at: None,
-            failure_rate: 0.0,
-            full: false,
-        })));
+        let state = State { random: fastrand::Rng::with_seed(seed), ..State::default() };
+        let disk = Self(Arc::new(Mutex::new(state)));
         let database = disk.mount().database(DatabaseFile::Trees, &mut Builder::new());
         database.and_then(|database| initialize(&database)).expect("no fault is set yet");
         disk

@@ -11,12 +11,13 @@ mod verifier;
 use std::error::Error as _;
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fmt, io};
 
 use deadpool_postgres::ClientWrapper;
 use rustls::CertificateError;
+use scopeguard::ScopeGuard;
 use tokio::time::timeout;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::error::SqlState;
@@ -70,27 +71,6 @@ pub(super) struct Connector {
     preferred: AtomicUsize,
 }
 
-/// Moves the preference on from a host when dropped, so that an attempt which its caller gives up
-/// counts as a failure too.
-struct Attempt<'a> {
-    connector: &'a Connector,
-    index: usize,
-    has_succeeded: bool,
-}
-
-impl Drop for Attempt<'_> {
-    fn drop(&mut self) {
-        let Connector { hosts, preferred, .. } = self.connector;
-        if self.has_succeeded {
-            preferred.store(self.index, Ordering::Relaxed);
-        } else {
-            let next = (self.index + 1) % hosts.len();
-            let _ =
-                preferred.compare_exchange(self.index, next, Ordering::Relaxed, Ordering::Relaxed);
-        }
-    }
-}
-
 impl Connector {
     pub(super) fn new(url: &str) -> Result<Self, StoreError> {
         let options = Options::parse(url)?;
@@ -108,15 +88,20 @@ impl Connector {
 
     /// Tries the hosts in turn until one accepts writes. The error says why each did not.
     pub(super) async fn connect(&self, listener: Option<Listener>) -> Result<Session, StoreError> {
-        let first = self.preferred.load(Ordering::Relaxed);
+        let first = self.preferred.load(Relaxed);
         let mut failures = vec![String::new(); self.hosts.len()];
         for index in (first..self.hosts.len()).chain(0..first) {
-            let mut attempt = Attempt { connector: self, index, has_succeeded: false };
-            let host = &self.hosts[index];
-            let outcome = self.connect_to_host(host, &listener).await;
-            attempt.has_succeeded = outcome.is_ok();
-            match outcome {
-                Ok(session) => return Ok(session),
+            let (host, next) = (&self.hosts[index], (index + 1) % self.hosts.len());
+            // In a guard, so that an attempt which its caller gives up counts as a failure too.
+            let move_on = scopeguard::guard((), |()| {
+                let _ = self.preferred.compare_exchange(index, next, Relaxed, Relaxed);
+            });
+            match self.connect_to_host(host, &listener).await {
+                Ok(session) => {
+                    ScopeGuard::into_inner(move_on);
+                    self.preferred.store(index, Relaxed);
+                    return Ok(session);
+                }
                 Err(why) => failures[index] = format!("at {host}: {why}"),
             }
         }
@@ -130,11 +115,8 @@ impl Connector {
         listener: &Option<Listener>,
     ) -> Result<Session, String> {
         let patience = |has_others| {
-            self.connect_timeout.unwrap_or(if has_others {
-                FAILOVER_TIMEOUT
-            } else {
-                CONNECT_TIMEOUT
-            })
+            let usual = if has_others { FAILOVER_TIMEOUT } else { CONNECT_TIMEOUT };
+            self.connect_timeout.unwrap_or(usual)
         };
         let resolved = timeout(patience(self.hosts.len() > 1), host.resolve()).await;
         let configs =

@@ -1,8 +1,6 @@
 //! Opens a database without changing its file, by keeping redb's writes in memory.
 
-use std::collections::HashMap;
 use std::io;
-use std::ops::Range;
 
 use parking_lot::Mutex;
 use redb::{BackendError, Builder, Database, StorageBackend};
@@ -21,7 +19,7 @@ pub(crate) fn inspect<T>(
     if length == 0 {
         return Err(StoreError::Damaged("one of its files is empty".into()));
     }
-    let changes = Mutex::new(Changes { length, unchanged: length, pages: HashMap::new() });
+    let changes = Mutex::new(Changes { length, unchanged: length, writes: Vec::new() });
     let mut builder = Builder::new();
     builder.set_cache_size(1 << 20).set_check_integrity_on_open(verify);
     let database = guard(|| Ok(builder.create_with_backend(CopyOnWrite { file, changes })?))?;
@@ -32,8 +30,6 @@ pub(crate) fn inspect<T>(
     })?;
     outcome
 }
-
-const PAGE_BYTES: u64 = 4096;
 
 #[derive(Debug)]
 struct CopyOnWrite {
@@ -46,27 +42,8 @@ struct Changes {
     length: u64,
     /// How much of the file has never been cut off.
     unchanged: u64,
-    pages: HashMap<u64, Vec<u8>>,
-}
-
-impl CopyOnWrite {
-    fn original(&self, unchanged: u64, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        let kept = unchanged.saturating_sub(offset).min(out.len() as u64);
-        let (kept, cut) = out.split_at_mut(kept as usize);
-        cut.fill(0);
-        if kept.is_empty() { Ok(()) } else { self.file.read(offset, kept) }
-    }
-}
-
-/// Each page that a span touches: its number, and the overlap as a range of it and of the span.
-fn pages(offset: u64, length: usize) -> impl Iterator<Item = (u64, Range<usize>, Range<usize>)> {
-    let end = offset + length as u64;
-    (offset / PAGE_BYTES..end.div_ceil(PAGE_BYTES)).map(move |page| {
-        let base = page * PAGE_BYTES;
-        let (from, to) = (offset.max(base), end.min(base + PAGE_BYTES));
-        let within = |start| (from - start) as usize..(to - start) as usize;
-        (page, within(base), within(offset))
-    })
+    /// Each offset and its bytes, oldest first. Opening and closing a database make only a few.
+    writes: Vec<(u64, Vec<u8>)>,
 }
 
 impl StorageBackend for CopyOnWrite {
@@ -79,11 +56,15 @@ impl StorageBackend for CopyOnWrite {
         if offset.saturating_add(out.len() as u64) > changes.length {
             return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
         }
-        self.original(changes.unchanged, offset, out)?;
-        for (page, in_page, in_span) in pages(offset, out.len()) {
-            if let Some(bytes) = changes.pages.get(&page) {
-                out[in_span].copy_from_slice(&bytes[in_page]);
-            }
+        let kept = changes.unchanged.saturating_sub(offset).min(out.len() as u64) as usize;
+        out[kept..].fill(0);
+        if kept > 0 {
+            self.file.read(offset, &mut out[..kept])?;
+        }
+        for (at, data) in &changes.writes {
+            let source = data.get(offset.saturating_sub(*at) as usize..).unwrap_or_default();
+            let target = out.iter_mut().skip(at.saturating_sub(offset) as usize);
+            target.zip(source).for_each(|(target, byte)| *target = *byte);
         }
         Ok(())
     }
@@ -92,7 +73,9 @@ impl StorageBackend for CopyOnWrite {
         let mut changes = self.changes.lock();
         changes.length = length;
         changes.unchanged = changes.unchanged.min(length);
-        changes.pages.retain(|page, _| page * PAGE_BYTES < length);
+        for (at, data) in &mut changes.writes {
+            data.truncate(length.saturating_sub(*at) as usize);
+        }
         Ok(())
     }
 
@@ -101,16 +84,7 @@ impl StorageBackend for CopyOnWrite {
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        let mut changes = self.changes.lock();
-        for (page, in_page, in_span) in pages(offset, data.len()) {
-            let mut bytes = changes.pages.remove(&page).unwrap_or_default();
-            if bytes.is_empty() {
-                bytes.resize(PAGE_BYTES as usize, 0);
-                self.original(changes.unchanged, page * PAGE_BYTES, &mut bytes)?;
-            }
-            bytes[in_page].copy_from_slice(&data[in_span]);
-            changes.pages.insert(page, bytes);
-        }
+        self.changes.lock().writes.push((offset, data.to_vec()));
         Ok(())
     }
 }

@@ -52,10 +52,6 @@ enum Edit<'a> {
 pub(crate) struct Entry(Vec<u8>);
 
 impl Entry {
-    pub(crate) fn with_capacity(bytes: usize) -> Self {
-        Self(Vec::with_capacity(bytes))
-    }
-
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

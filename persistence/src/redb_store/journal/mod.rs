@@ -18,6 +18,7 @@ use crate::StoreError;
 const ENTRIES: TableDefinition<(u64, u32), &[u8]> = TableDefinition::new("entries");
 
 /// redb gives a row a power of two of pages and writes them all, so a part nearly fills 64 KiB.
+/// Whole entries measured a third more bytes written for 1,000 busy chats.
 const PART_BYTES: usize = (64 << 10) - 64;
 const CACHE_BYTES: usize = 1 << 20;
 

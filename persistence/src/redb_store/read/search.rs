@@ -2,7 +2,7 @@
 //! from a table, is checked against the tree as it is now.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+
 use std::ops::Bound::{self, Excluded, Included, Unbounded};
 use std::sync::Arc;
 
@@ -169,16 +169,14 @@ impl View {
     pub(crate) fn spenders(&self) -> Result<Vec<Arc<str>>, StoreError> {
         let (recent, stored) =
             self.candidates(|memtable, found| found.extend(memtable.spent.keys().cloned()))?;
-        let mut owners = BTreeSet::from_iter(recent);
-        for row in stored.tables.totals.under(&[])? {
-            owners.insert(String::from_utf8_lossy(row?.key()).into());
-        }
-        Ok(Vec::from_iter(owners))
+        let rows = stored.tables.totals.under(&[])?;
+        let indexed = rows.map(|row| Ok(String::from_utf8_lossy(row?.key()).into()));
+        page(recent.into_iter(), indexed, usize::MAX, |owner| Ok(Some(owner)))
     }
 }
 
 /// The first `limit` that pass `check`, of the candidates in two ascending sequences.
-fn page<K: Ord + Copy, T>(
+fn page<K: Ord + Clone, T>(
     recent: impl Iterator<Item = K>,
     mut indexed: impl Iterator<Item = Result<K, StoreError>>,
     limit: usize,
@@ -188,11 +186,11 @@ fn page<K: Ord + Copy, T>(
     let mut next_indexed = indexed.next().transpose()?;
     let mut found = Vec::new();
     while found.len() < limit {
-        let Some(least) = recent.peek().copied().into_iter().chain(next_indexed).min() else {
+        let Some(least) = recent.peek().into_iter().chain(&next_indexed).min().cloned() else {
             break;
         };
         recent.next_if_eq(&least);
-        if next_indexed == Some(least) {
+        if next_indexed.as_ref() == Some(&least) {
             next_indexed = indexed.next().transpose()?;
         }
         found.extend(check(least)?);

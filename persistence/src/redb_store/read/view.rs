@@ -52,8 +52,7 @@ impl View {
                 return Ok(None);
             }
         }
-        let stored = layers.stored.as_ref().map_err(Clone::clone)?;
-        Ok((tree <= stored.newest).then(|| stored.clone()))
+        layers.stored.clone().map(Some)
     }
 
     /// Visits the memtables, newest first, and gives the tables that lie under them.

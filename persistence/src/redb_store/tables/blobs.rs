@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::rows::{Rows, encode_row, insert, put, remove, remove_under};
+use super::rows::{Rows, put, put_with_tail, remove, remove_under};
 use super::{WriteTables, key};
 use crate::redb_store::codec::{decode, split};
 use crate::{Digest, StoreError};
@@ -47,7 +47,7 @@ pub(crate) fn write(
     for index in 0..parts {
         let part = &bytes[index * PART_BYTES..bytes.len().min((index + 1) * PART_BYTES)];
         let key = key::pair(digest, &(index as u64).to_be_bytes());
-        insert(&mut tables.contents, &key, &encode_row(&key, &bytes.len(), part))?;
+        put_with_tail(&mut tables.contents, &key, &bytes.len(), part)?;
     }
     put(&mut tables.loose, digest, &())
 }

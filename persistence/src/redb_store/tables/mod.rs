@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use self::rows::{Raw, Rows, Table, put};
+use crate::StoreError;
 use crate::redb_store::fault::guard;
-use crate::{StoreError, TreeId};
 
 pub(crate) const CACHE_BYTES: usize = 4 << 20;
 
@@ -81,8 +81,6 @@ pub(crate) struct ReadTables {
     pub(crate) tables: Tables<ReadOnlyTable<Raw, Raw>>,
     pub(crate) watermark: Watermark,
     pub(crate) journal: JournalState,
-    /// No tree in the tables has a larger id.
-    pub(crate) newest: TreeId,
 }
 
 impl ReadTables {
@@ -93,9 +91,7 @@ impl ReadTables {
         })?;
         let missing = || StoreError::Damaged("its first row is missing".into());
         let (watermark, journal) = tables.meta.value(META)?.ok_or_else(missing)?;
-        let last = tables.trees.under(&[])?.next_back().transpose()?;
-        let newest = last.map(|row| key::read_tree(row.key())).transpose()?.unwrap_or_default();
-        Ok(Self { tables, watermark, journal, newest })
+        Ok(Self { tables, watermark, journal })
     }
 }
 

@@ -28,18 +28,19 @@ fn checked<'a>(key: &[u8], stored: &'a [u8]) -> Result<&'a [u8], StoreError> {
     }
 }
 
-/// What a row stores: `value`, then `tail` as it is, then the checksum.
-pub(crate) fn encode_row(key: &[u8], value: &impl Serialize, tail: &[u8]) -> Vec<u8> {
+/// Stores a row: `value`, then `tail` as it is, then the checksum.
+pub(crate) fn put_with_tail(
+    table: &mut Table<'_>,
+    key: &[u8],
+    value: &impl Serialize,
+    tail: &[u8],
+) -> Result<(), StoreError> {
     let value_bytes = postcard::experimental::serialized_size(value).unwrap_or_default();
     let mut row = Vec::with_capacity(value_bytes + tail.len() + size_of::<u32>());
     encode(value, &mut row);
     row.extend_from_slice(tail);
     row.extend(checksum(key, &row));
-    row
-}
-
-pub(crate) fn insert(table: &mut Table<'_>, key: &[u8], row: &[u8]) -> Result<(), StoreError> {
-    guard(|| Ok(table.insert(key, row).map(drop)?))
+    guard(|| Ok(table.insert(key, &row[..]).map(drop)?))
 }
 
 /// Stores a value. An index row is only a key, so its value is `()`.
@@ -48,7 +49,7 @@ pub(crate) fn put(
     key: &[u8],
     value: &impl Serialize,
 ) -> Result<(), StoreError> {
-    insert(table, key, &encode_row(key, value, &[]))
+    put_with_tail(table, key, value, &[])
 }
 
 pub(crate) fn remove(table: &mut Table<'_>, key: &[u8]) -> Result<(), StoreError> {

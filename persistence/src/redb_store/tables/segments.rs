@@ -8,15 +8,16 @@ use std::iter::Peekable;
 use std::ops::Bound::Included;
 
 use super::key;
-use super::rows::{Row, Rows, Scan, Table, encode_row, insert, remove, unless_damaged};
+use super::rows::{Row, Rows, Scan, Table, put_with_tail, remove, unless_damaged};
 use crate::redb_store::codec::{self, decode, malformed, split};
 use crate::segment::{self, Page};
 use crate::{LogId, StoreError};
 
-/// Four such rows fill a page.
+/// Four such rows fill a page. Whole segments measured 22% more disk for chats with a slow model.
 const PART_BYTES: usize = 960;
 
 /// A last segment of at most this many parts is written again with the records after it.
+/// Never doing so measured 24% more disk for chats with a slow model.
 const JOINED_PARTS: u32 = 4;
 
 /// Where a row belongs: after how many records its segment begins, and which part of it this is.
@@ -73,49 +74,34 @@ fn next_segment(rows: &mut Peekable<Scan<'_>>) -> Result<(u64, Vec<u8>), StoreEr
     Ok((position.ok_or_else(malformed)?, codec::expand(&block)?))
 }
 
-/// A log's last segment.
-struct Tail {
-    position: u64,
-    parts: u32,
-    records: Vec<u8>,
-}
-
-/// The log's last segment, if it is small enough to be rewritten.
-fn small_tail(table: &Table<'_>, log: LogId) -> Result<Option<Tail>, StoreError> {
+/// The position and records of the log's last segment, if it is small enough to be rewritten.
+fn small_tail(table: &Table<'_>, log: LogId) -> Result<Option<(u64, Vec<u8>)>, StoreError> {
     let last = last_row(table, log, u64::MAX)?.as_ref().map(place).transpose()?;
-    let Some((position, part)) = last.filter(|(_, part)| *part < JOINED_PARTS) else {
+    let Some((position, _)) = last.filter(|(_, part)| *part < JOINED_PARTS) else {
         return Ok(None);
     };
     let rows = table.under_from(&key::log(log), Included(&key::part(log, position, 0)))?;
-    let (_, records) = next_segment(&mut rows.peekable())?;
-    Ok(Some(Tail { position, parts: part + 1, records }))
+    next_segment(&mut rows.peekable()).map(Some)
 }
 
 /// Adds the runs of records that follow the log's first `position`.
 pub(crate) fn append<'a>(
     table: &mut Table<'_>,
     log: LogId,
-    mut position: u64,
+    position: u64,
     runs: impl Iterator<Item = &'a [u8]>,
-    buffer: &mut Vec<u8>,
 ) -> Result<(), StoreError> {
-    let mut all_runs = Vec::new();
     // A damaged tail is left as it is, for its readers to report.
     let tail = if position > 0 { unless_damaged(small_tail(table, log))? } else { None };
-    if let Some(tail) = &tail {
-        position = tail.position;
-        all_runs.push(&tail.records[..]);
+    if let Some((position, _)) = tail {
+        (0..JOINED_PARTS).try_for_each(|part| remove(table, &key::part(log, position, part)))?;
     }
-    all_runs.extend(runs.map(|run| run as &[u8]));
-    segment::split(position, all_runs.into_iter(), buffer, |start, end, records| {
-        let mut parts = 0;
-        for bytes in codec::compress(records).chunks(PART_BYTES) {
-            let key = key::part(log, start, parts);
-            insert(table, &key, &encode_row(&key, &end, bytes))?;
-            parts += 1;
+    let (position, mut records) = tail.unwrap_or((position, Vec::new()));
+    runs.for_each(|run| records.extend_from_slice(run));
+    for (start, end, records) in segment::split(position, &records) {
+        for (part, bytes) in (0..).zip(codec::compress(records).chunks(PART_BYTES)) {
+            put_with_tail(table, &key::part(log, start, part), &end, bytes)?;
         }
-        // The rewritten tail may have fewer parts than the old one.
-        let old_parts = tail.as_ref().filter(|it| it.position == start).map_or(0, |it| it.parts);
-        (parts..old_parts).try_for_each(|part| remove(table, &key::part(log, start, part)))
-    })
+    }
+    Ok(())
 }

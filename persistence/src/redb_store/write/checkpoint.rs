@@ -5,7 +5,7 @@ use serde_bytes::Bytes as Slice;
 use crate::redb_store::codec;
 use crate::redb_store::memtable::{Delta, Memtable};
 use crate::redb_store::tables::rows::{
-    Rows, encode_row, insert, put, remove, remove_under, unless_damaged,
+    Rows, put, put_with_tail, remove, remove_under, unless_damaged,
 };
 use crate::redb_store::tables::{TreeRow, WriteTables, blobs, key, segments};
 use crate::{LogId, RequestKey, StoreError, TreeId, Usage};
@@ -17,10 +17,9 @@ pub(crate) fn write(tables: &mut WriteTables<'_>, memtable: &Memtable) -> Result
     for (id, _) in trees.iter().filter(|(_, delta)| delta.deleted) {
         delete_tree(tables, *id)?;
     }
-    let mut buffer = Vec::new();
     for (id, delta) in trees {
         write_head(tables, id, delta)?;
-        write_tree(tables, id, delta, &mut buffer)?;
+        write_tree(tables, id, delta)?;
     }
     for (digest, bytes) in &memtable.contents {
         blobs::write(tables, digest, bytes)?;
@@ -41,21 +40,15 @@ pub(crate) fn write(tables: &mut WriteTables<'_>, memtable: &Memtable) -> Result
 }
 
 /// Writes a tree's logs, requests and references to blobs.
-fn write_tree(
-    tables: &mut WriteTables<'_>,
-    tree: TreeId,
-    delta: &Delta,
-    buffer: &mut Vec<u8>,
-) -> Result<(), StoreError> {
+fn write_tree(tables: &mut WriteTables<'_>, tree: TreeId, delta: &Delta) -> Result<(), StoreError> {
     for log in &delta.logs {
         let id = LogId { tree, number: log.number };
         if let Some((first, _)) = log.runs.first() {
             let runs = log.runs.iter().map(|(_, run)| &run[..]);
-            segments::append(&mut tables.segments, id, first.start, runs, buffer)?;
+            segments::append(&mut tables.segments, id, first.start, runs)?;
         }
         if let Some((seq, bytes)) = &log.snapshot {
-            let key = key::log(id);
-            insert(&mut tables.snapshots, &key, &encode_row(&key, seq, &codec::compress(bytes)))?;
+            put_with_tail(&mut tables.snapshots, &key::log(id), seq, &codec::compress(bytes))?;
         }
     }
     for (id, open) in &delta.requests {

@@ -2,13 +2,14 @@
 //!
 //! Claims live in memory only: one process writes the store, and its claims end with it.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet, hash_map};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use crate::redb_store::journal::entry::Entry;
 use crate::redb_store::read::view::View;
+use crate::redb_store::tables::blobs::Pin;
 use crate::redb_store::tables::key;
 use crate::redb_store::tables::rows::unless_damaged;
 use crate::{
@@ -33,20 +34,22 @@ struct Held {
 }
 
 /// What checking an append needs to know of its tree.
+#[derive(Default)]
 struct TreeState {
     owner: Arc<str>,
     resume_at_ms: Option<u64>,
-    /// The number and length of each log that has been needed, sorted.
-    lengths: Vec<(u64, u64)>,
-    /// Whether `lengths` has every log.
-    complete: bool,
+    /// By number, the length of each log that has been needed.
+    lengths: FxHashMap<u64, u64>,
+
     /// The open requests.
     open: Vec<RequestKey>,
 }
 
 /// One group commit, as it is gathered.
+#[derive(Default)]
 pub(crate) struct GroupCommit {
     number: u64,
+    pub(crate) pins: Vec<Arc<Pin>>,
     pub(crate) entry: Entry,
     /// How many trees will have an open request after it.
     pub(crate) waiting: u64,
@@ -56,8 +59,8 @@ pub(crate) struct GroupCommit {
 }
 
 impl GroupCommit {
-    pub(crate) fn new(number: u64, entry: Entry, waiting: u64) -> Self {
-        Self { number, entry, waiting, keys: HashSet::new(), deleted: Vec::new() }
+    pub(crate) fn new(number: u64, waiting: u64) -> Self {
+        Self { number, waiting, ..Self::default() }
     }
 }
 
@@ -178,13 +181,7 @@ impl Claims {
         {
             return Err(StoreError::KeyTaken);
         }
-        let state = TreeState {
-            owner: new.owner.clone(),
-            resume_at_ms: None,
-            lengths: Vec::new(),
-            complete: true,
-            open: Vec::new(),
-        };
+        let state = TreeState { owner: new.owner.clone(), ..TreeState::default() };
         self.held.insert(append.tree, Held { epoch: Epoch::FIRST, group: 0, state: Some(state) });
         self.ready.remove(&append.tree);
         Ok(())
@@ -247,9 +244,8 @@ impl Held {
                 Ok(unread.insert(TreeState {
                     owner: stored.owner,
                     resume_at_ms: stored.head.resume_at_ms,
-                    lengths: Vec::new(),
-                    complete: false,
                     open: stored.requests.iter().map(|it| it.key).collect(),
+                    ..TreeState::default()
                 }))
             }
         }
@@ -258,14 +254,9 @@ impl Held {
 
 impl TreeState {
     fn length(&mut self, view: &View, log: LogId) -> Result<&mut u64, StoreError> {
-        let index = match self.lengths.binary_search_by_key(&log.number, |(number, _)| *number) {
-            Ok(index) => index,
-            Err(index) => {
-                let length = if self.complete { 0 } else { view.length(log)? };
-                self.lengths.insert(index, (log.number, length));
-                index
-            }
-        };
-        Ok(&mut self.lengths[index].1)
+        Ok(match self.lengths.entry(log.number) {
+            hash_map::Entry::Occupied(known) => known.into_mut(),
+            hash_map::Entry::Vacant(unknown) => unknown.insert(view.length(log)?),
+        })
     }
 }

@@ -141,8 +141,7 @@ impl Engine {
     pub(crate) fn freeze(&self) {
         let mut layers = self.view.0.write();
         if layers.frozen.is_none() && !layers.active.is_empty() {
-            let mut next = Memtable::after(layers.active.watermark);
-            next.trees.reserve(layers.active.trees.len());
+            let next = Memtable::after(layers.active.watermark);
             layers.frozen = Some(Arc::new(std::mem::replace(&mut layers.active, next)));
         }
     }
