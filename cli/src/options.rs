@@ -1,6 +1,5 @@
 //! The flags that every subcommand takes, and the team and runtime that they describe.
 
-use std::env::VarError;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -46,6 +45,14 @@ pub(crate) struct Options {
 pub(crate) fn home() -> Result<PathBuf> {
     let data = dirs::data_local_dir().context("This user has no data folder. Give --data DIR.")?;
     Ok(data.join("oda"))
+}
+
+/// An environment variable, trimmed. No error quotes it.
+pub(crate) fn secret_variable(name: &str) -> Result<Option<String>> {
+    let Some(value) = std::env::var_os(name) else { return Ok(None) };
+    let value = value.to_str().with_context(|| format!("{name} is not UTF-8."))?.trim();
+    ensure!(!value.is_empty(), "{name} is empty. Set it or unset it.");
+    Ok(Some(value.to_owned()))
 }
 
 impl Options {
@@ -95,15 +102,7 @@ impl Options {
 
     /// The URL of `--store`, or else of `ODA_STORE`.
     pub(crate) fn database_url(&self) -> Result<Option<String>> {
-        match (&self.store, std::env::var("ODA_STORE")) {
-            (Some(url), _) => Ok(Some(url.clone())),
-            (None, Ok(url)) if url.trim().is_empty() => {
-                bail!("ODA_STORE is empty. Set it or unset it.")
-            }
-            (None, Ok(url)) => Ok(Some(url.trim().to_owned())),
-            (None, Err(VarError::NotPresent)) => Ok(None),
-            (None, Err(VarError::NotUnicode(_))) => bail!("ODA_STORE is not UTF-8."),
-        }
+        self.store.clone().map_or_else(|| secret_variable("ODA_STORE"), |url| Ok(Some(url)))
     }
 
     /// The URL of the database, if that is where chats are kept. `--data` overrides `ODA_STORE`.

@@ -62,6 +62,13 @@ pub(crate) fn describe<'a>(
         });
         operation = with_parameter(operation, ParamLocation::Header, "Idempotency-Key", key);
     }
+    let answers =
+        operation.inner_mut().responses.iter_mut().flat_map(|it| it.responses.values_mut());
+    for answer in
+        answers.filter_map(ReferenceOr::as_item_mut).filter(|it| it.description.is_empty())
+    {
+        answer.description = "It succeeded.".into();
+    }
     let (refused, failed) =
         ("The request was refused.", "The server is overloaded, stopping or failing.");
     operation

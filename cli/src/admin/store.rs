@@ -65,7 +65,7 @@ fn finish(succeeded: bool, line: String) -> Result<ExitCode> {
 
 pub(crate) async fn backup(options: &Options, to: &Path) -> Result<ExitCode> {
     ensure!(folders::names(to)?.is_empty(), "{} is not empty; name a new folder.", to.display());
-    let copied = Stores::with(options, async |stores| match &stores.database {
+    let copied = Stores::with(options, async |stores| match &stores.whole.database {
         Some(database) => Ok(database.store.backup(to).await.map(|()| true)?),
         None => copy_folder(stores, to),
     });
@@ -90,7 +90,7 @@ fn copy_folder(stores: &Stores, to: &Path) -> Result<bool> {
 }
 
 pub(crate) async fn run(options: &Options, command: StoreCommand) -> Result<ExitCode> {
-    Stores::with(options, async |stores| match (command, &stores.database) {
+    Stores::with(options, async |stores| match (command, &stores.whole.database) {
         (StoreCommand::Verify, _) => verify(&locations(stores)?),
         (StoreCommand::Compact, None) => compact(&locations(stores)?),
         (StoreCommand::Compact, Some(_)) => {

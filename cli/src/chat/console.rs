@@ -30,7 +30,7 @@ pub(super) trait Console {
     const EDITS: bool;
 
     /// Starts reading, with lines that the person sent before.
-    fn start(&mut self, history: Vec<String>);
+    fn start(&mut self, _history: Vec<String>) {}
 
     /// Dropping the future loses nothing.
     async fn next(&mut self) -> Result<Key>;
@@ -39,7 +39,7 @@ pub(super) trait Console {
     fn draw(&mut self, text: String, frame: Frame);
 
     /// Adds `text` to what is being typed.
-    fn offer(&mut self, text: &str);
+    fn offer(&mut self, _text: &str) {}
 
     /// Gives the terminal back, and prints the last of the transcript.
     async fn stop(&mut self, text: String);

@@ -62,8 +62,6 @@ impl PlainConsole {
 impl Console for PlainConsole {
     const EDITS: bool = false;
 
-    fn start(&mut self, _: Vec<String>) {}
-
     async fn next(&mut self) -> Result<Key> {
         if let Some(line) = self.early.pop_front_if(|line| line.ends_with('\n')) {
             return Ok(Key::Line(line.trim_end().to_owned(), None));
@@ -82,8 +80,6 @@ impl Console for PlainConsole {
         }
         self.drawn = frame;
     }
-
-    fn offer(&mut self, _: &str) {}
 
     async fn stop(&mut self, text: String) {
         self.print(&text, Row::Text);

@@ -1,7 +1,7 @@
 //! `oda serve`: the HTTP API and the web page.
 
 use std::io::{self, Write};
-use std::net::SocketAddr;
+
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -10,9 +10,9 @@ use axum::http::{HeaderValue, Uri};
 use clap::Args;
 use oda::team::Team;
 use oda_server::{Api, Caller, Detail, HttpLimits, Tokens};
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::TcpListener;
 
-use crate::options::Options;
+use crate::options::{Options, secret_variable};
 use crate::system::signals::stop_signal;
 use crate::telemetry::{self, LogFormat};
 
@@ -75,19 +75,17 @@ pub(crate) async fn run(serve: Serve, options: &Options) -> Result<ExitCode> {
 fn tokens(team: &Team) -> Result<(Tokens, Option<String>)> {
     let mut users: Vec<_> = team.users()?.into_iter().map(|user| (user.token, user.name)).collect();
     let mut generated = None;
-    match std::env::var("ODA_TOKEN") {
-        Ok(token) if token.trim().is_empty() => bail!("ODA_TOKEN is empty. Set it or unset it."),
+    match secret_variable("ODA_TOKEN")? {
         // A user's own token stands for that user.
-        Ok(token) if users.iter().any(|(theirs, _)| theirs == token.trim()) => {}
-        Ok(token) => users.push((token, DEFAULT_USER.to_owned())),
-        Err(std::env::VarError::NotUnicode(_)) => bail!("ODA_TOKEN is not UTF-8."),
-        Err(_) if users.is_empty() => {
+        Some(token) if users.iter().any(|(theirs, _)| *theirs == token) => {}
+        Some(token) => users.push((token, DEFAULT_USER.to_owned())),
+        None if users.is_empty() => {
             let mut random = [0; 24];
             getrandom::fill(&mut random).map_err(|error| anyhow::anyhow!("No token: {error}"))?;
             let token: String = random.iter().map(|byte| format!("{byte:02x}")).collect();
             users.push((generated.insert(token).clone(), DEFAULT_USER.to_owned()));
         }
-        Err(_) => {}
+        None => {}
     }
     let caller = |name| Caller::new(name).show([Detail::Context]).reads_metrics();
     Ok((Tokens::new(users.into_iter().map(|(token, name)| (token, caller(name)))), generated))
@@ -95,18 +93,10 @@ fn tokens(team: &Team) -> Result<(Tokens, Option<String>)> {
 
 async fn listen(address: &str) -> io::Result<TcpListener> {
     /// Room for the clients that all come back at once after a restart.
-    const BACKLOG: u32 = 4_096;
-    let bind = |address: SocketAddr| {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        socket.listen(BACKLOG)
-    };
-    let mut bound = Err(io::ErrorKind::AddrNotAvailable.into());
-    for address in tokio::net::lookup_host(address).await? {
-        bound = bound.or_else(|_| bind(address));
-    }
-    bound
+    const BACKLOG: i32 = 4_096;
+    let listener = TcpListener::bind(address).await?;
+    socket2::SockRef::from(&listener).listen(BACKLOG)?;
+    Ok(listener)
 }
 
 fn limits(settings: &[String]) -> Result<HttpLimits> {

@@ -18,7 +18,7 @@ pub(crate) enum Tone {
     Bad,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Paint {
     terminal: bool,
     pub(crate) colour: bool,

@@ -9,7 +9,6 @@ use anyhow::{Context, Result, anyhow};
 use oda::model::DemoModel;
 use oda::{Agent, ChatId, ErrorKind, Runtime, Store};
 
-use super::listing::Listing;
 use crate::stores::team_flags::TeamFlags;
 use crate::system::folders::names;
 
@@ -30,7 +29,7 @@ pub(crate) struct Location {
     /// Whether it holds one chat and no other.
     pub(crate) own: bool,
     /// With one, the folder is not used.
-    pub(super) database: Option<Database>,
+    pub(crate) database: Option<Database>,
 }
 
 /// Makes or empties a file that only this user can read.
@@ -93,10 +92,6 @@ impl Location {
             Some(database) => Ok(database.store.clone()),
             None => Store::open_read_only(&self.folder).map_err(|error| self.explain(error)),
         }
-    }
-
-    pub(super) fn listing<'a>(&self, workspace: Option<&'a str>) -> Result<Listing<'a>> {
-        Ok(Listing::new(self.read()?, workspace))
     }
 
     /// Removes a chat without loading it, so that none of its unfinished work runs.

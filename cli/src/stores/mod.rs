@@ -8,11 +8,12 @@ mod listing;
 mod location;
 pub(crate) mod team_flags;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use oda::{Builder, ChatId, ChatSummary, Digest, ErrorKind, Store};
 
+use self::listing::{find_map, is_attended};
 use self::location::Database;
 pub(crate) use self::location::Location;
 use crate::options::Options;
@@ -22,11 +23,10 @@ const OWN_STORES: &str = "chats";
 
 /// A data folder, with all the stores in it.
 pub(crate) struct Stores {
-    root: PathBuf,
+    /// The folder itself as a store, or the database that takes its place.
+    pub(crate) whole: Location,
     /// Whether `--data` or `--store` named it.
     named: bool,
-    /// With one, the folder is not used.
-    pub(crate) database: Option<Database>,
 }
 
 /// How the names of a workspace's stores end.
@@ -38,12 +38,14 @@ impl Stores {
     pub(crate) async fn of(options: &Options) -> Result<Self> {
         let Some(url) = options.database()? else { return Self::in_folder(options) };
         let database = Some(Database { store: Store::connect(&url).await?, url });
-        Ok(Self { root: "the database".into(), named: true, database })
+        let whole = Location { folder: "the database".into(), own: false, database };
+        Ok(Self { whole, named: true })
     }
 
     /// The data folder, even if a database is named.
     pub(crate) fn in_folder(options: &Options) -> Result<Self> {
-        Ok(Self { root: options.server_data()?, named: options.data.is_some(), database: None })
+        let whole = Location { folder: options.server_data()?, own: false, database: None };
+        Ok(Self { whole, named: options.data.is_some() })
     }
 
     /// Does `work` on the stores, and then disconnects from the database, if there is one.
@@ -53,7 +55,7 @@ impl Stores {
     ) -> Result<T> {
         let stores = Self::of(options).await?;
         let outcome = work(&stores).await;
-        if let Some(database) = &stores.database {
+        if let Some(database) = &stores.whole.database {
             database.store.close().await;
         }
         outcome
@@ -61,14 +63,10 @@ impl Stores {
 
     /// Gives a runtime its store, and keeps its tools from the others.
     pub(crate) fn attach(&self, location: &Location, builder: Builder) -> Builder {
-        match &self.database {
+        match &self.whole.database {
             Some(database) => builder.store(database.store.clone()),
-            None => builder.data(&location.folder).hide(&self.root),
+            None => builder.data(&location.folder).hide(self.root()),
         }
-    }
-
-    fn whole(&self) -> Location {
-        Location { folder: self.root.clone(), own: false, database: self.database.clone() }
     }
 
     /// Whether `location` remembers its team's flags, as only a terminal chat in the user's own data
@@ -79,30 +77,30 @@ impl Stores {
     }
 
     pub(crate) fn root(&self) -> &Path {
-        &self.root
+        &self.whole.folder
     }
 
     /// The store that the data folder itself is, unless it has never been used as one.
     fn shared(&self) -> Result<Option<Location>> {
-        if self.database.is_some() {
-            return Ok(Some(self.whole()));
+        if self.whole.database.is_some() {
+            return Ok(Some(self.whole.clone()));
         }
-        let names = names(&self.root)?;
+        let names = names(self.root())?;
         let unused = if names.is_empty() {
-            !self.named || self.root.is_dir()
+            !self.named || self.root().is_dir()
         } else {
             names == [OWN_STORES]
         };
-        Ok((!unused).then(|| self.whole()))
+        Ok((!unused).then(|| self.whole.clone()))
     }
 
     /// The stores of single chats, newest first.
     fn own(&self, workspace: Option<&str>) -> Result<Vec<Location>> {
-        if self.database.is_some() {
+        if self.whole.database.is_some() {
             return Ok(Vec::new());
         }
         let (parent, ending) =
-            (self.root.join(OWN_STORES), workspace.map(ending).unwrap_or_default());
+            (self.root().join(OWN_STORES), workspace.map(ending).unwrap_or_default());
         let mut names = names(&parent)?;
         names.retain(|name| name.ends_with(&ending));
         names.sort_unstable_by(|a, b| b.cmp(a));
@@ -118,16 +116,16 @@ impl Stores {
     /// Where a new chat goes.
     pub(crate) fn for_new_chat(&self, workspace: &str) -> Location {
         if self.named {
-            return self.whole();
+            return self.whole.clone();
         }
         let name = format!("{}{}", uuid::Uuid::now_v7().simple(), ending(workspace));
-        Location::own(self.root.join(OWN_STORES).join(name))
+        Location::own(self.root().join(OWN_STORES).join(name))
     }
 
     /// The store of a chat or helper.
     pub(crate) async fn find(&self, chat: ChatId) -> Result<Location> {
         let own = self.own(None)?.into_iter().find(|location| location.label_of(chat).exists());
-        let missing = || anyhow!("There is no chat {chat} in {}.", self.root.display());
+        let missing = || anyhow!("There is no chat {chat} in {}.", self.root().display());
         if let Some(location) = own.clone().filter(|_| !chat.is_helper()) {
             return Ok(location);
         }
@@ -150,30 +148,26 @@ impl Stores {
         workspace: &str,
         attending: bool,
     ) -> Result<Option<(Location, ChatId)>> {
-        let suits = async |location: &Location, chat| {
-            anyhow::Ok(!attending || location.listing(None)?.is_attended(chat).await?)
-        };
         let mut found = Vec::new();
         for location in self.own(Some(workspace))? {
             let Some(chat) = location.chat() else { continue };
-            let suits = suits(&location, chat).await;
+            let suits =
+                async { Ok(!attending || is_attended(&location.read()?, chat).await?) }.await;
             if !matches!(suits, Ok(false)) {
                 found.push((chat, suits.map(|_| location)));
                 break;
             }
         }
         if let Some(shared) = self.shared()?.filter(|_| self.named) {
-            let mut listing = shared.listing(Some(workspace))?;
-            while let Some((chat, summary)) = listing.next().await? {
+            let store = shared.read()?;
+            let newest = find_map(&store, Some(workspace), async |chat, summary| {
                 let suits = match summary {
-                    Ok(_) if attending => listing.is_attended(chat).await,
+                    Ok(_) if attending => is_attended(&store, chat).await,
                     other => other.map(|_| true),
                 };
-                if !matches!(suits, Ok(false)) {
-                    found.push((chat, suits.map(|_| shared)));
-                    break;
-                }
-            }
+                (!matches!(suits, Ok(false))).then(|| (chat, suits.map(|_| shared.clone())))
+            });
+            found.extend(newest.await?);
         }
         let newest = found.into_iter().max_by_key(|(chat, _)| *chat);
         newest.map(|(chat, location)| Ok((location?, chat))).transpose()
@@ -188,22 +182,13 @@ impl Stores {
         let own = self.own(workspace)?.into_iter().filter(|location| location.chat().is_some());
         let (mut chats, mut errors) = (Vec::new(), Vec::new());
         for location in self.shared()?.into_iter().chain(own.take(limit)) {
-            let read = async {
-                let (mut listing, enough) =
-                    (location.listing(workspace)?, chats.len().saturating_add(limit));
-                while chats.len() < enough
-                    && let Some((_, summary)) = listing.next().await?
-                {
-                    match summary {
-                        Ok(summary) => chats.push(summary),
-                        Err(error) => errors.push(error),
-                    }
-                }
-                anyhow::Ok(())
+            let enough = chats.len().saturating_add(limit);
+            let add = async |_, summary: Result<_>| {
+                chats.extend(summary.map_err(|error| errors.push(error)));
+                (chats.len() >= enough).then_some(())
             };
-            if let Err(error) = read.await {
-                errors.push(error);
-            }
+            let read = async { find_map(&location.read()?, workspace, add).await }.await;
+            errors.extend(read.err());
         }
         chats.sort_by_key(|chat| std::cmp::Reverse(chat.id));
         chats.truncate(limit);

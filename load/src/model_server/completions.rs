@@ -51,18 +51,8 @@ struct Request {
     #[serde(default)]
     model: String,
     messages: Vec<WireMessage>,
-    tools: Option<Vec<WireTool>>,
+    tools: Option<Vec<Value>>,
     stream: Option<bool>,
-}
-
-#[derive(Deserialize)]
-struct WireTool {
-    function: Function,
-}
-
-#[derive(Deserialize)]
-struct Function {
-    name: String,
 }
 
 #[derive(Deserialize)]
@@ -70,12 +60,7 @@ struct WireMessage {
     role: String,
     #[serde(default)]
     content: Value,
-    tool_calls: Option<Vec<WireCall>>,
-}
-
-#[derive(Deserialize)]
-struct WireCall {
-    id: String,
+    tool_calls: Option<Vec<Value>>,
 }
 
 impl WireMessage {
@@ -83,7 +68,7 @@ impl WireMessage {
         let text = self.content.as_str().or(self.content[0]["text"].as_str()).unwrap_or_default();
         match (&*self.role, self.tool_calls.as_deref()) {
             ("user", _) => Some(Message::User(text)),
-            ("assistant", Some([call, ..])) => Some(Message::Calls(&call.id)),
+            ("assistant", Some([call, ..])) => Some(Message::Calls(call["id"].as_str()?)),
             ("assistant", _) => Some(Message::Answer),
             ("tool", _) => Some(Message::Result(call_end(text), text)),
             _ => None,
@@ -131,7 +116,7 @@ fn reply(model: &MockModel, request: &Request) -> Result<Reply, String> {
     for call in &mut reply.calls {
         let names = [Cow::from(&*call.name), format!("{SERVER}__{}", call.name).into()];
         let offered =
-            names.iter().find(|name| tools.iter().any(|tool| tool.function.name == **name));
+            names.iter().find(|name| tools.iter().any(|tool| tool["function"]["name"] == ***name));
         let advice = "The team file of `oda load --serve-model --write-team FILE` has it.";
         let name =
             offered.ok_or_else(|| format!("The agent has no tool {}. {advice}", call.name))?;

@@ -1,7 +1,6 @@
-//! Counting and timing. Each thread writes to a shard of its own.
+//! Counting and timing.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use hdrhistogram::Histogram;
 use parking_lot::{Mutex, MutexGuard};
@@ -9,8 +8,6 @@ use tokio::time::Instant;
 
 use crate::error::Failure;
 use crate::{Endings, ErrorCount, Latency, Measure};
-
-const SHARDS: usize = 16;
 
 /// Times in microseconds, to within 1%, with an exact maximum.
 #[derive(Clone)]
@@ -72,19 +69,11 @@ impl Tally {
 }
 
 #[derive(Default)]
-#[repr(align(128))]
-struct Shard(Mutex<Option<Box<Tally>>>);
-
-#[derive(Default)]
-pub(crate) struct Meter([Shard; SHARDS]);
+pub(crate) struct Meter(Mutex<Tally>);
 
 impl Meter {
-    /// This thread's tally.
-    pub(crate) fn tally(&self) -> impl std::ops::DerefMut<Target = Tally> {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static SHARD: usize = THREADS.fetch_add(1, Relaxed) % SHARDS);
-        let shard = self.0[SHARD.with(|shard| *shard)].0.lock();
-        MutexGuard::map(shard, |tally| &mut **tally.get_or_insert_default())
+    pub(crate) fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.0.lock()
     }
 
     /// Records the time from `since` to now, and gives now.
@@ -104,10 +93,6 @@ impl Meter {
 
     /// All that was recorded since the last call.
     pub(crate) fn drain(&self) -> Tally {
-        let mut all = Tally::default();
-        for tally in self.0.iter().filter_map(|shard| shard.0.lock().take()) {
-            all.add(&tally);
-        }
-        all
+        std::mem::take(&mut self.tally())
     }
 }

@@ -18,7 +18,7 @@ pub use timeline::Point;
 pub(crate) use timeline::Timeline;
 
 /// The result of a load test. It displays as a table, and serialises as `oda load --json` prints it.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct Report {
     /// The scenario's name.

@@ -10,7 +10,7 @@ use super::phases::Run;
 use crate::error::{Failure, excerpt};
 use crate::mock::model::sleep_until_due;
 use crate::random::generator;
-use crate::target::{Need, RequestType, Target, TrackedChat};
+use crate::target::{Need, Target, TrackedChat};
 use crate::{Measure, Span};
 
 enum Ending {
@@ -77,26 +77,23 @@ impl<T: Target> Run<T> {
 
 impl<T: Target> Person<'_, T> {
     async fn play(&mut self) -> Result<Ending, Failure> {
-        let Run { target, load, meter, .. } = self.run;
+        let Run { target, load, meter, setup, .. } = self.run;
         let scenario = &load.scenario;
-        if self.tracked.index.is_multiple_of(self.run.setup.watch_one_in) {
+        if self.tracked.index.is_multiple_of(setup.watch_one_in) {
             let stream = Box::pin(target.watch(&self.tracked)).await?;
             self.follower = Some(Box::new(Follower::new(stream, self.tracked.cursor.into())));
         }
         let parks = scenario.parks && self.tracked.review().is_none();
-        let mut need = match self.tracked.review() {
-            Some(review) => Need::Decision(review, RequestType::Review),
-            None => Need::Message(Default::default()),
-        };
+        let mut need =
+            self.tracked.review().map_or(Need::Message(Default::default()), Need::Review);
         self.tracked.set_review(None);
         let mut has_closed = false;
         loop {
             let awaited = match need {
-                Need::Nothing if has_closed => return Ok(Ending::Closed),
+                Need::Nothing | Need::Message(_) if has_closed => return Ok(Ending::Closed),
                 Need::Nothing => {
                     return Err(Failure::new("review_withdrawn", "A review closed by itself."));
                 }
-                Need::Message(_) if has_closed => return Ok(Ending::Closed),
                 Need::Message(ref answer) => {
                     let Some(text) = scenario.messages.get(usize::from(self.tracked.messages))
                     else {
@@ -115,18 +112,24 @@ impl<T: Target> Person<'_, T> {
                     }
                     Measure::FirstToken
                 }
-                Need::Decision(review, RequestType::Review) if parks => {
-                    self.tracked.set_review(Some(review));
-                    return Ok(Ending::Parked);
+                Need::Review(review) => match (!parks).then(|| self.review()).flatten() {
+                    Some(decision) => {
+                        has_closed |= decision == Decision::close();
+                        self.decide(review, decision).await?
+                    }
+                    None => {
+                        self.tracked.set_review(Some(review));
+                        return Ok(if parks { Ending::Parked } else { Ending::WalkedAway });
+                    }
+                },
+                Need::Approval(id) if setup.approves_calls => {
+                    self.decide(id, Decision::approve()).await?
                 }
-                Need::Decision(request, kind) => {
-                    let Some(decision) = self.choose(kind) else {
-                        self.tracked.set_review(Some(request));
-                        return Ok(Ending::WalkedAway);
-                    };
-                    has_closed |= decision == Decision::close();
-                    self.decide(request, decision).await?;
-                    Measure::Resume
+                Need::Approval(id) => {
+                    self.decide(id, Decision::deny("This is a load test.")).await?
+                }
+                Need::Question(id) => {
+                    self.decide(id, Decision::answer(scenario.reviewers.answer.clone())).await?
                 }
             };
             need = self.wait(awaited).await?;
@@ -142,34 +145,27 @@ impl<T: Target> Person<'_, T> {
         }
     }
 
-    /// `None` if the person walks away.
-    fn choose(&mut self, kind: RequestType) -> Option<Decision> {
+    /// The answer to a review, or `None` if the person walks away.
+    fn review(&mut self) -> Option<Decision> {
         let reviewers = &self.run.load.scenario.reviewers;
-        match kind {
-            RequestType::Question => Some(Decision::answer(reviewers.answer.clone())),
-            RequestType::Approval if self.run.setup.approves_calls => Some(Decision::approve()),
-            RequestType::Approval => Some(Decision::deny("This is a load test.")),
-            RequestType::Review => {
-                let [approve, keep, close, leave] = reviewers.weights();
-                match self.random.u32(..approve + keep + close + leave) {
-                    draw if draw < approve => Some(Decision::approve()),
-                    draw if draw < approve + keep => {
-                        Some(Decision::keep_planning(reviewers.feedback.clone()))
-                    }
-                    draw if draw < approve + keep + close => Some(Decision::close()),
-                    _ => None,
-                }
+        let [approve, keep, close, leave] = reviewers.weights();
+        match self.random.u32(..approve + keep + close + leave) {
+            draw if draw < approve => Some(Decision::approve()),
+            draw if draw < approve + keep => {
+                Some(Decision::keep_planning(reviewers.feedback.clone()))
             }
+            draw if draw < approve + keep + close => Some(Decision::close()),
+            _ => None,
         }
     }
 
-    async fn decide(&mut self, request: RequestId, decision: Decision) -> Result<(), Failure> {
+    async fn decide(&mut self, request: RequestId, decision: Decision) -> Result<Measure, Failure> {
         let scenario = &self.run.load.scenario;
         self.think(scenario.reviewers.think.unwrap_or(scenario.think)).await;
         self.run.target.decide(&self.tracked, request, decision).await?;
         self.tracked.decisions = self.tracked.decisions.saturating_add(1);
         self.run.meter.time(Measure::Ack, self.intended);
-        Ok(())
+        Ok(Measure::Resume)
     }
 
     async fn wait(&mut self, awaited: Measure) -> Result<Need, Failure> {

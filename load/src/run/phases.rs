@@ -184,14 +184,7 @@ impl<T: Target> Run<T> {
             latency: tally.latencies(),
             timeline: points,
             // The rest is known only after the checks.
-            verified: 0,
-            denied_calls: 0,
-            errors: Default::default(),
-            missed: Vec::new(),
-            interrupted: false,
-            undeleted: 0,
-            disk_bytes: None,
-            disk_bytes_per_chat: None,
+            ..Report::default()
         };
         (report, tally)
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
-use reqwest::{Client, Method, Response, Url};
+use reqwest::{Client, Response, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -107,19 +107,11 @@ fn bearer(token: &str, nth: usize) -> Result<HeaderValue, Error> {
     Ok(header)
 }
 
-pub(super) struct ApiRequest {
-    /// The number of the chat that it is for.
-    index: u32,
-    method: Method,
-    path: String,
-    /// A POST's body, and the end of its idempotency key.
-    body: Option<(Bytes, String)>,
-}
-
-impl ApiRequest {
-    pub(super) fn new(index: u32, method: Method, path: String) -> Self {
-        Self { index, method, path, body: None }
-    }
+pub(super) enum Action {
+    Get,
+    Delete,
+    /// The end of its idempotency key, and its body.
+    Post(String, Value),
 }
 
 /// The state of the backoff while one request keeps failing.
@@ -171,7 +163,8 @@ impl Http {
         let Servers { urls, tokens, .. } = &self.servers;
         for nth in 0..urls.len().max(tokens.len()) {
             let (url, token) = (&urls[nth % urls.len()], nth % tokens.len() + 1);
-            let problem = match self.get::<Map<_, _>>(nth as u32, "/v1/commands".into()).await {
+            let answer = self.call(nth as u32, "/v1/commands", Action::Get).await;
+            let problem = match answer.and_then(|json| parse::<Map<_, _>>(&json)) {
                 Ok(answer) if answer.contains_key("commands") => continue,
                 Ok(_) => format!("{url} is not an Oda server."),
                 Err(failure) if failure.scope == Scope::Run => failure.detail,
@@ -188,39 +181,32 @@ impl Http {
         Ok(())
     }
 
-    pub(super) async fn get<T: DeserializeOwned>(
+    /// Makes a request for the chat numbered `index`, and reads the whole answer.
+    pub(super) async fn call(
         &self,
         index: u32,
-        path: String,
-    ) -> Result<T, Failure> {
-        parse(&self.bytes(&ApiRequest::new(index, Method::GET, path)).await?)
-    }
-
-    pub(super) async fn post(
-        &self,
-        index: u32,
-        path: String,
-        key: String,
-        body: Value,
+        path: &str,
+        action: Action,
     ) -> Result<Bytes, Failure> {
-        let body = Some((body.to_string().into(), key));
-        self.bytes(&ApiRequest { index, method: Method::POST, path, body }).await
-    }
-
-    pub(super) async fn bytes(&self, request: &ApiRequest) -> Result<Bytes, Failure> {
-        let whole = || async {
-            self.attempt(request).await?.bytes().await.map_err(|e| connection_failure(&e))
-        };
-        self.retry(&mut Backoff::default(), whole).await
-    }
-
-    pub(super) async fn retry<T, F: Future<Output = Result<T, Failure>>>(
-        &self,
-        backoff: &mut Backoff,
-        attempt: impl Fn() -> F,
-    ) -> Result<T, Failure> {
+        let mut backoff = Backoff::default();
         loop {
-            match attempt().await {
+            match self.send(index, path, &action, &mut backoff).await?.bytes().await {
+                Ok(answer) => return Ok(answer),
+                Err(error) => self.back_off(&mut backoff, connection_failure(&error)).await?,
+            }
+        }
+    }
+
+    /// Repeats a request until a server takes it.
+    pub(super) async fn send(
+        &self,
+        index: u32,
+        path: &str,
+        action: &Action,
+        backoff: &mut Backoff,
+    ) -> Result<Response, Failure> {
+        loop {
+            match self.attempt(index, path, action).await {
                 Err(failure) => self.back_off(backoff, failure).await?,
                 done => return done,
             }
@@ -264,24 +250,21 @@ impl Http {
     }
 
     /// Makes the request once, at the next server.
-    pub(super) async fn attempt(&self, request: &ApiRequest) -> Result<Response, Failure> {
+    async fn attempt(&self, index: u32, path: &str, action: &Action) -> Result<Response, Failure> {
         self.check_alive()?;
         let Servers { urls, tokens, .. } = &self.servers;
-        let url =
-            format!("{}{}", urls[self.next_url.fetch_add(1, Relaxed) % urls.len()], request.path);
-        let token = &tokens[request.index as usize % tokens.len()];
-        let mut builder =
-            self.client.request(request.method.clone(), url).header(AUTHORIZATION, token);
-        if let Some((body, key)) = &request.body {
-            builder = builder
-                .header(
-                    "idempotency-key",
-                    format!("load-{:016x}-{}-{key}", self.run, request.index),
-                )
-                .header(CONTENT_TYPE, "application/json")
-                .body(body.clone());
-        }
-        let response = builder.send().await.map_err(|error| connection_failure(&error))?;
+        let url = format!("{}{path}", urls[self.next_url.fetch_add(1, Relaxed) % urls.len()]);
+        let request = match action {
+            Action::Get => self.client.get(url),
+            Action::Delete => self.client.delete(url),
+            Action::Post(key, body) => {
+                let key = format!("load-{:016x}-{index}-{key}", self.run);
+                let request = self.client.post(url).header("idempotency-key", key);
+                request.header(CONTENT_TYPE, "application/json").body(body.to_string())
+            }
+        };
+        let request = request.header(AUTHORIZATION, &tokens[index as usize % tokens.len()]);
+        let response = request.send().await.map_err(|error| connection_failure(&error))?;
         if response.status().is_success() { Ok(response) } else { Err(refusal(response).await) }
     }
 }

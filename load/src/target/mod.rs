@@ -65,16 +65,11 @@ pub(crate) enum StreamItem {
     Token,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum RequestType {
-    Review,
-    Approval,
-    Question,
-}
-
 /// What a chat needs of its person.
 pub(crate) enum Need {
-    Decision(RequestId, RequestType),
+    Review(RequestId),
+    Approval(RequestId),
+    Question(RequestId),
     /// Its turn completed with this answer.
     Message(Text),
     /// Its review was closed.
@@ -83,12 +78,11 @@ pub(crate) enum Need {
 
 impl Need {
     pub(crate) fn decision(request: &Request) -> Self {
-        let kind = match request.kind {
-            RequestKind::Review { .. } => RequestType::Review,
-            RequestKind::Question { .. } => RequestType::Question,
-            _ => RequestType::Approval,
-        };
-        Self::Decision(request.id, kind)
+        match request.kind {
+            RequestKind::Review { .. } => Self::Review(request.id),
+            RequestKind::Question { .. } => Self::Question(request.id),
+            _ => Self::Approval(request.id),
+        }
     }
 
     pub(crate) fn ended(

@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures_util::StreamExt;
 use oda::{Access, ChatId, Decision, Record, RequestId, Text};
-use reqwest::{Body, Method};
+use reqwest::Body;
 use serde::Deserialize;
 use serde_json::json;
 use sse_stream::SseStream;
 
-use super::http::{ApiRequest, Backoff, Http, connection_failure, parse};
+use super::http::{Action, Backoff, Http, connection_failure, parse};
 use super::{Need, Page, Stream, StreamItem, Target, TrackedChat};
 use crate::error::Failure;
 
@@ -51,7 +51,7 @@ impl Remote {
         }
         let body = json!({ "agent": agent, "access": access });
         let key = if access == Some(Access::ReadOnly) { "open-read-only" } else { "open" };
-        let answer = self.http.post(index, "/v1/chats".into(), key.into(), body).await?;
+        let answer = self.http.call(index, "/v1/chats", Action::Post(key.into(), body)).await?;
         Ok(parse::<Opened>(&answer)?.id)
     }
 }
@@ -76,8 +76,8 @@ impl Target for Remote {
 
     async fn send(&self, chat: &TrackedChat, text: &Text) -> Result<(), Failure> {
         let path = format!("/v1/chats/{}/messages", chat.id());
-        let key = format!("message-{}", chat.messages);
-        self.http.post(chat.index, path, key, json!({ "text": text })).await.map(drop)
+        let post = Action::Post(format!("message-{}", chat.messages), json!({ "text": text }));
+        self.http.call(chat.index, &path, post).await.map(drop)
     }
 
     async fn decide(
@@ -87,7 +87,8 @@ impl Target for Remote {
         decision: Decision,
     ) -> Result<(), Failure> {
         let path = format!("/v1/requests/{request}/decision");
-        self.http.post(chat.index, path, request.to_string(), json!(decision)).await.map(drop)
+        let post = Action::Post(request.to_string(), json!(decision));
+        self.http.call(chat.index, &path, post).await.map(drop)
     }
 
     async fn watch(&self, chat: &TrackedChat) -> Result<Events, Failure> {
@@ -110,19 +111,18 @@ impl Target for Remote {
             Item::Record(record) => (record.seq, Some(record.event)),
             Item::Other { seq, .. } => (seq.unwrap_or_default(), None),
         };
-        let Listed { events } = self.http.get(chat.index, path).await?;
+        let Listed { events } = parse(&self.http.call(chat.index, &path, Action::Get).await?)?;
         Ok(events.into_iter().map(numbered).collect())
     }
 
     async fn cancel(&self, chat: &TrackedChat) -> Result<(), Failure> {
         let path = format!("/v1/chats/{}/cancel", chat.id());
-        self.http.post(chat.index, path, "cancel".into(), json!({})).await.map(drop)
+        self.http.call(chat.index, &path, Action::Post("cancel".into(), json!({}))).await.map(drop)
     }
 
     async fn delete(&self, chat: &TrackedChat) -> Result<(), Failure> {
-        let request =
-            ApiRequest::new(chat.index, Method::DELETE, format!("/v1/chats/{}", chat.id()));
-        match self.http.bytes(&request).await {
+        match self.http.call(chat.index, &format!("/v1/chats/{}", chat.id()), Action::Delete).await
+        {
             Err(failure) if failure.kind != "not_found" => Err(failure),
             _ => Ok(()),
         }
@@ -143,8 +143,7 @@ pub(crate) struct Events {
 impl Events {
     async fn connect(&mut self, backoff: &mut Backoff) -> Result<(), Failure> {
         let path = format!("/v1/chats/{}/stream?after={}", self.chat.id(), self.chat.cursor);
-        let request = ApiRequest::new(self.chat.index, Method::GET, path);
-        let response = self.http.retry(backoff, || self.http.attempt(&request)).await?;
+        let response = self.http.send(self.chat.index, &path, &Action::Get, backoff).await?;
         self.frames = Some(SseStream::new(response.into()));
         Ok(())
     }

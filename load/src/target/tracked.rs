@@ -8,7 +8,7 @@ const CHUNK: usize = 2_048;
 /// One chat, and what its target has acknowledged. A million take 32 MB.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct TrackedChat {
-    tree: [u64; 2],
+    tree: u128,
     /// The chat's number in the run, which picks its user and seeds its random choices.
     pub(crate) index: u32,
     /// The last event that was seen, if the chat was watched.
@@ -22,12 +22,11 @@ pub(crate) struct TrackedChat {
 
 impl TrackedChat {
     pub(crate) fn new(chat: ChatId, index: u32) -> Self {
-        let tree = chat.parts().0;
-        Self { tree: [(tree >> 64) as u64, tree as u64], index, ..Self::default() }
+        Self { tree: chat.parts().0, index, ..Self::default() }
     }
 
     pub(crate) fn id(&self) -> ChatId {
-        ChatId::from_parts(u128::from(self.tree[0]) << 64 | u128::from(self.tree[1]), 0)
+        ChatId::from_parts(self.tree, 0)
     }
 
     pub(crate) fn review(&self) -> Option<RequestId> {

@@ -15,7 +15,7 @@ use crate::{Digest, NewTree, RequestKey, StoredRequest, TreeId, Usage};
 const DELTA_BYTES: usize = 768;
 
 /// A checkpoint copies a page or two for each tree that the tables already hold. Counting them
-/// measured 8% less disk and memory for parked chats.
+/// measured 7% less disk and 14% less memory for parked chats.
 const COPIED_BYTES: usize = 6 << 10;
 
 /// The combined effect of consecutive journal entries.

@@ -173,15 +173,14 @@ impl Message {
     }
 
     pub(super) async fn content(&self) -> Result<Content, Problem> {
-        let json = self.json.get().to_owned();
-        let read = off_thread(json.len(), move || Content::read(&json)).await;
+        let read = off_thread(self.json.get().to_owned().into(), Content::read).await;
         read.map_err(|cause| Problem::invalid(format!("A message cannot be read: {cause}.")))
     }
 }
 
 impl Content {
-    fn read(json: &str) -> Result<Self, String> {
-        let Body { content, error } = serde_json::from_str(json).map_err(|e| e.to_string())?;
+    fn read(json: &[u8]) -> Result<Self, String> {
+        let Body { content, error } = serde_json::from_slice(json).map_err(|e| e.to_string())?;
         let parts = match content {
             None => Vec::new(),
             Some(Parts::Text(text)) => return Ok(Self { text, error, ..Self::default() }),

@@ -15,12 +15,12 @@ mod wire;
 
 use axum::http::request::Parts;
 use futures_util::stream;
-use oda::NewChat;
+use oda::{Digest, NewChat};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::request::{JsonBody, Params, Session, message_bytes};
+use crate::request::{JsonBody, Params, Session, message_bytes, off_thread};
 use crate::sse::{self, EventStream};
 use crate::{Detail, Problem};
 use input::RunAgentInput;
@@ -29,6 +29,7 @@ use thread::Thread;
 use wire::{UiEvent, Writer};
 
 #[derive(Deserialize, JsonSchema)]
+#[schemars(inline)]
 pub(crate) struct Target {
     /// The agent of a new thread.
     agent: Option<String>,
@@ -41,7 +42,9 @@ pub(crate) async fn run(
     body: JsonBody<RunAgentInput>,
 ) -> Result<EventStream<Map<String, Value>>, Problem> {
     let limit = message_bytes(session.runtime.limits());
-    let (input, digest) = session.read_keyed(body, limit).await?;
+    let json = session.collect(body, limit).await?;
+    let keyed = session.key.clone().map(|key| (key, json.clone()));
+    let input: RunAgentInput = session.parse(json).await?;
     if input.thread_id.trim().is_empty() {
         return Err(Problem::invalid("The threadId is empty; give the thread a name."));
     }
@@ -74,8 +77,8 @@ pub(crate) async fn run(
             }
         }
     };
-    if let Some((key, digest)) = session.key.clone().zip(digest) {
-        chat.once(key).reserve_key(digest).await?;
+    if let Some((key, json)) = keyed {
+        chat.once(key).reserve_key(off_thread(json, Digest::of).await).await?;
     }
     let mut helpers = Vec::new();
     if session.caller.sees(Detail::Helpers) {

@@ -10,8 +10,9 @@ use aide::openapi::{Operation, ReferenceOr};
 use axum::Json;
 use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequest, Request};
+use bytes::Bytes;
 use http_body_util::BodyExt;
-use oda::{Digest, ErrorKind, Limits};
+use oda::{ErrorKind, Limits};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
@@ -63,36 +64,27 @@ impl Session {
         body: JsonBody<T>,
         limit: usize,
     ) -> Result<T, Problem> {
-        let json = self.collect(body.0, limit).await?;
+        let json = self.collect(body, limit).await?;
         self.parse(json).await
     }
 
-    /// As [`Self::read`], with the body's hash if the request has an idempotency key.
-    pub(crate) async fn read_keyed<T: DeserializeOwned + Send + 'static>(
+    /// The second half of [`Self::read`].
+    pub(crate) async fn parse<T: DeserializeOwned + Send + 'static>(
         &mut self,
-        body: JsonBody<T>,
-        limit: usize,
-    ) -> Result<(T, Option<Digest>), Problem> {
-        let (mut json, mut digest) = (self.collect(body.0, limit).await?, None);
-        if self.key.is_some() {
-            (digest, json) = off_thread(json.len(), || (Some(Digest::of(&json)), json)).await;
-        }
-        Ok((self.parse(json).await?, digest))
-    }
-
-    async fn parse<T: DeserializeOwned + Send + 'static>(
-        &mut self,
-        mut json: Vec<u8>,
+        json: Bytes,
     ) -> Result<T, Problem> {
         if json.len() > SMALL_BYTES {
-            let values;
-            (values, json) = off_thread(json.len(), || (count_values(&json), json)).await;
-            self.permit.hold_more(values * VALUE_BYTES)?;
+            self.permit.hold_more(off_thread(json.clone(), count_values).await * VALUE_BYTES)?;
         }
-        off_thread(json.len(), move || parse(&json)).await
+        off_thread(json, parse).await
     }
 
-    async fn collect(&mut self, mut body: Body, limit: usize) -> Result<Vec<u8>, Problem> {
+    /// The first half of [`Self::read`].
+    pub(crate) async fn collect<T>(
+        &mut self,
+        JsonBody(mut body, _): JsonBody<T>,
+        limit: usize,
+    ) -> Result<Bytes, Problem> {
         let too_large = || {
             let detail = format!("The body is past this route's limit of {limit} bytes.");
             Problem::of(ErrorKind::TooLarge, detail)
@@ -109,7 +101,7 @@ impl Session {
                 Err(_) => return Err(Problem::timeout("The body came too slowly (body_timeout).")),
                 Ok(Some(Err(_))) => return Err(Problem::malformed("The body broke off.")),
                 Ok(Some(Ok(frame))) => frame,
-                Ok(None) => return Ok(bytes),
+                Ok(None) => return Ok(bytes.into()),
             };
             let Some(data) = frame.data_ref() else { continue };
             if bytes.len() + data.len() > limit {
@@ -122,14 +114,11 @@ impl Session {
 }
 
 /// Runs `work` on a blocking thread if its input is large, so that it delays no other request.
-pub(crate) async fn off_thread<T: Send + 'static>(
-    bytes: usize,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> T {
-    if bytes <= SMALL_BYTES {
-        return work();
+pub(crate) async fn off_thread<T: Send + 'static>(input: Bytes, work: fn(&[u8]) -> T) -> T {
+    if input.len() <= SMALL_BYTES {
+        return work(&input);
     }
-    tokio::task::spawn_blocking(work).await.expect("reading a body does not panic")
+    tokio::task::spawn_blocking(move || work(&input)).await.expect("reading a body does not panic")
 }
 
 /// About how many values the text holds, if it is JSON.

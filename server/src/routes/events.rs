@@ -13,6 +13,7 @@ use crate::sse::{self, EventStream, Frames};
 use crate::{Caller, Detail, Problem};
 
 #[derive(Deserialize, JsonSchema)]
+#[schemars(inline)]
 pub(super) struct Range {
     /// The `seq` of the last event that you have.
     after: Option<u64>,
@@ -21,6 +22,7 @@ pub(super) struct Range {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[schemars(inline)]
 pub(super) struct Start {
     /// The `seq` of the last event that you have.
     after: Option<u64>,

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 #[derive(Deserialize, JsonSchema)]
+#[schemars(inline)]
 pub(super) struct Paging {
     /// The `next` of the page before.
     cursor: Option<String>,

@@ -2,7 +2,7 @@
 //!
 //! hyper keeps its buffers for as long as a connection is open. So once it has sent a stream's
 //! headers it is dropped, and the chunks are written here. With 10,000 open streams, `oda serve`
-//! measured 89 MiB this way, and 189 MiB with the streams left to hyper.
+//! measured 74 MiB this way, and 174 MiB with the streams left to hyper.
 
 use std::convert::Infallible;
 use std::io;

@@ -14,9 +14,10 @@ use super::{Paint, Tone};
 const REVIEW_TOOL: &str = "exit_plan_mode";
 
 /// Who reads a transcript.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Audience {
     /// Someone who sees only this text.
+    #[default]
     Reader,
     /// Someone at a prompt, whose own lines are on the screen already.
     Interactive,
@@ -27,6 +28,7 @@ pub(crate) enum Audience {
 }
 
 /// Collects text that is safe to print. [`Transcript::take`] gives it out.
+#[derive(Default)]
 pub(crate) struct Transcript {
     pub(crate) audience: Audience,
     paint: Paint,
@@ -44,17 +46,7 @@ pub(crate) struct Transcript {
 
 impl Transcript {
     pub(crate) fn new(audience: Audience, paint: Paint) -> Self {
-        Self {
-            audience,
-            paint,
-            out: String::new(),
-            breaks: 2,
-            stream: Stream::default(),
-            calls: HashMap::new(),
-            helpers: HashMap::new(),
-            open: VecDeque::new(),
-            presented: None,
-        }
+        Self { audience, paint, breaks: 2, ..Self::default() }
     }
 
     pub(crate) fn paint(&self) -> Paint {

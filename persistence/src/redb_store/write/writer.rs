@@ -46,7 +46,7 @@ pub(crate) enum Change {
 
 /// How much a memtable may hold before it is moved to the tables. The more trees one commit
 /// writes, the longer each takes to finish, and a finished tree is the cheapest to move. A fixed
-/// 4 MiB measured 40% more CPU for 1,000 busy chats, and a fixed 32 MiB 20% more memory for parking.
+/// 4 MiB measured 40% more CPU for 1,000 busy chats, and a fixed 32 MiB 28% more memory for parking.
 #[derive(Clone, Copy)]
 pub(crate) struct MemtableSize {
     pub(crate) least_bytes: usize,
