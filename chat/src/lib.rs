@@ -25,7 +25,7 @@ pub use rules::builtin::{READ_OUTPUT, builtin_tools, check_tool_name};
 pub use state::{ApprovedPreview, State};
 pub use team::*;
 pub use text::Text;
-pub use tree::Tree;
+pub use tree::{PendingSwitch, Tree};
 pub use users::*;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

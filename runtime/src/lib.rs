@@ -87,6 +87,8 @@ pub type TurnEnded = TurnNotification;
 
 #[doc(hidden)]
 pub use oda_chat::{Detail, HiddenDetails, Viewer, command_name, command_name_among};
+#[doc(hidden)]
+pub use services::FairSemaphore;
 
 /// Implements [`Model`] and [`Tool`].
 pub use async_trait::async_trait;

@@ -6,7 +6,7 @@
 use std::convert::Infallible;
 use std::io::Write;
 use std::marker::PhantomData;
-use std::time::Duration;
+use std::sync::Arc;
 
 use aide::generate::GenContext;
 use aide::openapi::{self, Operation, StatusCode};
@@ -14,10 +14,12 @@ use aide::{OperationOutput, UseApi};
 use axum::body::Body;
 use axum::http::{HeaderName, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
 use futures_util::{FutureExt, Stream, StreamExt, stream};
+use oda::Text;
 use schemars::{JsonSchema, json_schema};
 use serde::Serialize;
+
+use crate::limits::quotas::Quotas;
 
 pub(crate) const MEDIA_TYPE: &str = "text/event-stream";
 pub(crate) const COMMENT: &[u8] = b":\n\n";
@@ -51,24 +53,31 @@ impl Frames {
     }
 }
 
-/// Sends `events`, with a comment whenever they are silent for `keep_alive`. They are made only as
-/// fast as the client reads.
+/// Sends `events` to `user`, with a comment whenever they are silent for `keep_alive`. They are made
+/// only as fast as the client reads. Past a limit on bytes, a comment says so and the stream ends.
 pub(crate) fn respond<T>(
     events: impl Stream<Item = Frames> + Send + 'static,
-    keep_alive: Duration,
+    quotas: Arc<Quotas>,
+    user: Text,
 ) -> EventStream<T> {
-    let chunks = stream::unfold(Box::pin(events.fuse()), move |mut events| async move {
-        let mut chunk = match tokio::time::timeout(keep_alive, events.next()).await {
-            Ok(frames) => frames?.0,
-            Err(_) => COMMENT.to_vec(),
-        };
-        while chunk.len() < BATCH_BYTES
-            && let Some(Some(more)) = events.next().now_or_never()
-        {
-            chunk.extend_from_slice(&more.0);
-        }
-        Some((Ok::<_, Infallible>(Bytes::from(chunk)), events))
-    });
+    let keep_alive = quotas.limits.keep_alive;
+    let chunks =
+        stream::unfold(Some((Box::pin(events.fuse()), quotas, user)), move |open| async move {
+            let (mut events, quotas, user) = open?;
+            let mut chunk = match tokio::time::timeout(keep_alive, events.next()).await {
+                Ok(frames) => frames?.0,
+                Err(_) => COMMENT.to_vec(),
+            };
+            while chunk.len() < BATCH_BYTES
+                && let Some(Some(more)) = events.next().now_or_never()
+            {
+                chunk.extend_from_slice(&more.0);
+            }
+            Some(match quotas.count_chunk(&user, chunk) {
+                Ok(chunk) => (Ok::<_, Infallible>(chunk), Some((events, quotas, user))),
+                Err(problem) => (Ok(format!(": {problem}\n\n").into()), None),
+            })
+        });
     let headers = [
         (header::CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE)),
         // Without it, nginx holds events back.

@@ -91,6 +91,7 @@ impl Team {
         limits.turn_helpers = random.u64(3..20);
         limits.approval_seconds = random.bool().then_some(60);
         limits.resting_chats = random.usize(1..4);
+        limits.resting_bytes = random.usize(1..100_000);
         limits.resting_seconds = 1;
         limits.restarts = 1;
         Self { agent, limits, prechecks: random.bool(), notifies: random.bool() }

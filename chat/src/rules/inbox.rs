@@ -6,8 +6,8 @@ use crate::protocol::command;
 use crate::text::trim;
 use crate::tree::{ChatIndex, ROOT};
 use crate::{
-    Attachment, Author, COMMANDS, Delivery, Draft, Error, ErrorKind, Event, File, Message, Mode,
-    Text,
+    Attachment, Author, COMMANDS, Delivery, Draft, Error, ErrorKind, Event, File, Limits, Message,
+    Mode, Text,
 };
 
 impl Rules<'_> {
@@ -62,7 +62,11 @@ impl Rules<'_> {
             let checked = draft.files.iter().try_for_each(|file| check(file));
             checked.map_err(|reason| ErrorKind::Invalid.because(reason))?;
         }
-        if draft.delivery == Delivery::Interrupt { Ok(()) } else { self.check_inbox_room(ROOT) }
+        if draft.delivery == Delivery::Interrupt {
+            Ok(())
+        } else {
+            self.check_inbox_room(ROOT, &draft.text)
+        }
     }
 
     /// Refuses what would start a turn while too many chats are running, or the host is far behind.
@@ -104,13 +108,20 @@ impl Rules<'_> {
         Ok(())
     }
 
-    pub(super) fn check_inbox_room(&self, at: ChatIndex) -> Result<(), Error> {
-        let limit = self.limits().waiting_messages;
-        if self.state(at).turn.is_some() && self.state(at).inbox.len() >= limit {
-            let message = format!("{limit} messages are waiting already (waiting_messages).");
-            return Err(ErrorKind::TooMany.because(message));
-        }
-        Ok(())
+    pub(super) fn check_inbox_room(&self, at: ChatIndex, text: &str) -> Result<(), Error> {
+        let (state, Limits { waiting_messages, waiting_bytes, .. }) =
+            (self.state(at), self.limits());
+        let bytes: usize = state.inbox.iter().map(|(_, message)| message.text.len()).sum();
+        let full = if state.turn.is_some() && state.inbox.len() >= *waiting_messages {
+            format!("{waiting_messages} messages are waiting already (waiting_messages).")
+        } else if bytes > 0 && bytes + text.len() > *waiting_bytes {
+            format!(
+                "{bytes} bytes of messages are waiting already (waiting_bytes). Send it when they have been read."
+            )
+        } else {
+            return Ok(());
+        };
+        Err(ErrorKind::TooMany.because(full))
     }
 
     pub(super) fn deliver_draft(&mut self, draft: Draft, planned: bool) {
@@ -129,7 +140,7 @@ impl Rules<'_> {
         if text.trim().is_empty() {
             return Err(ErrorKind::Invalid.because("The context is empty."));
         }
-        self.check_inbox_room(ROOT)?;
+        self.check_inbox_room(ROOT, &text)?;
         self.deliver(
             ROOT,
             Message { from: Author::Host, text, ..Message::default() },

@@ -24,6 +24,8 @@ pub struct Limits {
     pub tool_result_bytes: usize,
     /// Messages waiting in one chat.
     pub waiting_messages: usize,
+    /// The text of the messages waiting in one chat.
+    pub waiting_bytes: usize,
     /// Steps in one turn of one chat or helper.
     pub turn_steps: u64,
     /// Steps since the person's last message, helpers included.
@@ -50,12 +52,18 @@ pub struct Limits {
     pub user_running_chats: usize,
     /// Chats running at once in all.
     pub running_chats: usize,
+    /// The history that one user's running chats hold, counted for calls made as that user.
+    pub user_running_bytes: usize,
+    /// The history that all running chats hold.
+    pub running_bytes: usize,
     /// Calls to the runtime that are waiting for their answer.
     pub pending_calls: usize,
-    /// Text and attachments that are on their way to the store.
+    /// Text, attachments and forks that are on their way to the store.
     pub pending_bytes: usize,
     /// Idle and waiting chats that are kept in memory.
     pub resting_chats: usize,
+    /// The history that they hold.
+    pub resting_bytes: usize,
     /// How long an idle or waiting chat is kept in memory.
     pub resting_seconds: u64,
     /// How often a chat or helper is restarted after a panic before it is given up.
@@ -74,6 +82,7 @@ impl Default for Limits {
             all_attachments_bytes: 32 * MIB,
             tool_result_bytes: 50_000,
             waiting_messages: 256,
+            waiting_bytes: 8 * MIB,
             turn_steps: 200,
             tree_steps: 2_000,
             identical_calls: 8,
@@ -87,9 +96,12 @@ impl Default for Limits {
             approval_seconds: None,
             user_running_chats: 10_000,
             running_chats: 200_000,
+            user_running_bytes: 1024 * MIB,
+            running_bytes: (4 * MIB).saturating_mul(1024),
             pending_calls: 200_000,
             pending_bytes: 256 * MIB,
             resting_chats: 256,
+            resting_bytes: 128 * MIB,
             resting_seconds: 30,
             restarts: 3,
             shutdown_seconds: 10,

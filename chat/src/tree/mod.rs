@@ -21,6 +21,11 @@ pub(crate) struct ChatIndex(usize);
 /// The chat that a person sees.
 pub(crate) const ROOT: ChatIndex = ChatIndex(0);
 
+/// A `/plan` or `/plan off` that this process took, and that waits for the end of a step. It lasts
+/// as long as the process, whether or not its tree stays loaded.
+#[derive(Debug)]
+pub struct PendingSwitch(VecDeque<(IdempotencyKey, Option<Text>)>);
+
 /// The states of a chat and of every helper that runs below it.
 ///
 /// Whatever passes between two of them (a task, a report, an approval, a cancel) comes out of one
@@ -121,14 +126,28 @@ impl Tree {
             .any(|call| matches!(call, CallPhase::Running(_)))
     }
 
-    /// Whether it can be dropped from memory and lose nothing.
+    /// Whether it can be dropped from memory and lose nothing but its [`PendingSwitch`].
     pub fn is_resting(&self) -> bool {
-        !self.is_working() && self.root().outbox.is_empty() && self.pending_mode().is_none()
+        !self.is_working() && self.root().outbox.is_empty()
     }
 
     /// From when a restart should load it unasked, in Unix milliseconds.
     pub fn resume_at_ms(&self) -> Option<u64> {
-        if self.is_resting() { self.next_deadline_ms() } else { Some(0) }
+        if self.is_resting() && self.pending_mode().is_none() {
+            self.next_deadline_ms()
+        } else {
+            Some(0)
+        }
+    }
+
+    /// What to keep of it while it is unloaded, if a switch waits.
+    pub fn pending_switch(&self) -> Option<PendingSwitch> {
+        self.pending_mode().map(|_| PendingSwitch(self.switch_keys.clone()))
+    }
+
+    /// Gives back what was kept, before [`Input::Tick`](crate::Input::Tick) would drop the switch.
+    pub fn restore_switch(&mut self, PendingSwitch(keys): PendingSwitch) {
+        (self.took_switch, self.switch_keys) = (true, keys);
     }
 
     /// When the next approval expires.

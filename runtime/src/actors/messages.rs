@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use oda_chat::{ChatId, Job, Opening, Text, Work};
+use oda_chat::{ChatId, Job, Opening, PendingSwitch, Text, Work};
 use oda_persistence::Epoch;
 use tracing::Span;
 
@@ -37,7 +37,7 @@ pub(super) struct FromChat(pub(super) ChatId, pub(super) ChatStatus);
 
 pub(super) enum ChatStatus {
     /// It has nothing to do or to commit, so it may be unloaded.
-    Resting,
+    Resting { bytes: usize },
     /// It takes no more operations.
     Closing,
     /// Its last commit has ended.
@@ -54,12 +54,19 @@ pub(super) struct Stopped {
 
 /// Why a tree leaves memory.
 pub(super) enum CloseReason {
-    Unloaded,
+    Unloaded(Option<KeptSwitch>),
     Deleted(Responder),
     /// The actor of this chat or helper panicked, or the rules did on its input.
     Panicked(ChatId),
     /// A commit failed or the lease ended, so memory and the store may disagree.
     OutOfStep,
+}
+
+/// What a supervisor keeps of an unloaded tree in which a switch waits.
+pub(super) struct KeptSwitch {
+    pub(super) switch: PendingSwitch,
+    /// The tree stays claimed, so that no other node drops the switch. So only this one can expire its approvals.
+    pub(super) deadline_ms: Option<u64>,
 }
 
 /// An effect on its way down from the chat's actor to the actor that carries it out.

@@ -88,7 +88,7 @@ impl Watched {
         {
             interest.reply.take_if(|reply| reply.streamed.after < record.seq);
         }
-        feeds.publish_here(chat, || Item::Record(Arc::new(record)));
+        feeds.publish_here(chat, || Item::Record(Arc::new(record), bytes.len()));
     }
 }
 

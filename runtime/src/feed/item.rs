@@ -6,11 +6,22 @@ use oda_chat::{Record, Standing};
 
 #[derive(Debug, Clone)]
 pub(crate) enum Item {
-    Record(Arc<Record>),
+    /// With its stored size.
+    Record(Arc<Record>, usize),
     Standing(u64, Standing),
     Piece(Box<Piece>),
     /// The store had this many events, and this standing. Another node may have written them.
     Tip(u64, Option<Standing>),
+}
+
+impl Item {
+    pub(crate) fn bytes(&self) -> usize {
+        match self {
+            Self::Record(_, bytes) => *bytes,
+            Self::Piece(piece) => piece.reasoning.len() + piece.text.len(),
+            Self::Standing(..) | Self::Tip(..) => 0,
+        }
+    }
 }
 
 /// More of a reply that is being written.

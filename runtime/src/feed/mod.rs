@@ -2,6 +2,7 @@
 
 mod item;
 mod relay;
+mod subscriber;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -10,21 +11,14 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use oda_chat::ChatId;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use tokio::sync::mpsc;
 
 pub(crate) use item::{Item, Piece, Streamed};
 pub(crate) use relay::Relay;
+pub(crate) use subscriber::Feed;
 
-/// A subscriber that falls this far behind is dropped, and catches up from the log.
-const BUFFERED_ITEMS: usize = 256;
+use self::subscriber::Subscriber;
+
 const STRIPES: usize = 1_024;
-
-struct Subscriber {
-    id: u64,
-    sender: mpsc::Sender<Item>,
-    /// The try that it was last sent a piece of.
-    following: Option<u64>,
-}
 
 /// The subscribers of some of the trees.
 #[derive(Default)]
@@ -66,13 +60,13 @@ impl Feeds {
         &self.stripes[chat.parts().0 as usize % STRIPES]
     }
 
-    pub(crate) fn subscribe(&self, chat: ChatId, id: u64) -> mpsc::Receiver<Item> {
-        let (sender, receiver) = mpsc::channel(BUFFERED_ITEMS);
+    pub(crate) fn subscribe(&self, chat: ChatId, id: u64) -> Feed {
+        let (subscriber, feed) = Subscriber::new(id);
         let stripe = self.stripe(chat);
         let mut by_chat = stripe.by_chat.lock();
-        by_chat.entry(chat).or_default().push(Subscriber { id, sender, following: None });
+        by_chat.entry(chat).or_default().push(subscriber);
         stripe.count.fetch_add(1, SeqCst);
-        receiver
+        feed
     }
 
     pub(crate) fn unsubscribe(&self, chat: ChatId, id: u64) {
@@ -111,7 +105,7 @@ impl Feeds {
     /// [`Self::publish`] on this node only.
     pub(crate) fn publish_here(&self, chat: ChatId, make: impl FnOnce() -> Item) {
         let item = std::cell::LazyCell::new(make);
-        self.retain(chat, |subscriber| subscriber.sender.try_send(item.clone()).is_ok());
+        self.retain(chat, |subscriber| subscriber.send(&item));
     }
 
     /// Sends what was just added to `streamed`, and all of it to those who missed its start.
@@ -130,18 +124,7 @@ impl Feeds {
         reasoning: &str,
         text: &str,
     ) {
-        self.retain(chat, |subscriber| {
-            let restarts = subscriber.following.replace(streamed.id) != Some(streamed.id);
-            let (reasoning, text) =
-                if restarts { (&*streamed.reasoning, &*streamed.text) } else { (reasoning, text) };
-            let piece = Piece {
-                after: streamed.after,
-                restarts,
-                reasoning: reasoning.into(),
-                text: text.into(),
-            };
-            subscriber.sender.try_send(Item::Piece(Box::new(piece))).is_ok()
-        });
+        self.retain(chat, |subscriber| subscriber.stream(streamed, reasoning, text));
     }
 
     fn retain(&self, chat: ChatId, keep: impl FnMut(&mut Subscriber) -> bool) {

@@ -84,9 +84,11 @@ impl Relay {
         let all = self.watchers.read();
         let Some(watchers) = all.get(&chat) else { return };
         let message = match item() {
-            Item::Record(record) => Some(NodeMessage::Record(chat, encode(record).into()).encode())
-                .filter(|whole| whole.len() <= MAX_WHISPER_BYTES)
-                .unwrap_or_else(|| NodeMessage::Tip(chat, record.seq).encode()),
+            Item::Record(record, _) => {
+                Some(NodeMessage::Record(chat, encode(record).into()).encode())
+                    .filter(|whole| whole.len() <= MAX_WHISPER_BYTES)
+                    .unwrap_or_else(|| NodeMessage::Tip(chat, record.seq).encode())
+            }
             Item::Standing(seq, standing) => NodeMessage::Standing(chat, *seq, *standing).encode(),
             Item::Piece(_) | Item::Tip(..) => return,
         };

@@ -189,7 +189,15 @@ impl Runtime {
         Ok(found.map(|tree| self.chat(root_id(tree))))
     }
 
+    /// A fork holds its whole log until it is stored, so only a few are made at once.
     pub(super) async fn fork(&self, from: ChatId, seq: Option<u64>) -> Result<Made, Error> {
+        self.in_task(|runtime| async move {
+            runtime.services().forks.run(runtime.user.as_ref(), runtime.fork_now(from, seq)).await
+        })
+        .await
+    }
+
+    async fn fork_now(&self, from: ChatId, seq: Option<u64>) -> Result<Made, Error> {
         let source = self.store()?.authorized_tree(from, self.user()).await;
         let owner = match &source {
             Ok(_) if from.is_helper() => {
@@ -264,8 +272,12 @@ impl Runtime {
             None => {
                 let id = self.services().clock.new_chat_id();
                 let _permit = self.admit(0)?;
-                let ledger =
-                    source(id).await.and_then(|source| self.new_ledger(id, source, key.clone()));
+                let source = self.counted(source(id).await)?;
+                let _copy = match &source {
+                    Source::Fork(fork) => Some(self.admit(fork.records.as_bytes().len())?),
+                    Source::New(..) => None,
+                };
+                let ledger = self.new_ledger(id, source, key.clone());
                 // The idempotency key is recorded in the commit that creates the chat.
                 let kind = asked.clone().map_or(OperationKind::Load, |action| {
                     let key = self.idempotency_key(&action);

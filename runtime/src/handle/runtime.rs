@@ -8,6 +8,8 @@ use oda_chat::{
     Text, Usage,
 };
 
+use tokio_util::task::AbortOnDropHandle;
+
 use super::dispatch::Running;
 use crate::protocol::{Operation, OperationKind, Response};
 use crate::services::{Permit, Services};
@@ -196,6 +198,21 @@ impl Runtime {
         kind: OperationKind,
     ) -> impl Future<Output = Result<Response, Error>> {
         self.running.dispatcher.send(Operation { chat, user: self.user.clone(), kind })
+    }
+
+    /// Does `work` as a task, so that it waits for no caller while it holds what others need.
+    pub(super) async fn in_task<T: Send + 'static, F>(
+        &self,
+        work: impl FnOnce(Self) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        match AbortOnDropHandle::new(self.services().io.spawn(work(self.clone()))).await {
+            Ok(done) => done,
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            Err(_) => Err(Error::shutting_down()),
+        }
     }
 
     /// Admits a write of `bytes`, which count against the limits until the permit is dropped.

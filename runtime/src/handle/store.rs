@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use oda_chat::{ChatId, ChatSummary, ChatView, Digest, Record, Request, Right, authorize};
-use oda_persistence::{Inventory, Listed, RedbStore, StoredTree};
+use oda_persistence::{Inventory, Listed, RedbStore, StoreError, StoredTree};
 
 use crate::storage::encoding::{
     decode, decode_record, log_id, request_id, request_key, root_id, summary, tree_id,
@@ -15,6 +15,11 @@ use crate::{Error, ErrorKind};
 
 /// The most items that one page holds, whatever was asked for.
 const LARGEST_PAGE: usize = 1_000;
+
+/// A page of chats or requests ends with the item that takes it past this size.
+const PAGE_BYTES: usize = 4 << 20;
+/// How many items are read at once, so that little is read beyond that size.
+const ITEMS_AT_ONCE: usize = 64;
 
 /// Part of a list.
 #[derive(Debug, Clone, PartialEq)]
@@ -49,6 +54,36 @@ impl std::fmt::Debug for Store {
 impl<T: Inventory> From<Arc<T>> for Store {
     fn from(backend: Arc<T>) -> Self {
         Self { backend, folder: None }
+    }
+}
+
+/// Reads up to `limit` stored items, and says whether more follow. `read` is given the key of the
+/// last item so far, and how many to read.
+async fn read_page<S, K, F>(
+    limit: usize,
+    mut cursor: Option<K>,
+    read: impl Fn(Option<K>, usize) -> F,
+    key_and_size: impl Fn(&S) -> (K, usize),
+) -> Result<(Vec<S>, bool), Error>
+where
+    F: Future<Output = Result<Vec<S>, StoreError>>,
+{
+    let (limit, mut items, mut bytes) = (limit.clamp(1, LARGEST_PAGE), Vec::new(), 0);
+    loop {
+        let wanted = ITEMS_AT_ONCE.min(limit + 1 - items.len());
+        let found = read(cursor.take(), wanted).await?;
+        let is_last = found.len() < wanted;
+        for item in found {
+            if items.len() == limit || bytes >= PAGE_BYTES {
+                return Ok((items, true));
+            }
+            let (key, size) = key_and_size(&item);
+            (cursor, bytes) = (Some(key), bytes + size);
+            items.push(item);
+        }
+        if is_last {
+            return Ok((items, false));
+        }
     }
 }
 
@@ -117,10 +152,19 @@ impl Store {
         cursor: Option<&str>,
         limit: usize,
     ) -> Result<Page<ChatSummary>, Error> {
-        let (before, limit) = (parse_cursor(cursor)?.map(tree_id), limit.clamp(1, LARGEST_PAGE));
-        let trees = self.backend.trees(owner, before, limit + 1).await?;
-        let next = (trees.len() > limit).then(|| id_of(&trees[limit - 1]).to_string());
-        let read = trees.into_iter().take(limit).map(|listed| {
+        let size = |tree: &StoredTree| {
+            tree.head.summary.len()
+                + tree.requests.iter().map(|request| request.body.len()).sum::<usize>()
+        };
+        let (trees, has_more) = read_page(
+            limit,
+            parse_cursor(cursor)?.map(tree_id),
+            |before, count| self.backend.trees(owner, before, count),
+            |listed| (tree_id(id_of(listed)), listed.as_ref().map_or(0, size)),
+        )
+        .await?;
+        let next = trees.last().filter(|_| has_more).map(|last| id_of(last).to_string());
+        let read = trees.into_iter().map(|listed| {
             let chat = id_of(&listed);
             let tree = listed.map_err(|(_, error)| Error::from(error));
             tree.and_then(|tree| summary(&tree)).map_err(|error| (chat, error))
@@ -135,10 +179,15 @@ impl Store {
         cursor: Option<&str>,
         limit: usize,
     ) -> Result<Page<Request>, Error> {
-        let (after, limit) = (parse_cursor(cursor)?.map(request_key), limit.clamp(1, LARGEST_PAGE));
-        let stored = self.backend.requests(decider, after, limit + 1).await?;
-        let next = (stored.len() > limit).then(|| request_id(stored[limit - 1].key).to_string());
-        let read = stored.iter().take(limit).map(|request| {
+        let (stored, has_more) = read_page(
+            limit,
+            parse_cursor(cursor)?.map(request_key),
+            |after, count| self.backend.requests(decider, after, count),
+            |request| (request.key, request.body.len()),
+        )
+        .await?;
+        let next = stored.last().filter(|_| has_more).map(|last| request_id(last.key).to_string());
+        let read = stored.iter().map(|request| {
             let chat = root_id(request.key.log.tree);
             decode(chat, &request.body).map_err(|error| (chat, error))
         });
@@ -157,8 +206,24 @@ impl Store {
         after: u64,
         limit: usize,
     ) -> Result<Vec<Record>, Error> {
+        self.events_within(chat, after, limit, usize::MAX).await
+    }
+
+    /// [`Store::events`], which end with the one that takes them past `most_bytes`.
+    pub(super) async fn events_within(
+        &self,
+        chat: ChatId,
+        after: u64,
+        limit: usize,
+        most_bytes: usize,
+    ) -> Result<Vec<Record>, Error> {
         let records = self.backend.read(log_id(chat), after, limit.clamp(1, LARGEST_PAGE)).await?;
-        records.iter().map(|bytes| decode_record(chat, bytes)).collect()
+        let mut bytes = 0;
+        let fits = |record: &&[u8]| {
+            bytes += record.len();
+            bytes - record.len() < most_bytes
+        };
+        records.iter().take_while(fits).map(|record| decode_record(chat, record)).collect()
     }
 
     /// The content of one of a chat's attachments or long outputs.

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oda_chat::{ChatView, Event, Record, Standing};
-use tokio::sync::mpsc;
 
 use crate::cluster::Watch;
-use crate::feed::{Item, Piece};
+use crate::feed::{Feed, Item, Piece};
 use crate::storage::encoding;
 use crate::{Chat, Error, ErrorKind};
 
 const PAGE: usize = 256;
+/// What it holds of the log while it is not read, besides the event that passes this size.
+const PAGE_BYTES: usize = 64 << 10;
 
 /// What a [`Subscription`] gives.
 #[derive(Debug, Clone, PartialEq)]
@@ -38,10 +39,12 @@ pub struct Subscription {
     id: u64,
     /// The last event that was given.
     cursor: u64,
-    feed: Option<mpsc::Receiver<Item>>,
+    feed: Option<Feed>,
     /// Whether the log may hold events that the feed will not bring.
     behind: bool,
     backlog: VecDeque<Arc<Record>>,
+    /// How many events to ask the store for. It follows their size, so that few are read twice.
+    page_length: usize,
     /// Pieces that overtook the events before them.
     early: VecDeque<Piece>,
     ready: VecDeque<Update>,
@@ -93,6 +96,7 @@ impl Subscription {
             feed,
             behind: true,
             backlog: VecDeque::new(),
+            page_length: PAGE,
             early: VecDeque::new(),
             ready: VecDeque::new(),
             reply_seq: 0,
@@ -148,11 +152,11 @@ impl Subscription {
 
     async fn read_feed(&mut self) {
         let Some(feed) = &mut self.feed else { return self.behind = true };
-        match feed.recv().await {
-            Some(Item::Record(record)) if record.seq == self.cursor + 1 => {
+        match feed.receive().await {
+            Some(Item::Record(record, _)) if record.seq == self.cursor + 1 => {
                 self.backlog.push_back(record)
             }
-            Some(Item::Record(record)) => self.behind = record.seq > self.cursor,
+            Some(Item::Record(record, _)) => self.behind = record.seq > self.cursor,
             Some(Item::Standing(seq, standing)) if seq >= self.cursor => {
                 self.take_standing(standing)
             }
@@ -187,16 +191,24 @@ impl Subscription {
     }
 
     async fn read_page(&mut self) -> Result<(), Error> {
-        let (store, id) = (self.chat.runtime.store()?, self.chat.id);
-        // The head is read first: if no event follows it, it is still true.
-        let tree = store.authorized_tree(id, self.chat.runtime.user()).await?;
-        let page = store.events(id, self.cursor, PAGE).await?;
-        if page.is_empty() && !id.is_helper() {
+        let (id, after, limit) = (self.chat.id, self.cursor, self.page_length);
+        let read = self.chat.runtime.in_task(|runtime| async move {
+            let read = async {
+                // The head is read first: if no event follows it, it is still true.
+                let tree = runtime.store()?.authorized_tree(id, runtime.user()).await?;
+                let page = runtime.store()?.events_within(id, after, limit, PAGE_BYTES).await?;
+                Ok((page.is_empty().then_some(tree), page))
+            };
+            runtime.services().reads.run(runtime.user.as_ref(), read).await
+        });
+        let (head, page) = read.await?;
+        if let Some(tree) = head.filter(|_| !id.is_helper()) {
             let mut summary = encoding::summary(&tree)?;
             self.chat.runtime.confirm(&mut summary).await;
             self.take_standing(summary.standing());
         }
         self.behind = !page.is_empty();
+        self.page_length = if self.behind { PAGE.min(page.len() * 2) } else { PAGE };
         self.backlog = page.into_iter().map(Arc::new).collect();
         Ok(())
     }

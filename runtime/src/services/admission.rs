@@ -18,8 +18,15 @@ pub(crate) struct Admission {
 
 #[derive(Default)]
 struct Running {
-    all: usize,
-    by_owner: FxHashMap<Text, usize>,
+    all: Load,
+    by_owner: FxHashMap<Text, Load>,
+}
+
+/// Running chats, and the memory that they hold.
+#[derive(Default, Clone, Copy)]
+struct Load {
+    chats: usize,
+    bytes: usize,
 }
 
 /// One call's share of the limits, given back when dropped.
@@ -52,36 +59,53 @@ impl Admission {
     }
 
     pub(crate) fn running(&self) -> usize {
-        self.running.lock().all
+        self.running.lock().all.chats
     }
 
-    /// Notes that a tree of `owner` started or stopped working.
-    pub(crate) fn set_running(&self, owner: &Text, started: bool) {
-        let running = &mut *self.running.lock();
-        let theirs = running.by_owner.entry(owner.clone()).or_default();
-        if started {
-            (running.all, *theirs) = (running.all + 1, *theirs + 1);
-        } else {
-            (running.all, *theirs) = (running.all - 1, *theirs - 1);
+    /// Notes that a tree of `owner` changed its size, which is `None` while it does not run.
+    pub(crate) fn count_running(&self, owner: &Text, before: Option<usize>, now: Option<usize>) {
+        let Running { all, by_owner } = &mut *self.running.lock();
+        let theirs = by_owner.entry(owner.clone()).or_default();
+        for load in [all, &mut *theirs] {
+            load.chats = load.chats + usize::from(now.is_some()) - usize::from(before.is_some());
+            load.bytes = load.bytes + now.unwrap_or(0) - before.unwrap_or(0);
         }
-        if *theirs == 0 {
-            running.by_owner.remove(owner);
+        if theirs.chats == 0 {
+            by_owner.remove(owner);
         }
+    }
+
+    /// The load of `user`, unless it is the host who asks, and that of everyone.
+    fn loads(&self, user: Option<&str>) -> (Option<Load>, Load) {
+        let running = self.running.lock();
+        (user.map(|user| running.by_owner.get(user).copied().unwrap_or_default()), running.all)
     }
 
     /// Why no further chat may start running, for the host or for `user`.
     pub(crate) fn at_capacity(&self, user: Option<&str>, limits: &Limits) -> Option<String> {
-        let running = self.running.lock();
-        let theirs = user.map(|user| running.by_owner.get(user).copied().unwrap_or(0));
-        let (count, whose, name) = match theirs {
-            Some(theirs) if theirs >= limits.user_running_chats => {
-                (theirs, " of yours", "user_running_chats")
+        let (count, whose, name) = match self.loads(user) {
+            (Some(theirs), _) if theirs.chats >= limits.user_running_chats => {
+                (theirs.chats, " of yours", "user_running_chats")
             }
-            _ if running.all >= limits.running_chats => (running.all, "", "running_chats"),
-            _ => return None,
+            (_, all) if all.chats >= limits.running_chats => (all.chats, "", "running_chats"),
+            _ => return self.over_memory(user, limits),
         };
         Some(format!(
             "{count} chats{whose} are running already ({name}); try again when one has ended."
+        ))
+    }
+
+    /// Why running chats may hold no more.
+    pub(crate) fn over_memory(&self, user: Option<&str>, limits: &Limits) -> Option<String> {
+        let (whose, bytes, name) = match self.loads(user) {
+            (Some(theirs), _) if theirs.bytes > limits.user_running_bytes => {
+                ("Your", theirs.bytes, "user_running_bytes")
+            }
+            (_, all) if all.bytes > limits.running_bytes => ("The", all.bytes, "running_bytes"),
+            _ => return None,
+        };
+        Some(format!(
+            "{whose} running chats hold {bytes} bytes ({name}); try again when one has ended."
         ))
     }
 }

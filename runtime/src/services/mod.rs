@@ -2,6 +2,7 @@
 
 mod admission;
 mod clock;
+mod fair;
 pub(crate) mod hooks;
 mod stats;
 mod team;
@@ -18,6 +19,7 @@ use parking_lot::Mutex;
 pub(crate) use admission::{Admission, Permit};
 pub use clock::Clock;
 pub(crate) use clock::SystemClock;
+pub use fair::FairSemaphore;
 pub use stats::Stats;
 pub(crate) use team::{Member, Members};
 
@@ -40,6 +42,9 @@ pub(crate) struct Services {
     pub(crate) clock: Box<dyn Clock>,
     pub(crate) feeds: Feeds,
     pub(crate) admission: Admission,
+    /// Loading a chat, and catching a subscriber up.
+    pub(crate) reads: FairSemaphore,
+    pub(crate) forks: FairSemaphore,
     pub(crate) stats: Mutex<Stats>,
     pub(crate) draining: AtomicBool,
 }

@@ -21,7 +21,7 @@ use crate::cluster::Cluster;
 use crate::feed::{Feeds, Relay};
 use crate::handle::{Dispatcher, Running, workspace_text};
 use crate::jobs::{Pool, StoredBlobs, pager};
-use crate::services::{Clock, Members, Services, SystemClock};
+use crate::services::{Clock, FairSemaphore, Members, Services, SystemClock};
 use crate::{Error, ErrorKind, Runtime, Store};
 
 fn cannot_start(error: io::Error) -> Error {
@@ -187,6 +187,8 @@ async fn services(
         clock,
         feeds: Feeds::new(relay),
         admission: Default::default(),
+        reads: FairSemaphore::new(64, 8),
+        forks: FairSemaphore::new(4, 1),
         stats: Default::default(),
         draining: Default::default(),
     })

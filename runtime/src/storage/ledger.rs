@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use oda_chat::{ChatId, Effect, Error, Event, Job, Output, Record, Standing, Text, Tree};
-use oda_persistence::{Append, Blob, Epoch, Head, NewTree, Records};
+use oda_persistence::{Append, Blob, Epoch, Head, LogWrite, NewTree, Records};
 
 use super::encoding::{encode, tree_id};
 use super::staged::Staged;
@@ -15,8 +15,8 @@ const SNAPSHOT_EVERY: u64 = 1_024;
 /// Something that the outside world may notice.
 #[derive(Debug)]
 pub(crate) enum Release {
-    /// An event for subscribers.
-    Record(ChatId, Arc<Record>),
+    /// An event for subscribers, and its stored size.
+    Record(ChatId, Arc<Record>, usize),
     /// The log has reached this `seq`, for subscribers who came after its events were staged.
     Tip(ChatId, u64),
     /// The chat's status and modes as of this `seq`, for subscribers.
@@ -66,6 +66,8 @@ pub(crate) struct Ledger {
     blobs_in_flight: bool,
     /// For each log that has had one in memory, the `seq` of its last snapshot.
     snapshots: Vec<(ChatId, u64)>,
+    /// The stored size of what the tree was folded from.
+    bytes: usize,
 }
 
 impl Ledger {
@@ -74,6 +76,7 @@ impl Ledger {
         epoch: Epoch,
         head: Option<HeadFields>,
         snapshots: Vec<(ChatId, u64)>,
+        bytes: usize,
     ) -> Self {
         Self {
             tree,
@@ -87,6 +90,7 @@ impl Ledger {
             after_in_flight: None,
             blobs_in_flight: false,
             snapshots,
+            bytes,
         }
     }
 
@@ -100,7 +104,7 @@ impl Ledger {
     ) -> Self {
         let new = NewTree { owner: tree.root().opening().owner.clone(), key };
         let staged = Some(Staged::creating(new, copied));
-        let mut ledger = Self { staged, ..Self::new(tree, Epoch::FIRST, None, Vec::new()) };
+        let mut ledger = Self { staged, ..Self::new(tree, Epoch::FIRST, None, Vec::new(), 0) };
         ledger.stage(first, false, &mut Vec::new());
         ledger
     }
@@ -108,6 +112,11 @@ impl Ledger {
     /// The claim under which it writes.
     pub(crate) fn epoch(&self) -> Epoch {
         self.epoch
+    }
+
+    /// About how much memory the tree holds.
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
     }
 
     /// Whether there is an append to take now.
@@ -145,7 +154,7 @@ impl Ledger {
                 self.note_snapshot(*chat, u64::MAX);
             }
             if watched {
-                self.hold(Release::Record(*chat, Arc::new(record.clone())), ready);
+                self.hold(Release::Record(*chat, Arc::new(record.clone()), 0), ready);
             } else if records.peek().is_none_or(|(next, _)| next != chat) {
                 self.hold(Release::Tip(*chat, record.seq), ready);
             }
@@ -196,7 +205,9 @@ impl Ledger {
             append.head = Some(Head { resume_at_ms, summary });
         }
         for log in &mut append.logs {
-            log.snapshot = self.snapshot_if_due(ChatId::from_parts(append.tree.0, log.number));
+            let chat = ChatId::from_parts(append.tree.0, log.number);
+            log.snapshot = self.snapshot_if_due(chat);
+            self.note_sizes(chat, log);
         }
         (self.blobs_in_flight, self.is_urgent) = (!append.blobs.is_empty(), false);
         self.after_in_flight = Some(std::mem::take(&mut self.after_staged));
@@ -232,6 +243,26 @@ impl Ledger {
     /// holds, but the tree is not snapshotted, and its head asks for it to be loaded afresh.
     pub(crate) fn distrust_tree(&mut self) {
         self.trusted = false;
+    }
+
+    /// Adds a write to the tree's size, and gives the events that wait to be published theirs.
+    fn note_sizes(&mut self, chat: ChatId, log: &LogWrite) {
+        let is_whole_tree =
+            !chat.is_helper() && self.tree.root().running_helpers().next().is_none();
+        self.bytes = match &log.snapshot {
+            Some(snapshot) if is_whole_tree => snapshot.len(),
+            _ => self.bytes + log.records.as_bytes().len(),
+        };
+        let mut stored = (log.position + 1..).zip(log.records.iter());
+        for release in &mut self.after_staged {
+            if let Release::Record(of, record, bytes) = release
+                && *of == chat
+            {
+                *bytes = stored
+                    .find(|(seq, _)| *seq == record.seq)
+                    .map_or(0, |(_, stored)| stored.len());
+            }
+        }
     }
 
     /// Notes a log's last snapshot. A `seq` past its end makes the next one due at once.

@@ -38,19 +38,27 @@ async fn scan(
     }
 }
 
-/// Folds one log, and gives the `seq` of the snapshot that it started from. A snapshot that cannot
-/// be read is passed over, since the log has all that it had.
-pub async fn fold(store: &dyn Backend, chat: ChatId) -> Result<(State, u64), Error> {
+/// How much of the store a fold has read.
+#[derive(Debug, Default)]
+pub struct Read {
+    /// The `seq` of the snapshot that it started from.
+    snapshot_seq: u64,
+    bytes: usize,
+}
+
+/// Folds one log. A snapshot that cannot be read is passed over, since the log has all that it had.
+pub async fn fold(store: &dyn Backend, chat: ChatId) -> Result<(State, Read), Error> {
     let snapshot = store.snapshot(log_id(chat)).await.ok().flatten();
-    let mut state =
-        snapshot.and_then(|s| decode(chat, &s.bytes).ok()).unwrap_or_else(|| State::new(chat));
-    let snapshot_seq = state.seq();
-    scan(store, chat, snapshot_seq, |record, _| {
+    let start = snapshot.and_then(|it| Some((decode(chat, &it.bytes).ok()?, it.bytes.len())));
+    let (mut state, bytes) = start.unwrap_or_else(|| (State::new(chat), 0));
+    let mut read = Read { snapshot_seq: state.seq(), bytes };
+    scan(store, chat, state.seq(), |record, bytes| {
         state.apply(record);
+        read.bytes += bytes.len();
         true
     })
     .await?;
-    if state.seq() == 0 { Err(Error::no_such_chat()) } else { Ok((state, snapshot_seq)) }
+    if state.seq() == 0 { Err(Error::no_such_chat()) } else { Ok((state, read)) }
 }
 
 /// Loads a chat and the helpers that run below it, for the holder of the claim `epoch`.
@@ -62,8 +70,9 @@ pub(crate) async fn load(store: &dyn Backend, root: ChatId, epoch: Epoch) -> Res
         resume_at_ms: stored.head.resume_at_ms,
     });
     let (mut states, mut snapshots, mut unread) = (Vec::new(), Vec::new(), vec![root]);
+    let mut all_bytes = 0;
     while let Some(chat) = unread.pop() {
-        let (state, snapshot_seq) =
+        let (state, Read { snapshot_seq, bytes }) =
             fold(store, chat).await.map_err(|error| match error.kind() {
                 ErrorKind::NotFound => {
                     ErrorKind::Damaged.because(format!("The log of {chat} is missing."))
@@ -73,8 +82,9 @@ pub(crate) async fn load(store: &dyn Backend, root: ChatId, epoch: Epoch) -> Res
         unread.extend(state.running_helpers());
         snapshots.extend((snapshot_seq > 0).then_some((chat, snapshot_seq)));
         states.push(state);
+        all_bytes += bytes;
     }
-    Ok(Ledger::new(Tree::restore(states), epoch, head, snapshots))
+    Ok(Ledger::new(Tree::restore(states), epoch, head, snapshots, all_bytes))
 }
 
 /// The start of one chat's log, copied for another.

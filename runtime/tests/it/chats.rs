@@ -118,16 +118,18 @@ async fn waiting_chats_unload_and_a_decision_brings_each_back() {
 }
 
 #[tokio::test]
-async fn a_chat_with_a_pending_switch_stays_loaded() {
+async fn a_pending_switch_and_its_key_outlast_the_unloading_of_their_chat() {
     let asks = tool("asks", "", async |_: Nothing| ());
     let builder =
         Runtime::builder().agent(agent().tool(asks)).limits(limits(|l| l.resting_chats = 0));
     let oda = Place::new().start(builder).await;
     let chat = chat_with(&oda, "asks {}").await;
     let approval = asked(&chat).await;
-    chat.send("/plan").await.unwrap();
-    ended(&chat_with(&oda, "another, which does unload").await).await;
-    eventually(async || oda.stats().await.loaded_chats == 1).await;
+    let reply = chat.once("key").send("/plan").await.unwrap();
+    ended(&chat_with(&oda, "another").await).await;
+    eventually(async || oda.stats().await.loaded_chats == 0).await;
+    assert_eq!(chat.once("key").send("/plan").await.unwrap(), reply);
+    assert_eq!(events_of(&chat, "command").await.len(), 1);
     assert_eq!(oda.chats(None, 10).await.unwrap().items[1].pending_mode, Some(Mode::Plan));
     oda.decide(approval.id, Decision::approve()).await.unwrap();
     ended(&chat).await;

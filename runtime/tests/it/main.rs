@@ -4,6 +4,7 @@ mod chats;
 mod embedding;
 mod faults;
 mod helpers;
+mod memory;
 mod old_stores;
 #[cfg(unix)]
 mod postgres;

@@ -50,7 +50,7 @@ pub(crate) async fn run(
     }
     session.permit.become_stream()?;
 
-    let keep_alive = session.app.quotas.limits.keep_alive;
+    let (quotas, user) = (session.app.quotas.clone(), session.caller.user.clone());
     let mut out = Writer::default();
     let (thread_id, run_id) = (&*input.thread_id, &*input.run_id);
     out.emit(None, UiEvent::RunStarted { thread_id, run_id, protocol_version: "1.0" });
@@ -60,7 +60,7 @@ pub(crate) async fn run(
             Some(problem) => out.fail(&problem),
             None => {}
         }
-        Ok(sse::respond(stream::iter([out.take()]), keep_alive))
+        Ok(sse::respond(stream::iter([out.take()]), quotas.clone(), user.clone()))
     };
 
     let Thread { chat, before, updates } = match Thread::find(&session.runtime, &input).await? {
@@ -90,5 +90,5 @@ pub(crate) async fn run(
     };
     let run = Box::new(Run::start(session, chat, &before, &helpers, input, start, out).await?);
     let events = stream::unfold(run, async |mut run| run.next().await.map(|frames| (frames, run)));
-    Ok(sse::respond(events, keep_alive))
+    Ok(sse::respond(events, quotas, user))
 }

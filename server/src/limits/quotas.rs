@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use oda::{ErrorKind, Text};
+use bytes::Bytes;
+use oda::{ErrorKind, FairSemaphore, Text};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -21,7 +22,17 @@ const REQUESTS_PER_FREE_CONNECTION: usize = 7;
 struct Share {
     requests: usize,
     streams: usize,
+    chunks: usize,
     bytes: usize,
+}
+
+/// What a permit is for.
+#[derive(Clone, Copy, PartialEq)]
+enum Holder {
+    Request,
+    Stream,
+    /// A large part of a stream, until its client has taken it.
+    Chunk,
 }
 
 #[derive(Default)]
@@ -35,6 +46,8 @@ pub(crate) struct Quotas {
     /// A permit for each connection. A mounted API takes none, so for it they are all free.
     connections: Arc<Semaphore>,
     held: Mutex<Held>,
+    /// Reading what a response will hold, which can be counted only once it has been read.
+    pub(crate) reads: FairSemaphore,
 }
 
 impl Quotas {
@@ -44,6 +57,7 @@ impl Quotas {
             connections: Semaphore::new(limits.connections).into(),
             limits,
             held: Mutex::default(),
+            reads: FairSemaphore::new(32, 4),
         }
     }
 
@@ -54,6 +68,20 @@ impl Quotas {
     /// Whether so few are free that no connection should stay open once it has its answer.
     pub(crate) fn are_connections_scarce(&self) -> bool {
         self.connections.available_permits() < self.limits.connections / 8
+    }
+
+    /// Counts a chunk of one of `user`'s streams until it has been sent.
+    pub(crate) fn count_chunk(
+        self: &Arc<Self>,
+        user: &Text,
+        chunk: Vec<u8>,
+    ) -> Result<Bytes, Problem> {
+        if chunk.len() <= FREE_BYTES {
+            return Ok(chunk.into());
+        }
+        self.held.lock().users.entry(user.clone()).or_default().chunks += 1;
+        let (quotas, user) = (self.clone(), user.clone());
+        Permit { quotas, user, holder: Holder::Chunk, free_bytes: 0, bytes: 0 }.attach(chunk.into())
     }
 
     /// Refuses a user who holds `held` connections, if that is over `per_free` for each free one.
@@ -71,7 +99,7 @@ impl Quotas {
 pub(crate) struct Permit {
     quotas: Arc<Quotas>,
     user: Text,
-    is_stream: bool,
+    holder: Holder,
     free_bytes: usize,
     bytes: usize,
 }
@@ -90,12 +118,12 @@ impl Permit {
         quotas.check_share(share.requests + share.streams, REQUESTS_PER_FREE_CONNECTION)?;
         share.requests += 1;
         let (quotas, user) = (quotas.clone(), user.clone());
-        Ok(Self { quotas, user, is_stream: false, free_bytes: FREE_BYTES, bytes: 0 })
+        Ok(Self { quotas, user, holder: Holder::Request, free_bytes: FREE_BYTES, bytes: 0 })
     }
 
     /// Counts the request as a stream from now on.
     pub(crate) fn become_stream(&mut self) -> Result<(), Problem> {
-        debug_assert!(!self.is_stream, "a request is counted as a stream once");
+        debug_assert!(self.holder == Holder::Request, "a request is counted as a stream once");
         let (mut held, limit) = (self.quotas.held.lock(), self.quotas.limits.user_streams);
         let share = held.users.get_mut(&self.user).expect("a permit's user has a share");
         if share.streams >= limit {
@@ -103,7 +131,7 @@ impl Permit {
         }
         self.quotas.check_share(share.streams, STREAMS_PER_FREE_CONNECTION)?;
         (share.requests, share.streams) = (share.requests - 1, share.streams + 1);
-        self.is_stream = true;
+        self.holder = Holder::Stream;
         Ok(())
     }
 
@@ -117,7 +145,9 @@ impl Permit {
         }
         let (held, limits) = (&mut *self.quotas.held.lock(), &self.quotas.limits);
         let share = held.users.get_mut(&self.user).expect("a permit's user has a share");
-        if share.bytes + bytes > limits.user_body_bytes {
+        // A stream could never get past an event that is larger than the limit.
+        let must_pass = self.holder == Holder::Chunk && share.bytes == 0;
+        if share.bytes + bytes > limits.user_body_bytes && !must_pass {
             return Err(too_many(limits.user_body_bytes, "bytes under way", "user_body_bytes"));
         }
         if held.bytes + bytes > limits.body_bytes {
@@ -129,16 +159,35 @@ impl Permit {
         self.bytes += bytes;
         Ok(())
     }
+
+    /// Counts `body`, and lasts as long as it does.
+    pub(crate) fn attach(mut self, body: Bytes) -> Result<Bytes, Problem> {
+        struct Owner {
+            body: Bytes,
+            _permit: Permit,
+        }
+        impl AsRef<[u8]> for Owner {
+            fn as_ref(&self) -> &[u8] {
+                &self.body
+            }
+        }
+        self.hold_more(body.len())?;
+        Ok(Bytes::from_owner(Owner { body, _permit: self }))
+    }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
         let held = &mut *self.quotas.held.lock();
         let share = held.users.get_mut(&self.user).expect("a permit's user has a share");
-        *if self.is_stream { &mut share.streams } else { &mut share.requests } -= 1;
+        match self.holder {
+            Holder::Request => share.requests -= 1,
+            Holder::Stream => share.streams -= 1,
+            Holder::Chunk => share.chunks -= 1,
+        }
         share.bytes -= self.bytes;
         held.bytes -= self.bytes;
-        if share.requests + share.streams == 0 {
+        if share.requests + share.streams + share.chunks == 0 {
             debug_assert_eq!(share.bytes, 0, "bytes are held only through permits");
             held.users.remove(&self.user);
         }

@@ -112,6 +112,11 @@ impl Session {
         self.app.host.new_chat(&self.caller, request, chat.agent(agent)).await
     }
 
+    /// Reads from the store what a response will hold, once its user's turn has come.
+    pub(crate) async fn fetch<T>(&self, read: impl Future<Output = T>) -> T {
+        self.app.quotas.reads.run(Some(&self.caller.user), read).await
+    }
+
     /// Answers a read with JSON.
     pub(crate) fn json<T: Serialize>(self, value: T) -> Result<Counted<Json<T>>, Problem> {
         let json = serde_json::to_vec(&value).expect("what the API shows has string keys only");
@@ -120,21 +125,11 @@ impl Session {
 
     /// Answers a read with any body.
     pub(crate) fn bytes<T>(
-        mut self,
+        self,
         media_type: &'static str,
         body: Bytes,
     ) -> Result<Counted<T>, Problem> {
-        struct Owner {
-            body: Bytes,
-            _permit: Permit,
-        }
-        impl AsRef<[u8]> for Owner {
-            fn as_ref(&self) -> &[u8] {
-                &self.body
-            }
-        }
-        self.permit.hold_more(body.len())?;
-        let body = Bytes::from_owner(Owner { body, _permit: self.permit });
+        let body = self.permit.attach(body)?;
         let headers = [(header::CONTENT_TYPE, HeaderValue::from_static(media_type))];
         Ok((headers, body).into_response().into())
     }

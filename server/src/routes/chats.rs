@@ -77,7 +77,7 @@ pub(super) async fn list(
     session: Session,
     Params(paging): Params<Paging>,
 ) -> Result<Counted<Json<Chats>>, Problem> {
-    let page = session.runtime.chats(paging.cursor(), paging.limit()).await?;
+    let page = session.fetch(session.runtime.chats(paging.cursor(), paging.limit())).await?;
     let chats = page.items.into_iter().map(|chat| session.caller.viewer().summary(chat)).collect();
     session.json(Chats { chats, next: page.next, damaged: damaged(page.damaged) })
 }
@@ -97,7 +97,7 @@ pub(super) async fn delete(session: Session, ids: Ids) -> Result<NoContent, Prob
 pub(super) async fn content(session: Session, ids: Ids) -> Result<Counted<Bytes>, Problem> {
     let digest =
         ids.get("digest").parse().or(Err(Problem::not_found("The chat has no such content.")))?;
-    let content = session.chat(ids.get("id"))?.content(digest).await?;
+    let content = session.fetch(session.chat(ids.get("id"))?.content(digest)).await?;
     let mut response = session.bytes("application/octet-stream", content)?;
     response.headers_mut().extend([
         (header::CONTENT_DISPOSITION, HeaderValue::from_static("attachment")),

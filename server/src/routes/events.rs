@@ -64,7 +64,8 @@ pub(super) async fn page(
     Params(Range { after, limit }): Params<Range>,
 ) -> Result<Counted<Json<Events>>, Problem> {
     let chat = session.chat(ids.get("id"))?;
-    let records = chat.events(after.unwrap_or(0), limit.unwrap_or(usize::MAX)).await?;
+    let records =
+        session.fetch(chat.events(after.unwrap_or(0), limit.unwrap_or(usize::MAX))).await?;
     let events = records.iter().map(|record| Shown::to(session.caller.viewer(), record)).collect();
     session.json(Events { events })
 }
@@ -82,7 +83,8 @@ pub(super) async fn follow(
     let after = last.transpose()?.or(after).unwrap_or(0);
     session.permit.become_stream()?;
     let subscription = session.chat(ids.get("id"))?.subscribe(after).await?;
-    let (keep_alive, expiry) = (session.app.quotas.limits.keep_alive, session.caller.expiry());
+    let (quotas, user) = (session.app.quotas.clone(), session.caller.user.clone());
+    let expiry = session.caller.expiry();
     let events = stream::unfold(Some(Box::new((session, subscription))), async |following| {
         let mut following = following?;
         let (session, subscription) = &mut *following;
@@ -94,7 +96,7 @@ pub(super) async fn follow(
             Err(_) => None,
         }
     });
-    Ok(sse::respond(events.take_until(expiry), keep_alive))
+    Ok(sse::respond(events.take_until(expiry), quotas, user))
 }
 
 async fn next_event(updates: &mut Subscription, caller: &Caller) -> Result<Frames, oda::Error> {

@@ -24,7 +24,7 @@ pub(super) async fn inbox(
     session: Session,
     Params(paging): Params<Paging>,
 ) -> Result<Counted<Json<Requests>>, Problem> {
-    let page = session.runtime.requests(paging.cursor(), paging.limit()).await?;
+    let page = session.fetch(session.runtime.requests(paging.cursor(), paging.limit())).await?;
     session.json(Requests { requests: page.items, next: page.next, damaged: damaged(page.damaged) })
 }
 

@@ -127,3 +127,33 @@ async fn stopping_the_server_ends_its_streams_cleanly() {
     world.stop().await;
     assert_eq!(stream.next().await, None);
 }
+
+#[tokio::test]
+async fn streams_that_nobody_reads_are_held_to_their_users_bytes() {
+    let world = World::limited(|limits| limits.user_body_bytes = 1_500_000).await;
+    let (owner, other) = (world.user("owner"), world.user("other"));
+    let (mine, theirs) = (owner.open().await, other.open().await);
+    let large = format!("/always revoke{}all", " ".repeat(1_000_000));
+    for chat in [&mine, &theirs] {
+        for _ in 0..24 {
+            world.chat(chat).send(&*large).await.unwrap();
+        }
+    }
+    let path = format!("{mine}/stream");
+    let unread = [owner.stream(&path).await, owner.stream(&path).await];
+    while world.runtime.stats().await.subscribers == 2 {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    other.stream(&format!("{theirs}/stream")).await.until("standing").await;
+
+    let mut refusals = 0;
+    for mut stream in unread {
+        while let Some(block) =
+            stream.block().await.filter(|block| !block.contains(r#""standing""#))
+        {
+            refusals += usize::from(block.starts_with(": ") && block.contains("user_body_bytes"));
+        }
+    }
+    assert_eq!(refusals, 1);
+    owner.stream(&path).await.until("standing").await;
+}

@@ -5,11 +5,11 @@ use oda_chat::{Action, Env, Error, ErrorKind, Status};
 use oda_persistence::{Append, StoreError};
 use tracing::debug;
 
-use super::ChatActor;
 use super::closing::Life;
+use super::{ChatActor, RUNNING_BYTES_STEP};
 use crate::actors::committer::{Committed, TakeAppend};
 use crate::actors::job_set::CheckTimeouts;
-use crate::actors::messages::{CloseReason, HelperDied, ToChat};
+use crate::actors::messages::{CloseReason, HelperDied, KeptSwitch, ToChat};
 use crate::jobs::JobReport;
 use crate::protocol::{Envelope, Operation, OperationKind, Responder, Response, respond};
 
@@ -50,10 +50,18 @@ impl ChatActor {
         }
         let response = match operation.kind {
             OperationKind::Act(action, key) => {
+                let (user, limits) = (operation.user.as_deref(), services.limits());
+                // A short message may be the one that ends a turn, so a running chat always takes it.
+                if action.bytes() > RUNNING_BYTES_STEP
+                    && tree.is_working()
+                    && let Some(reason) = services.admission.over_memory(user, limits)
+                {
+                    return respond(take_responder(), Err(ErrorKind::TooMany.because(reason)));
+                }
                 let may_start_a_turn = matches!(action, Action::Send(_)) && !tree.is_working();
-                let check =
-                    || services.admission.at_capacity(operation.user.as_deref(), services.limits());
-                let at_capacity = may_start_a_turn.then(check).flatten();
+                let at_capacity = may_start_a_turn
+                    .then(|| services.admission.at_capacity(user, limits))
+                    .flatten();
                 self.run_rules(ctx, |tree, env, out| {
                     let env = Env { at_capacity: at_capacity.as_deref(), ..env };
                     tree.act(operation.chat, action, key, env, out).map(Response::Done)
@@ -157,7 +165,12 @@ impl Handler<ToChat> for ChatActor {
 
     fn handle(&mut self, message: ToChat, ctx: &mut Context<Self>) {
         self.guarded(self.id, ctx, |actor, _| match message {
-            ToChat::UnloadIfResting if actor.is_resting() => actor.close(CloseReason::Unloaded),
+            ToChat::UnloadIfResting if actor.is_resting() => {
+                let (tree, deadline_ms) =
+                    (&actor.ledger.tree, actor.ledger.tree.next_deadline_ms());
+                let kept = tree.pending_switch().map(|switch| KeptSwitch { switch, deadline_ms });
+                actor.close(CloseReason::Unloaded(kept));
+            }
             // `guarded` closes a draining chat that runs no tool.
             ToChat::UnloadIfResting | ToChat::Drain => {}
             ToChat::Close(reason) => actor.close(reason),

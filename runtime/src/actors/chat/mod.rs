@@ -29,6 +29,9 @@ use crate::storage::{Ledger, Release};
 /// How often the wall clock is read while an approval can expire.
 const DEADLINE_CHECK: Duration = Duration::from_millis(100);
 
+/// A running tree's size is told to admission control in steps of this many bytes.
+const RUNNING_BYTES_STEP: usize = 16 << 10;
+
 thread_local! {
     /// Buffers that every run of the rules on this thread reuses.
     static SCRATCH: Cell<(Output, Vec<Release>)> = Cell::default();
@@ -53,8 +56,8 @@ pub(super) struct ChatActor {
     abandoned: Vec<ChatId>,
     ticket: Rc<Ticket<Self>>,
     spans: Spans,
-    /// Whether admission control counts it as running.
-    is_counted: bool,
+    /// The size at which admission control counts it, while it runs.
+    counted_bytes: Option<usize>,
     /// Whether the supervisor has been told that it rests.
     has_reported_rest: bool,
     has_deadline_timer: bool,
@@ -96,7 +99,7 @@ impl ChatActor {
                 abandoned,
                 ticket: Ticket::new(ctx.address()),
                 spans: Spans::default(),
-                is_counted: false,
+                counted_bytes: None,
                 has_reported_rest: false,
                 has_deadline_timer: false,
                 links,
@@ -155,7 +158,9 @@ impl ChatActor {
         for release in releases {
             let feeds = &self.services().feeds;
             match release {
-                Release::Record(chat, record) => feeds.publish(chat, || Item::Record(record)),
+                Release::Record(chat, record, bytes) => {
+                    feeds.publish(chat, || Item::Record(record, bytes))
+                }
                 Release::Tip(chat, seq) => feeds.publish_here(chat, || Item::Tip(seq, None)),
                 Release::Standing(seq, standing) => {
                     feeds.publish(self.id, || Item::Standing(seq, standing))
@@ -199,13 +204,13 @@ impl ChatActor {
             }
         }
         if self.services().is_draining() && !self.ledger.tree.runs_a_tool() {
-            return self.close(CloseReason::Unloaded);
+            return self.close(CloseReason::Unloaded(None));
         }
         self.count_as_running(self.ledger.tree.is_working());
         self.watch_deadline(ctx);
         let is_resting = self.is_resting();
         if !std::mem::replace(&mut self.has_reported_rest, is_resting) && is_resting {
-            self.tell_supervisor(ChatStatus::Resting);
+            self.tell_supervisor(ChatStatus::Resting { bytes: self.ledger.bytes() });
         }
     }
 
@@ -215,10 +220,12 @@ impl ChatActor {
     }
 
     fn count_as_running(&mut self, is_running: bool) {
-        if std::mem::replace(&mut self.is_counted, is_running) != is_running {
-            self.services()
-                .admission
-                .set_running(&self.ledger.tree.root().opening().owner, is_running);
+        let bytes =
+            is_running.then(|| self.ledger.bytes() / RUNNING_BYTES_STEP * RUNNING_BYTES_STEP);
+        let before = std::mem::replace(&mut self.counted_bytes, bytes);
+        if before != bytes {
+            let owner = &self.ledger.tree.root().opening().owner;
+            self.services().admission.count_running(owner, before, bytes);
         }
     }
 

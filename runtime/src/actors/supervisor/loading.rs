@@ -66,9 +66,11 @@ async fn claim_and_fold(store: &dyn Backend, root: ChatId) -> Found {
 
 impl Supervisor {
     pub(super) fn load(&mut self, root: ChatId, first: Envelope, ctx: &Context<Self>) {
+        let user = first.0.user.clone();
         self.work_in_store(root, vec![first], ctx, async move |services| {
             // Boxed, so that only a load that has begun takes the memory of one.
-            Box::pin(claim_and_fold(&*services.store, root)).await
+            let load = async { Box::pin(claim_and_fold(&*services.store, root)).await };
+            services.reads.run(user.as_ref(), load).await
         });
     }
 
@@ -89,13 +91,16 @@ impl Supervisor {
             .spawn(async move { supervisor.do_send(StoreWorkEnded(root, lease, work.await)) });
     }
 
-    fn start_actor(&mut self, ledger: Ledger) {
+    fn start_actor(&mut self, mut ledger: Ledger) {
         let root = ledger.tree.root().id();
+        if let Some((_, kept)) = self.switches.remove(&root) {
+            ledger.tree.restore_switch(kept.switch);
+        }
         let mut abandoned = self.panics.get(&root).cloned().unwrap_or_default();
         abandoned.retain(|&chat| self.has_panicked_too_often(chat));
         tracing::debug!(chat = %root, seq = ledger.tree.root().seq(), "loaded");
         let actor = ChatActor::start(ledger, self.lease, abandoned, self.links.clone());
-        let earlier = self.trees.insert(root, Slot::Running { actor, resting_since: None });
+        let earlier = self.trees.insert(root, Slot::Running(actor));
         debug_assert!(earlier.is_none(), "a tree has one actor");
         self.actors += 1;
         self.services.stats.lock().loaded_chats += 1;
@@ -131,6 +136,9 @@ impl Handler<StoreWorkEnded> for Supervisor {
             unreachable!("a tree is busy until its work in the store has ended")
         };
         self.check_lease();
+        if matches!(found, Found::SetAside(_) | Found::Elsewhere(_)) {
+            self.switches.remove(&root);
+        }
         match found {
             Found::Loaded(ledger) if lease != self.lease || self.services.is_draining() => {
                 self.services.store.release(tree_id(root), ledger.epoch());

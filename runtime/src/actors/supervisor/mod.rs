@@ -2,9 +2,9 @@
 //! them. It holds their addresses, and none of their state.
 
 mod loading;
+mod resting;
 mod stopping;
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,17 +14,17 @@ use oda_chat::{ChatId, Error, Right, Text, authorize};
 use oda_persistence::{Epoch, NodeId};
 use rustc_hash::FxHashMap;
 use tokio::sync::oneshot;
-use tokio::time::Instant;
 
 pub(super) use loading::Adopt;
 pub(super) use stopping::Drain;
 
+use self::resting::Resting;
 use super::chat::{ChatActor, Links};
 use super::committer::Committer;
-use super::messages::{CloseReason, ToChat};
+use super::messages::{CloseReason, KeptSwitch, ToChat};
 use super::shard::Shard;
 use crate::jobs::JobRunner;
-use crate::protocol::{Envelope, OperationKind, respond};
+use crate::protocol::{Envelope, Operation, OperationKind, respond};
 use crate::services::Services;
 use crate::storage::encoding::tree_id;
 
@@ -32,10 +32,7 @@ const TICK: Duration = Duration::from_millis(100);
 
 /// What the supervisor knows of a tree. One that it does not know is in the store.
 enum Slot {
-    Running {
-        actor: Addr<ChatActor>,
-        resting_since: Option<Instant>,
-    },
+    Running(Addr<ChatActor>),
     /// Being loaded, stopped or deleted, with the operations that came meanwhile.
     Busy(Vec<Envelope>),
     SetAside(SetAside),
@@ -55,10 +52,9 @@ pub(super) struct Supervisor {
     trees: FxHashMap<ChatId, Slot>,
     /// The lease under which every tree in `trees` was claimed.
     lease: Option<NodeId>,
-    /// The trees that may be unloaded, least recently used first.
-    resting: BTreeSet<(Instant, ChatId)>,
-    /// This thread's share of `resting_chats`.
-    most_resting: usize,
+    resting: Resting,
+    /// The unloaded trees in which a switch waits, each with its claim.
+    switches: FxHashMap<ChatId, (Epoch, KeptSwitch)>,
     /// By tree, who caused each panic since it was last unloaded.
     panics: FxHashMap<ChatId, Vec<ChatId>>,
     /// The chats' actors that have started and not yet stopped.
@@ -71,9 +67,10 @@ impl Actor for Supervisor {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        ctx.run_interval(TICK, |supervisor, _| {
+        ctx.run_interval(TICK, |supervisor, ctx| {
             supervisor.check_lease();
             supervisor.unload_least_used();
+            supervisor.load_expired(ctx);
         });
     }
 }
@@ -93,8 +90,8 @@ impl Supervisor {
             }),
             trees: FxHashMap::default(),
             lease: services.lease(),
-            resting: BTreeSet::new(),
-            most_resting: services.limits().resting_chats / threads,
+            resting: Resting::new(services.limits(), threads),
+            switches: FxHashMap::default(),
             panics: FxHashMap::default(),
             actors: 0,
             drained: None,
@@ -109,10 +106,8 @@ impl Supervisor {
         self.check_lease();
         let root = operation.chat.root();
         match self.trees.get_mut(&root) {
-            Some(Slot::Running { actor, resting_since }) => {
-                if let Some(since) = resting_since.take() {
-                    self.resting.remove(&(since, root));
-                }
+            Some(Slot::Running(actor)) => {
+                self.resting.remove(root);
                 actor.do_send(Envelope(operation, responder));
             }
             Some(Slot::Busy(waiting)) => waiting.push(Envelope(operation, responder)),
@@ -134,9 +129,25 @@ impl Supervisor {
         }
     }
 
+    /// Loads a tree so that it resumes, with nobody waiting for the response.
+    fn wake(&mut self, root: ChatId, ctx: &Context<Self>) {
+        let load = Operation::by_host(root, OperationKind::Load);
+        self.route(Envelope(load, oneshot::channel().0), ctx);
+    }
+
+    /// Loads the trees with a kept switch in which an approval has expired.
+    fn load_expired(&mut self, ctx: &Context<Self>) {
+        let has_expired = |(root, (_, kept)): (&ChatId, &(_, KeptSwitch))| {
+            (kept.deadline_ms? <= self.services.clock.now_ms()).then_some(*root)
+        };
+        for root in self.switches.iter().filter_map(has_expired).collect::<Vec<_>>() {
+            self.wake(root, ctx);
+        }
+    }
+
     fn tell_every_chat(&self, message: impl Fn() -> ToChat) {
         for slot in self.trees.values() {
-            if let Slot::Running { actor, .. } = slot {
+            if let Slot::Running(actor) = slot {
                 actor.do_send(message());
             }
         }
@@ -147,6 +158,9 @@ impl Supervisor {
         let lease = self.services.lease();
         if std::mem::replace(&mut self.lease, lease) != lease {
             self.tell_every_chat(|| ToChat::Close(CloseReason::OutOfStep));
+            for (root, (epoch, _)) in self.switches.drain() {
+                self.services.store.release(tree_id(root), epoch);
+            }
             self.trees.retain(|&root, slot| {
                 let Slot::SetAside(aside) = slot else { return true };
                 self.services.store.release(tree_id(root), aside.epoch);

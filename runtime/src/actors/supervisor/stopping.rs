@@ -6,12 +6,11 @@ use actix::{AsyncContext, Context, Handler, System};
 use oda_chat::{ChatId, Error, ErrorKind, Text};
 use oda_persistence::Epoch;
 use tokio::sync::oneshot;
-use tokio::time::Instant;
 
 use super::loading::Found;
 use super::{SetAside, Slot, Supervisor};
 use crate::actors::messages::{ChatStatus, CloseReason, FromChat, Stopped, ToChat, messages};
-use crate::protocol::{Envelope, Operation, OperationKind, Responder, Response, respond};
+use crate::protocol::{Envelope, Responder, Response, respond};
 use crate::storage::encoding::tree_id;
 
 /// A chat that was just answered is often used again at once, so it is not unloaded sooner. Under
@@ -29,18 +28,14 @@ impl Handler<FromChat> for Supervisor {
     fn handle(&mut self, FromChat(root, status): FromChat, ctx: &mut Context<Self>) {
         let slot =
             self.trees.get_mut(&root).expect("a tree keeps its slot until its actor has stopped");
-        if let Slot::Running { resting_since, .. } = slot
-            && let Some(since) = resting_since.take()
-        {
-            self.resting.remove(&(since, root));
-        }
         match (status, slot) {
-            (ChatStatus::Resting, Slot::Running { resting_since, .. }) => {
-                self.resting.insert((*resting_since.insert(Instant::now()), root));
+            (ChatStatus::Resting { bytes }, Slot::Running(_)) => {
+                self.resting.insert(root, bytes);
                 self.unload_least_used();
             }
-            (ChatStatus::Closing, Slot::Running { actor, .. }) => {
+            (ChatStatus::Closing, Slot::Running(actor)) => {
                 actor.do_send(ToChat::Stop);
+                self.resting.remove(root);
                 self.trees.insert(root, Slot::Busy(Vec::new()));
             }
             (ChatStatus::Stopped(mut stopped), Slot::Busy(waiting)) => {
@@ -48,7 +43,7 @@ impl Handler<FromChat> for Supervisor {
                 self.trees.remove(&root);
                 self.chat_stopped(root, *stopped, ctx);
             }
-            (ChatStatus::Resting | ChatStatus::Closing | ChatStatus::Stopped(_), _) => {
+            (ChatStatus::Resting { .. } | ChatStatus::Closing | ChatStatus::Stopped(_), _) => {
                 unreachable!("a chat rests and closes while it runs, and then stops")
             }
         }
@@ -58,15 +53,9 @@ impl Handler<FromChat> for Supervisor {
 impl Supervisor {
     /// Unloads the trees that have rested too long, and the least recently used of too many.
     pub(super) fn unload_least_used(&mut self) {
-        let longest = Duration::from_secs(self.services.limits().resting_seconds);
-        let (now, least) = (Instant::now(), LEAST_REST + self.links.committer.backlog());
-        while let Some(&(since, root)) = self.resting.first() {
-            if now - since < if self.resting.len() > self.most_resting { least } else { longest } {
-                return;
-            }
-            self.resting.pop_first();
-            if let Some(Slot::Running { actor, resting_since }) = self.trees.get_mut(&root) {
-                *resting_since = None;
+        while let Some(root) = self.resting.pop_surplus(LEAST_REST + self.links.committer.backlog())
+        {
+            if let Some(Slot::Running(actor)) = self.trees.get(&root) {
                 actor.do_send(ToChat::UnloadIfResting);
             }
         }
@@ -82,9 +71,12 @@ impl Supervisor {
                 self.delete(root, epoch, responder, unanswered, ctx);
                 Vec::new()
             }
-            CloseReason::Unloaded => {
+            CloseReason::Unloaded(kept) => {
                 self.panics.remove(&root);
-                self.services.store.release(tree_id(root), epoch);
+                match kept {
+                    Some(kept) => drop(self.switches.insert(root, (epoch, kept))),
+                    None => self.services.store.release(tree_id(root), epoch),
+                }
                 unanswered
             }
             CloseReason::OutOfStep => {
@@ -141,8 +133,7 @@ impl Supervisor {
             self.services.stats.lock().restarts += 1;
             self.services.store.release(tree_id(root), epoch);
             self.services.feeds.interrupt(Some(root));
-            let load = Operation::by_host(root, OperationKind::Load);
-            self.route(Envelope(load, oneshot::channel().0), ctx);
+            self.wake(root, ctx);
         }
     }
 
@@ -162,7 +153,7 @@ impl Handler<Drain> for Supervisor {
         self.tell_every_chat(|| ToChat::Drain);
         let grace = Duration::from_secs(self.services.limits().shutdown_seconds);
         ctx.run_later(grace, |supervisor, _| {
-            supervisor.tell_every_chat(|| ToChat::Close(CloseReason::Unloaded))
+            supervisor.tell_every_chat(|| ToChat::Close(CloseReason::Unloaded(None)))
         });
         self.stop_if_drained();
     }
