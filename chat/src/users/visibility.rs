@@ -73,6 +73,13 @@ impl Viewer<'_> {
         if self.sees(detail) { value.clone() } else { T::default() }
     }
 
+    /// Empties `value` unless they see `detail`.
+    fn hide<T: Default>(self, detail: Detail, value: &mut T) {
+        if !self.sees(detail) {
+            *value = T::default();
+        }
+    }
+
     /// `event` as they are shown it, unless none of it is.
     pub fn event(self, event: &Event) -> Option<Event> {
         let whole = || Some(event.clone());
@@ -118,7 +125,9 @@ impl Viewer<'_> {
                 Author::Host => whole_if(Detail::Context),
                 Author::Helper => whole_if(Detail::Helpers),
             },
-            Event::Opened(opening) => Some(Event::Opened(Arc::new(self.opening(opening)))),
+            Event::Opened(opening) => {
+                Some(Event::Opened(Arc::new(self.opening(Opening::clone(opening)))))
+            }
             // It repeats the caller's own log, with everything that is hidden there.
             Event::HistoryCopied { history: _ } => {
                 Some(Event::HistoryCopied { history: History::default() })
@@ -166,75 +175,52 @@ impl Viewer<'_> {
     }
 
     /// `view` as they are shown it.
-    pub fn view(self, view: ChatView) -> ChatView {
+    pub fn view(self, mut view: ChatView) -> ChatView {
+        view.summary = self.summary(view.summary);
         let ChatView {
-            summary,
-            seq,
-            access,
-            attended,
-            model,
+            summary: _,
+            seq: _,
+            access: _,
+            attended: _,
+            model: _,
             metadata,
             grants,
             helpers,
             usage,
             last_turn,
-        } = view;
-        let helper = |Helper { id, call, agent, title, status, awaited_by, usage }| Helper {
-            id,
-            call,
-            agent,
-            title,
-            status,
-            awaited_by,
-            usage: self.usage(usage),
-        };
-        let last_turn = last_turn.map(|TurnEnd { outcome, answer, error }| TurnEnd {
-            outcome,
-            answer,
-            error: self.turn_error(outcome, error.as_ref()),
-        });
-        ChatView {
-            summary: self.summary(summary),
-            seq,
-            access,
-            attended,
-            model,
-            metadata: self.only(Detail::Setup, &metadata),
-            grants: self.only(Detail::Tools, &grants),
-            helpers: self.only(Detail::Helpers, &helpers).into_iter().map(helper).collect(),
-            usage: self.usage(usage),
-            last_turn,
+        } = &mut view;
+        self.hide(Detail::Setup, metadata);
+        self.hide(Detail::Tools, grants);
+        self.hide(Detail::Usage, usage);
+        self.hide(Detail::Helpers, helpers);
+        for Helper { id: _, call: _, agent: _, title: _, status: _, awaited_by: _, usage } in
+            helpers
+        {
+            self.hide(Detail::Usage, usage);
         }
+        if let Some(TurnEnd { outcome, answer: _, error }) = last_turn {
+            *error = self.turn_error(*outcome, error.as_ref());
+        }
+        view
     }
 
     /// `summary` as they are shown it.
-    pub fn summary(self, summary: ChatSummary) -> ChatSummary {
+    pub fn summary(self, mut summary: ChatSummary) -> ChatSummary {
         let ChatSummary {
-            id,
-            agent,
-            owner,
-            title,
-            status,
-            mode,
-            pending_mode,
+            id: _,
+            agent: _,
+            owner: _,
+            title: _,
+            status: _,
+            mode: _,
+            pending_mode: _,
             requests,
             workspace,
-            updated_at_ms,
-        } = summary;
-        let requests = requests.iter().map(|request| self.request(request)).collect();
-        let workspace = self.only(Detail::Setup, &workspace);
-        ChatSummary {
-            id,
-            agent,
-            owner,
-            title,
-            status,
-            mode,
-            pending_mode,
-            requests,
-            workspace,
-            updated_at_ms,
-        }
+            updated_at_ms: _,
+        } = &mut summary;
+        *requests = requests.iter().map(|request| self.request(request)).collect();
+        self.hide(Detail::Setup, workspace);
+        summary
     }
 
     /// `usage` as they are shown it.
@@ -247,30 +233,21 @@ impl Viewer<'_> {
         Spent { steps, helpers, usage, estimated_tokens }
     }
 
-    fn opening(self, opening: &Opening) -> Opening {
+    fn opening(self, mut opening: Opening) -> Opening {
         let Opening {
-            agent,
-            owner,
-            access,
-            unattended,
-            decider,
+            agent: _,
+            owner: _,
+            access: _,
+            unattended: _,
+            decider: _,
             workspace,
             metadata,
-            caller,
-            load_test,
-        } = opening.clone();
-        let (workspace, metadata) = self.only(Detail::Setup, &(workspace, metadata));
-        Opening {
-            agent,
-            owner,
-            access,
-            unattended,
-            decider,
-            workspace,
-            metadata,
-            caller,
-            load_test,
-        }
+            caller: _,
+            load_test: _,
+        } = &mut opening;
+        self.hide(Detail::Setup, workspace);
+        self.hide(Detail::Setup, metadata);
+        opening
     }
 
     /// What a provider wants back is for no user.

@@ -1,7 +1,7 @@
 //! Group commit: the appends of many chats on one thread go to the store as one batch.
 //!
-//! It holds only addresses. A chat queues itself, is sent [`TakeAppend`] when the next batch is
-//! made, and [`Committed`] when the store has answered.
+//! A chat leaves its append in its [`Ticket`], and is sent [`Committed`] when the store has answered.
+//! Until the batch is made, it can take the append back and add to it.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -9,12 +9,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{Actor, Addr, Context, Handler, Message};
-use oda_persistence::{Append, StoreError};
+use actix::Recipient;
+use oda_persistence::Append;
 use tokio::sync::Notify;
-use tokio::task::coop::unconstrained;
+
 use tokio::time::{Instant, timeout_at};
 
+use super::messages::Committed;
 use crate::services::Services;
 
 /// The most trees in one batch. It bounds the store's buffers, and lets the first of many go on
@@ -22,26 +23,6 @@ use crate::services::Services;
 const BATCH_TREES: usize = 2_048;
 /// How long events that only a model request follows may wait for its reply, to share a commit.
 const LINGER: Duration = Duration::from_millis(5);
-
-/// Asks a chat for all that it has staged. It is encoded only now, so a long queue holds no copy.
-pub(super) struct TakeAppend;
-
-impl Message for TakeAppend {
-    type Result = Option<Append>;
-}
-
-/// The store's answer to a chat's append.
-pub(super) struct Committed(pub(super) Result<(), StoreError>);
-
-impl Message for Committed {
-    type Result = ();
-}
-
-/// An actor that has events to commit.
-pub(super) trait Writer:
-    Actor<Context = Context<Self>> + Handler<TakeAppend> + Handler<Committed>
-{
-}
 
 /// Where a chat stands in the committer's queues.
 #[derive(Clone, Copy, PartialEq)]
@@ -52,31 +33,32 @@ enum Place {
 }
 
 /// A chat's registration with the committer.
-pub(super) struct Ticket<A: Writer> {
-    address: Addr<A>,
+pub(super) struct Ticket {
+    chat: Recipient<Committed>,
     place: Cell<Place>,
+    append: Cell<Option<Append>>,
 }
 
-impl<A: Writer> Ticket<A> {
-    pub(super) fn new(address: Addr<A>) -> Rc<Self> {
-        Rc::new(Self { address, place: Cell::new(Place::NotQueued) })
+impl Ticket {
+    pub(super) fn new(chat: Recipient<Committed>) -> Rc<Self> {
+        Rc::new(Self { chat, place: Cell::new(Place::NotQueued), append: Cell::default() })
     }
 
-    /// The chat calls this as it answers [`TakeAppend`].
-    pub(super) fn leave_queue(&self) {
-        self.place.set(Place::NotQueued);
+    /// The chat's append, unless it has left. The ticket keeps its place in the queue.
+    pub(super) fn take_back(&self) -> Option<Append> {
+        self.append.take()
     }
 }
 
-pub(super) struct Committer<A: Writer> {
-    next_batch: RefCell<VecDeque<Rc<Ticket<A>>>>,
+pub(super) struct Committer {
+    next_batch: RefCell<VecDeque<Rc<Ticket>>>,
     /// Soonest first. An entry is stale once its ticket has another place.
-    lingering: RefCell<VecDeque<(Instant, Rc<Ticket<A>>)>>,
+    lingering: RefCell<VecDeque<(Instant, Rc<Ticket>)>>,
     wakeup: Notify,
     backlog: Cell<Duration>,
 }
 
-impl<A: Writer> Committer<A> {
+impl Committer {
     pub(super) fn start(services: Arc<Services>) -> Rc<Self> {
         let (next_batch, lingering, wakeup, backlog) = Default::default();
         let committer = Rc::new(Self { next_batch, lingering, wakeup, backlog });
@@ -89,8 +71,13 @@ impl<A: Writer> Committer<A> {
         self.backlog.get()
     }
 
-    /// Queues a chat for the next batch, or for a later one if it `may_linger`.
-    pub(super) fn queue(&self, ticket: &Rc<Ticket<A>>, may_linger: bool) {
+    /// Queues an append for the next batch, or for a later one if it `may_linger`.
+    pub(super) fn queue(&self, ticket: &Rc<Ticket>, append: Append, may_linger: bool) {
+        ticket.append.set(Some(append));
+        self.place(ticket, may_linger);
+    }
+
+    fn place(&self, ticket: &Rc<Ticket>, may_linger: bool) {
         match (ticket.place.get(), may_linger) {
             (Place::NotQueued, true) => {
                 let (until, mut lingering) = (Instant::now() + LINGER, self.lingering.borrow_mut());
@@ -122,8 +109,7 @@ impl<A: Writer> Committer<A> {
                 Some(until) => drop(timeout_at(until, self.wakeup.notified()).await),
                 None => self.wakeup.notified().await,
             }
-            // Without `unconstrained`, tokio would make it queue behind the actors every 128 answers.
-            let (tickets, batch) = unconstrained(self.take_batch()).await;
+            let (tickets, batch) = self.take_batch();
             if batch.is_empty() {
                 continue;
             }
@@ -134,29 +120,26 @@ impl<A: Writer> Committer<A> {
             services.stats.lock().count_commit(took);
             self.backlog.set(took * (self.next_batch.borrow().len() / BATCH_TREES) as u32);
             for (ticket, result) in tickets.iter().zip(results) {
-                ticket.address.do_send(Committed(result));
+                ticket.chat.do_send(Committed(result));
             }
         }
     }
 
-    async fn take_batch(&self) -> (Vec<Rc<Ticket<A>>>, Vec<Append>) {
+    fn take_batch(&self) -> (Vec<Rc<Ticket>>, Vec<Append>) {
         let now = Instant::now();
         let pop_due = || self.lingering.borrow_mut().pop_front_if(|(until, _)| *until <= now);
         while let Some((until, ticket)) = pop_due() {
             if ticket.place.get() == Place::LingeringUntil(until) {
-                self.queue(&ticket, false);
+                self.place(&ticket, false);
             }
         }
-        let count = self.next_batch.borrow().len().min(BATCH_TREES);
-        let ask = |ticket: Rc<Ticket<A>>| (ticket.address.send(TakeAppend), ticket);
-        let asked: Vec<_> = self.next_batch.borrow_mut().drain(..count).map(ask).collect();
-        let (mut tickets, mut batch) = (Vec::with_capacity(count), Vec::with_capacity(count));
-        for (answer, ticket) in asked {
-            if let Ok(Some(append)) = answer.await {
-                tickets.push(ticket);
-                batch.push(append);
-            }
-        }
-        (tickets, batch)
+        let mut next_batch = self.next_batch.borrow_mut();
+        let count = next_batch.len().min(BATCH_TREES);
+        let leave = |ticket: Rc<Ticket>| {
+            ticket.place.set(Place::NotQueued);
+            let append = ticket.append.take().expect("a chat puts back the append that it takes");
+            (ticket, append)
+        };
+        next_batch.drain(..count).map(leave).unzip()
     }
 }

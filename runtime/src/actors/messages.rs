@@ -1,9 +1,9 @@
-//! The messages that actors exchange, besides operations, job reports and commits.
+//! The messages that actors exchange, besides operations and job reports.
 
 use std::sync::Arc;
 
 use oda_chat::{ChatId, Job, Opening, PendingSwitch, Text, Work};
-use oda_persistence::Epoch;
+use oda_persistence::{Epoch, StoreError};
 use tracing::Span;
 
 use crate::jobs::JobReport;
@@ -19,7 +19,10 @@ macro_rules! messages {
 }
 pub(super) use messages;
 
-messages!(Envelope, JobReport, ToChat, FromChat, ToHelper, StopHelper, HelperDied);
+messages!(Envelope, JobReport, Committed, ToChat, FromChat, ToHelper, StopHelper, HelperDied);
+
+/// The store's answer to a chat's append.
+pub(super) struct Committed(pub(super) Result<(), StoreError>);
 
 /// From a supervisor to a chat's actor.
 pub(super) enum ToChat {

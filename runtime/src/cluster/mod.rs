@@ -105,9 +105,9 @@ impl Cluster {
             NodeMessage::Record(chat, bytes) => self.watched.take_record(feeds, chat, &bytes),
             NodeMessage::Piece(piece) => self.take_piece(feeds, from, piece),
             NodeMessage::Standing(chat, seq, standing) => {
-                feeds.publish_here(chat, || Item::Standing(seq, standing));
+                feeds.publish_here(chat, Item::Standing(seq, standing));
             }
-            NodeMessage::Tip(chat, seq) => feeds.publish_here(chat, || Item::Tip(seq, None)),
+            NodeMessage::Tip(chat, seq) => feeds.publish_here(chat, Item::Tip(seq, None)),
             NodeMessage::Interrupt(root) => feeds.interrupt_here(Some(root)),
         }
     }

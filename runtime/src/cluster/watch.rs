@@ -88,7 +88,7 @@ impl Watched {
         {
             interest.reply.take_if(|reply| reply.streamed.after < record.seq);
         }
-        feeds.publish_here(chat, || Item::Record(Arc::new(record), bytes.len()));
+        feeds.publish_here(chat, Item::Record(Arc::new(record), bytes.len()));
     }
 }
 
@@ -170,7 +170,7 @@ impl Cluster {
                 };
                 let summary = decode::<ChatSummary>(chat, &tip.summary).ok();
                 let standing = summary.filter(|_| !chat.is_helper()).map(|it| it.standing());
-                feeds.publish_here(chat, || Item::Tip(tip.seq, standing));
+                feeds.publish_here(chat, Item::Tip(tip.seq, standing));
             }
         }
     }

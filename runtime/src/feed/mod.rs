@@ -94,17 +94,15 @@ impl Feeds {
         }
     }
 
-    /// Sends an item, which is made only if someone listens.
-    pub(crate) fn publish(&self, chat: ChatId, make: impl FnOnce() -> Item) {
-        let Some(relay) = &self.relay else { return self.publish_here(chat, make) };
-        let item = std::cell::LazyCell::new(make);
-        relay.publish(chat, || &item);
-        self.publish_here(chat, || item.clone());
+    pub(crate) fn publish(&self, chat: ChatId, item: Item) {
+        if let Some(relay) = &self.relay {
+            relay.publish(chat, &item);
+        }
+        self.publish_here(chat, item);
     }
 
     /// [`Self::publish`] on this node only.
-    pub(crate) fn publish_here(&self, chat: ChatId, make: impl FnOnce() -> Item) {
-        let item = std::cell::LazyCell::new(make);
+    pub(crate) fn publish_here(&self, chat: ChatId, item: Item) {
         self.retain(chat, |subscriber| subscriber.send(&item));
     }
 

@@ -79,11 +79,10 @@ impl Relay {
         watchers.for_each(|watcher| watcher.following.store(NO_TRY, Relaxed));
     }
 
-    /// Sends an item, which is looked at only if another node watches.
-    pub(crate) fn publish<'a>(&self, chat: ChatId, item: impl FnOnce() -> &'a Item) {
+    pub(crate) fn publish(&self, chat: ChatId, item: &Item) {
         let all = self.watchers.read();
         let Some(watchers) = all.get(&chat) else { return };
-        let message = match item() {
+        let message = match item {
             Item::Record(record, _) => {
                 Some(NodeMessage::Record(chat, encode(record).into()).encode())
                     .filter(|whole| whole.len() <= MAX_WHISPER_BYTES)

@@ -1,7 +1,9 @@
 //! How the rules' names and values appear to the store, which knows nothing of them.
 
-use oda_chat::{CallId, CallRef, ChatId, ChatSummary, Record, RequestId};
-use oda_persistence::{LogId, RequestKey, StoredTree, TreeId};
+use oda_chat::{CallId, CallRef, ChatId, ChatSummary, Event, Record, RequestId};
+use oda_persistence::{
+    Append, LogId, LogWrite, Records, RequestChange, RequestKey, StoredTree, TreeId,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -37,9 +39,33 @@ fn encode_into(bytes: &mut Vec<u8>, value: &impl Serialize) {
     value.serialize(&mut to).expect("stored values are plain data");
 }
 
-/// A record is stored as an array, so that its event is written and read without being buffered.
-pub(crate) fn encode_record(bytes: &mut Vec<u8>, record: &Record) {
-    encode_into(bytes, &(record.seq, record.at_ms, &record.event));
+/// Adds a record to its log, with what it changes in the store's indexes, and gives its size.
+pub(crate) fn write_record(append: &mut Append, chat: ChatId, record: &Record) -> usize {
+    const USUAL_BYTES: usize = 1_536;
+    if let Some(usage) = record.event.usage() {
+        append.spent += usage;
+    }
+    match &record.event {
+        Event::RequestOpened { request, .. } if !chat.is_helper() => {
+            let (key, decider) = (request_key(request.id), request.decider.clone());
+            append.requests.push(RequestChange::Open { key, decider, body: encode(request) });
+        }
+        Event::RequestClosed { request, .. } if !chat.is_helper() => {
+            append.requests.push(RequestChange::Close(request_key(*request)));
+        }
+        _ => {}
+    }
+    let number = chat.parts().1;
+    let log = append.logs.iter().position(|log| log.number == number).unwrap_or_else(|| {
+        let (position, records) = (record.seq - 1, Records::with_capacity(USUAL_BYTES));
+        append.logs.push(LogWrite { number, position, records, snapshot: None });
+        append.logs.len() - 1
+    });
+    let records = &mut append.logs[log].records;
+    let before = records.as_bytes().len();
+    // It is stored as an array, so that its event is written and read without being buffered.
+    records.push_with(|bytes| encode_into(bytes, &(record.seq, record.at_ms, &record.event)));
+    records.as_bytes().len() - before
 }
 
 /// Reads a record of `chat`.

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use oda_chat::{ChatId, Effect, Error, Event, Job, Output, Record, Standing, Text, Tree};
 use oda_persistence::{Append, Blob, Epoch, Head, LogWrite, NewTree, Records};
 
-use super::encoding::{encode, tree_id};
-use super::staged::Staged;
+use super::encoding::{encode, tree_id, write_record};
 use crate::protocol::{Responder, Response};
 
 /// A log is snapshotted at most once in this many events, and after each compaction.
@@ -56,7 +55,7 @@ pub(crate) struct Ledger {
     head_changed: bool,
     /// False once the rules have panicked on the tree.
     trusted: bool,
-    staged: Option<Staged>,
+    staged: Option<Append>,
     /// Whether anything but a model request depends on what is staged.
     is_urgent: bool,
     /// What waits for the staged events.
@@ -102,9 +101,14 @@ impl Ledger {
         key: Option<Text>,
         copied: Option<(Records, Vec<Blob>)>,
     ) -> Self {
-        let new = NewTree { owner: tree.root().opening().owner.clone(), key };
-        let staged = Some(Staged::creating(new, copied));
-        let mut ledger = Self { staged, ..Self::new(tree, Epoch::FIRST, None, Vec::new(), 0) };
+        let create = Some(NewTree { owner: tree.root().opening().owner.clone(), key });
+        let (records, blobs) = copied.unzip();
+        let bytes = records.as_ref().map_or(0, |records| records.as_bytes().len());
+        let logs =
+            Vec::from_iter(records.map(|records| LogWrite { records, ..LogWrite::default() }));
+        let staged =
+            Some(Append { create, logs, blobs: blobs.unwrap_or_default(), ..Append::default() });
+        let mut ledger = Self { staged, ..Self::new(tree, Epoch::FIRST, None, Vec::new(), bytes) };
         ledger.stage(first, false, &mut Vec::new());
         ledger
     }
@@ -119,12 +123,7 @@ impl Ledger {
         self.bytes
     }
 
-    /// Whether there is an append to take now.
-    pub(crate) fn wants_commit(&self) -> bool {
-        self.staged.is_some() && self.after_in_flight.is_none()
-    }
-
-    /// Whether that append may wait a moment for the reply of the model that is being asked, since
+    /// Whether the next append may wait a moment for the reply of the model that is being asked, since
     /// nothing else waits for it. A quick model then costs one commit a step and not two.
     pub(crate) fn may_linger(&self) -> bool {
         !self.is_urgent
@@ -145,22 +144,18 @@ impl Ledger {
         let asks_model =
             out.effects.iter().any(|(_, effect)| matches!(effect, Effect::Start(Job::Model(_))));
         self.is_urgent |= !asks_model && !out.records.is_empty();
-        if !out.records.is_empty() {
-            self.staged.get_or_insert_default();
-        }
-        let mut records = out.records.iter().peekable();
+        let mut records = out.records.drain(..).peekable();
         while let Some((chat, record)) = records.next() {
+            let bytes = write_record(self.staged.get_or_insert_default(), chat, &record);
+            self.bytes += bytes;
             if matches!(record.event, Event::Compacted { .. }) {
-                self.note_snapshot(*chat, u64::MAX);
+                self.note_snapshot(chat, u64::MAX);
             }
             if watched {
-                self.hold(Release::Record(*chat, Arc::new(record.clone()), 0), ready);
-            } else if records.peek().is_none_or(|(next, _)| next != chat) {
-                self.hold(Release::Tip(*chat, record.seq), ready);
+                self.hold(Release::Record(chat, Arc::new(record), bytes), ready);
+            } else if records.peek().is_none_or(|(next, _)| *next != chat) {
+                self.hold(Release::Tip(chat, record.seq), ready);
             }
-        }
-        if let Some(staged) = &mut self.staged {
-            staged.records.append(&mut out.records);
         }
         let head = HeadFields::of(&self.tree);
         let before = self.head.replace(head);
@@ -197,21 +192,35 @@ impl Ledger {
 
     /// Puts all that is staged in flight, as one append, unless another is in flight.
     pub(crate) fn take_append(&mut self) -> Option<Append> {
-        let staged = self.staged.take_if(|_| self.after_in_flight.is_none())?;
-        let mut append = staged.into_append(tree_id(self.tree.root().id()), self.epoch);
+        let mut append = self.staged.take_if(|_| self.after_in_flight.is_none())?;
+        (append.tree, append.epoch) = (tree_id(self.tree.root().id()), self.epoch);
         if std::mem::take(&mut self.head_changed) {
             let summary = encode(&self.tree.summary());
             let resume_at_ms = if self.trusted { self.tree.resume_at_ms() } else { Some(0) };
             append.head = Some(Head { resume_at_ms, summary });
         }
         for log in &mut append.logs {
-            let chat = ChatId::from_parts(append.tree.0, log.number);
-            log.snapshot = self.snapshot_if_due(chat);
-            self.note_sizes(chat, log);
+            log.snapshot = self.snapshot_if_due(ChatId::from_parts(append.tree.0, log.number));
         }
         (self.blobs_in_flight, self.is_urgent) = (!append.blobs.is_empty(), false);
         self.after_in_flight = Some(std::mem::take(&mut self.after_staged));
         Some(append)
+    }
+
+    /// Undoes [`Ledger::take_append`] for an append that has not left yet, so that more can join it.
+    pub(crate) fn take_back(&mut self, mut append: Append) {
+        debug_assert!(
+            self.staged.is_none(),
+            "nothing is staged behind an append that has not left"
+        );
+        for log in &mut append.logs {
+            // It would not cover the records that join.
+            if log.snapshot.take().is_some() {
+                self.note_snapshot(ChatId::from_parts(append.tree.0, log.number), u64::MAX);
+            }
+        }
+        self.after_staged = self.after_in_flight.take().expect("the append was taken");
+        (self.staged, self.blobs_in_flight) = (Some(append), false);
     }
 
     /// The append in flight is durable. Gives what waited for it, in order.
@@ -245,26 +254,6 @@ impl Ledger {
         self.trusted = false;
     }
 
-    /// Adds a write to the tree's size, and gives the events that wait to be published theirs.
-    fn note_sizes(&mut self, chat: ChatId, log: &LogWrite) {
-        let is_whole_tree =
-            !chat.is_helper() && self.tree.root().running_helpers().next().is_none();
-        self.bytes = match &log.snapshot {
-            Some(snapshot) if is_whole_tree => snapshot.len(),
-            _ => self.bytes + log.records.as_bytes().len(),
-        };
-        let mut stored = (log.position + 1..).zip(log.records.iter());
-        for release in &mut self.after_staged {
-            if let Release::Record(of, record, bytes) = release
-                && *of == chat
-            {
-                *bytes = stored
-                    .find(|(seq, _)| *seq == record.seq)
-                    .map_or(0, |(_, stored)| stored.len());
-            }
-        }
-    }
-
     /// Notes a log's last snapshot. A `seq` past its end makes the next one due at once.
     fn note_snapshot(&mut self, chat: ChatId, seq: u64) {
         self.snapshots.retain(|(log, _)| *log != chat && self.tree.state(*log).is_some());
@@ -280,6 +269,9 @@ impl Ledger {
             return None;
         }
         let (seq, snapshot) = (state.seq(), encode(state));
+        if !chat.is_helper() && state.running_helpers().next().is_none() {
+            self.bytes = snapshot.len();
+        }
         self.note_snapshot(chat, seq);
         Some(snapshot)
     }

@@ -3,6 +3,5 @@
 pub(crate) mod encoding;
 mod ledger;
 pub(crate) mod recovery;
-mod staged;
 
 pub(crate) use ledger::{Ledger, Release};

@@ -33,6 +33,9 @@ impl ChatActor {
         ctx: &mut Context<Self>,
         handle: impl FnOnce(&mut Self, &mut Context<Self>),
     ) {
+        if let Some(append) = self.ticket.take_back() {
+            self.ledger.take_back(append);
+        }
         let handled = catch_unwind(AssertUnwindSafe(|| {
             handle(self, ctx);
             if self.life.is_open() {
@@ -43,10 +46,9 @@ impl ChatActor {
             self.ledger.distrust_tree();
             self.close(CloseReason::Panicked(chat));
         }
-        if self.ledger.wants_commit() {
-            self.links
-                .committer
-                .queue(&self.ticket, self.life.is_open() && self.ledger.may_linger());
+        let may_linger = self.life.is_open() && self.ledger.may_linger();
+        if let Some(append) = self.ledger.take_append() {
+            self.links.committer.queue(&self.ticket, append, may_linger);
         }
         if matches!(self.life, Life::Stopping(_))
             && self.ledger.is_clean()

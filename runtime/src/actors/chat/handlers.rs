@@ -2,14 +2,14 @@
 
 use actix::{Context, Handler};
 use oda_chat::{Action, Env, Error, ErrorKind, Status};
-use oda_persistence::{Append, StoreError};
+use oda_persistence::StoreError;
 use tracing::debug;
 
 use super::closing::Life;
 use super::{ChatActor, RUNNING_BYTES_STEP};
-use crate::actors::committer::{Committed, TakeAppend};
+
 use crate::actors::job_set::CheckTimeouts;
-use crate::actors::messages::{CloseReason, HelperDied, KeptSwitch, ToChat};
+use crate::actors::messages::{CloseReason, Committed, HelperDied, KeptSwitch, ToChat};
 use crate::jobs::JobReport;
 use crate::protocol::{Envelope, Operation, OperationKind, Responder, Response, respond};
 
@@ -128,15 +128,6 @@ impl Handler<HelperDied> for ChatActor {
 
     fn handle(&mut self, HelperDied(helper): HelperDied, ctx: &mut Context<Self>) {
         self.guarded(helper, ctx, |actor, _| actor.close(CloseReason::Panicked(helper)));
-    }
-}
-
-impl Handler<TakeAppend> for ChatActor {
-    type Result = Option<Append>;
-
-    fn handle(&mut self, _: TakeAppend, _: &mut Context<Self>) -> Option<Append> {
-        self.ticket.leave_queue();
-        self.ledger.take_append()
     }
 }
 

@@ -15,7 +15,7 @@ use oda_chat::{ChatId, Effect, Env, Input, Job, Output, Tree};
 use oda_persistence::NodeId;
 
 use self::closing::Life;
-use super::committer::{Committer, Ticket, Writer};
+use super::committer::{Committer, Ticket};
 use super::helper::Children;
 use super::job_set::JobOwner;
 use super::messages::{ChatStatus, CloseReason, FromChat, Order, ToHelper};
@@ -40,7 +40,7 @@ thread_local! {
 /// What a supervisor gives each chat's actor that it starts.
 pub(super) struct Links {
     pub(super) shard: Rc<Shard>,
-    pub(super) committer: Rc<Committer<ChatActor>>,
+    pub(super) committer: Rc<Committer>,
     pub(super) supervisor: Recipient<FromChat>,
 }
 
@@ -54,7 +54,7 @@ pub(super) struct ChatActor {
     pause_waiters: Vec<Responder>,
     /// Helpers that have panicked too often, to be failed before the tree resumes.
     abandoned: Vec<ChatId>,
-    ticket: Rc<Ticket<Self>>,
+    ticket: Rc<Ticket>,
     spans: Spans,
     /// The size at which admission control counts it, while it runs.
     counted_bytes: Option<usize>,
@@ -65,7 +65,6 @@ pub(super) struct ChatActor {
 }
 
 impl JobOwner for ChatActor {}
-impl Writer for ChatActor {}
 
 impl Actor for ChatActor {
     type Context = Context<Self>;
@@ -97,7 +96,7 @@ impl ChatActor {
                 life: Life::Open,
                 pause_waiters: Vec::new(),
                 abandoned,
-                ticket: Ticket::new(ctx.address()),
+                ticket: Ticket::new(ctx.address().recipient()),
                 spans: Spans::default(),
                 counted_bytes: None,
                 has_reported_rest: false,
@@ -159,11 +158,11 @@ impl ChatActor {
             let feeds = &self.services().feeds;
             match release {
                 Release::Record(chat, record, bytes) => {
-                    feeds.publish(chat, || Item::Record(record, bytes))
+                    feeds.publish(chat, Item::Record(record, bytes))
                 }
-                Release::Tip(chat, seq) => feeds.publish_here(chat, || Item::Tip(seq, None)),
+                Release::Tip(chat, seq) => feeds.publish_here(chat, Item::Tip(seq, None)),
                 Release::Standing(seq, standing) => {
-                    feeds.publish(self.id, || Item::Standing(seq, standing))
+                    feeds.publish(self.id, Item::Standing(seq, standing))
                 }
                 Release::Effect(chat, effect) => self.carry_out(chat, effect, ctx),
                 Release::Response(to, response) => respond(to, response),
