@@ -22,7 +22,7 @@ pub use error::{StoreError, sentence};
 pub use ids::{Digest, Epoch, LogId, RequestKey, TreeId};
 pub use inventory::{Contents, Inventory};
 pub use oda_chat::Usage;
-pub use peers::{MAX_MESSAGE_BYTES, MAX_WHISPER_BYTES, NodeId, PeerEvent, Peers, Tip};
+pub use peers::{MAX_DATAGRAM_BYTES, MAX_MESSAGE_BYTES, NodeId, PeerEvent, Peers, Tip};
 #[cfg(feature = "postgres")]
 pub use postgres::PostgresStore;
 pub use records::Records;

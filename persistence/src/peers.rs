@@ -10,8 +10,8 @@ use crate::{LogId, StoreError};
 /// The largest message that [`Peers::send`] and [`Peers::broadcast`] take.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
-/// The largest message that [`Peers::whisper`] takes.
-pub const MAX_WHISPER_BYTES: usize = 5600;
+/// The largest message that [`Peers::send_datagram`] takes.
+pub const MAX_DATAGRAM_BYTES: usize = 5600;
 
 /// One lease of one process. It is never used again: a process whose lease lapses gets another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,7 +27,7 @@ impl fmt::Display for NodeId {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PeerEvent {
-    /// Something sent, broadcast or whispered to this node.
+    /// Something sent or broadcast to this node, as a message or a datagram.
     Message {
         /// Where an answer goes.
         from: NodeId,
@@ -66,7 +66,7 @@ pub trait Peers: Send + Sync + 'static {
     fn lease(&self) -> Option<NodeId>;
 
     /// The tip of each log, in order, or `None` where there is no such tree. One question about
-    /// many logs finds what lost whispers would have told.
+    /// many logs finds what lost datagrams would have told.
     async fn tips(&self, logs: Vec<LogId>) -> Result<Vec<Option<Tip>>, StoreError>;
 
     /// The other nodes whose leases are running.
@@ -84,10 +84,10 @@ pub trait Peers: Send + Sync + 'static {
 
     /// Queues a message that may be lost, for one node or for all others, and never waits.
     ///
-    /// Whispers are batched and not written to disk, which suits live tokens. Those to one address
+    /// Datagrams are batched and not written to disk, which suits live tokens. Those to one address
     /// keep their order among themselves, but not with sent messages. One is dropped if it is over
-    /// [`MAX_WHISPER_BYTES`], if either side is behind, or while a connection is down.
-    fn whisper(&self, to: Option<NodeId>, bytes: &[u8]);
+    /// [`MAX_DATAGRAM_BYTES`], if either side is behind, or while a connection is down.
+    fn send_datagram(&self, to: Option<NodeId>, bytes: &[u8]);
 
     /// The next event, or `None` once the store is closed. A lapse comes ahead of any message.
     ///

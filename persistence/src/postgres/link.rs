@@ -44,7 +44,7 @@ pub(super) async fn serve(node: Arc<Node>, started: oneshot::Sender<Result<Link,
             node.keep_retiring(),
             node.keep_releasing(),
             node.keep_fetching(),
-            node.keep_whispering(),
+            node.keep_sending_datagrams(),
         )
     };
     let drained = async {
@@ -136,8 +136,8 @@ impl Peers for Link {
         self.run(async move |node| node.post(None, &bytes).await.map(drop)).await
     }
 
-    fn whisper(&self, to: Option<NodeId>, bytes: &[u8]) {
-        self.node.mailbox.whisper(to, bytes);
+    fn send_datagram(&self, to: Option<NodeId>, bytes: &[u8]) {
+        self.node.mailbox.send_datagram(to, bytes);
     }
 
     async fn receive(&self) -> Option<PeerEvent> {

@@ -1,4 +1,4 @@
-//! A node's queues of messages: those that it has received, and the whispers that it is to send.
+//! A node's queues of messages: those that it has received, and the datagrams that it is to send.
 
 use std::collections::BTreeMap;
 
@@ -10,11 +10,11 @@ use tokio::sync::{Notify, mpsc};
 use tokio_util::sync::CancellationToken;
 
 use crate::records::frames;
-use crate::{MAX_WHISPER_BYTES, NodeId, PeerEvent, Records};
+use crate::{MAX_DATAGRAM_BYTES, NodeId, PeerEvent, Records};
 
-/// How many notifications' worth of whispers may wait to be sent to one address.
+/// How many notifications' worth of datagrams may wait to be sent to one address.
 const OUTGOING_PACKETS: usize = 256;
-const INCOMING_WHISPERS: usize = 16_384;
+const INCOMING_DATAGRAMS: usize = 16_384;
 
 pub(super) fn channel(node: NodeId) -> String {
     format!("oda_{}", node.0)
@@ -24,26 +24,26 @@ pub(super) struct Mailbox {
     pub(super) posted: Notify,
     lapses: mpsc::Sender<PeerEvent>,
     pub(super) messages: mpsc::Sender<PeerEvent>,
-    whispers: mpsc::Sender<PeerEvent>,
+    datagrams: mpsc::Sender<PeerEvent>,
     /// The receiving ends of the three above.
     incoming: tokio::sync::Mutex<[mpsc::Receiver<PeerEvent>; 3]>,
     /// For each address, packets that each fit in a notification.
     outgoing: Mutex<BTreeMap<Option<NodeId>, Vec<Records>>>,
-    pub(super) whispered: Notify,
+    pub(super) has_datagrams: Notify,
     pub(super) closed: CancellationToken,
 }
 
 impl Default for Mailbox {
     fn default() -> Self {
-        let [lapses, messages, whispers] = [1, 4, INCOMING_WHISPERS].map(mpsc::channel);
+        let [lapses, messages, datagrams] = [1, 4, INCOMING_DATAGRAMS].map(mpsc::channel);
         Self {
             posted: Notify::new(),
-            incoming: [lapses.1, messages.1, whispers.1].into(),
+            incoming: [lapses.1, messages.1, datagrams.1].into(),
             lapses: lapses.0,
             messages: messages.0,
-            whispers: whispers.0,
+            datagrams: datagrams.0,
             outgoing: Mutex::default(),
-            whispered: Notify::new(),
+            has_datagrams: Notify::new(),
             closed: CancellationToken::new(),
         }
     }
@@ -55,7 +55,7 @@ impl Mailbox {
         let _ = self.lapses.try_send(PeerEvent::Lapsed);
     }
 
-    /// A payload is empty, or `SENDER NUMBER WHISPERS`. The number keeps the database from merging
+    /// A payload is empty, or `SENDER NUMBER DATAGRAMS`. The number keeps the database from merging
     /// equal notifications.
     pub(super) fn notified(&self, payload: &str) {
         let Some((sender, rest)) = payload.split_once(' ') else { return self.posted.notify_one() };
@@ -64,25 +64,25 @@ impl Mailbox {
         let packet = Bytes::from(packet);
         for frame in frames(&packet) {
             let bytes = packet.slice_ref(&frame[size_of::<u32>()..]);
-            let _ = self.whispers.try_send(PeerEvent::Message { from, bytes });
+            let _ = self.datagrams.try_send(PeerEvent::Message { from, bytes });
         }
     }
 
-    pub(super) fn whisper(&self, to: Option<NodeId>, bytes: &[u8]) {
+    pub(super) fn send_datagram(&self, to: Option<NodeId>, bytes: &[u8]) {
         let mut outgoing = self.outgoing.lock();
         let packets = outgoing.entry(to).or_default();
-        let fits = |packet: &Records| packet.as_bytes().len() + bytes.len() <= MAX_WHISPER_BYTES;
+        let fits = |packet: &Records| packet.as_bytes().len() + bytes.len() <= MAX_DATAGRAM_BYTES;
         if !packets.last().is_some_and(fits) && packets.len() < OUTGOING_PACKETS {
             packets.push(Records::default());
         }
         if let Some(packet) = packets.last_mut().filter(|packet| fits(packet)) {
             packet.push(bytes);
-            self.whispered.notify_one();
+            self.has_datagrams.notify_one();
         }
     }
 
-    /// Takes the queued whispers, as the recipients and payloads of notifications.
-    pub(super) fn take_whispers(&self, from: NodeId) -> (Vec<Option<i64>>, Vec<String>) {
+    /// Takes the queued datagrams, as the recipients and payloads of notifications.
+    pub(super) fn take_datagrams(&self, from: NodeId) -> (Vec<Option<i64>>, Vec<String>) {
         let outgoing = std::mem::take(&mut *self.outgoing.lock());
         let (mut recipients, mut payloads) = (Vec::new(), Vec::new());
         for (to, packets) in outgoing {
@@ -96,11 +96,11 @@ impl Mailbox {
     }
 
     pub(super) async fn receive(&self) -> Option<PeerEvent> {
-        let [lapses, messages, whispers] = &mut *self.incoming.lock().await;
+        let [lapses, messages, datagrams] = &mut *self.incoming.lock().await;
         let either = async {
             tokio::select! {
                 event = messages.recv() => event,
-                event = whispers.recv() => event,
+                event = datagrams.recv() => event,
             }
         };
         tokio::select! {

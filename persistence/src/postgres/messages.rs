@@ -11,8 +11,8 @@ use crate::{MAX_MESSAGE_BYTES, NodeId, PeerEvent, StoreError};
 
 /// The longest that a missed notification delays a message.
 const POLL: Duration = Duration::from_millis(500);
-/// Whispers that come within this time share a statement.
-const WHISPER_DELAY: Duration = Duration::from_millis(5);
+/// Datagrams that come within this time share a statement.
+const DATAGRAM_DELAY: Duration = Duration::from_millis(5);
 
 /// Removes the messages that were handed over, and fetches up to about 4 MiB more.
 const FETCH: &str = "
@@ -31,7 +31,7 @@ const POST: &str = "
         RETURNING recipient
     ) SELECT pg_notify('oda_' || recipient, '')::text FROM posted";
 
-const WHISPER: &str = "
+const DATAGRAM: &str = "
     SELECT count(pg_notify('oda_' || n.id, p.payload)::text)
     FROM (SELECT * FROM unnest($2::bigint[], $3::text[]) p (recipient, payload) OFFSET 0) p,
         unnest(ARRAY(SELECT id FROM oda_nodes WHERE coalesce(id = p.recipient, id <> $1))) n (id)";
@@ -69,16 +69,16 @@ impl Node {
         Ok(rows.len())
     }
 
-    pub(super) async fn keep_whispering(&self) {
+    pub(super) async fn keep_sending_datagrams(&self) {
         loop {
-            self.mailbox.whispered.notified().await;
-            sleep(WHISPER_DELAY).await;
+            self.mailbox.has_datagrams.notified().await;
+            sleep(DATAGRAM_DELAY).await;
             let me = self.id();
-            let (recipients, payloads) = self.mailbox.take_whispers(me);
+            let (recipients, payloads) = self.mailbox.take_datagrams(me);
             let sent =
-                self.database.query(WHISPER, &[&(me.0 as i64), &recipients, &payloads]).await;
+                self.database.query(DATAGRAM, &[&(me.0 as i64), &recipients, &payloads]).await;
             if let Err(error) = sent {
-                tracing::debug!(%error, "whispers were dropped");
+                tracing::debug!(%error, "datagrams were dropped");
             }
         }
     }

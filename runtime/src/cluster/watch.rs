@@ -1,4 +1,4 @@
-//! Following chats that other nodes hold. Whispers bring the news, and the store makes up for
+//! Following chats that other nodes hold. Datagrams bring the news, and the store makes up for
 //! those that are lost.
 
 use std::sync::Arc;
@@ -16,12 +16,12 @@ use crate::feed::{Feeds, Item, Streamed};
 use crate::protocol::{NodeMessage, ReplyPiece};
 use crate::storage::encoding::{decode, log_id};
 
-/// The longest that a lost whisper delays an event.
+/// The longest that a lost datagram delays an event.
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 /// How often the other nodes are reminded of what this one watches.
 const RENEW_EVERY: Duration = Duration::from_secs(5);
 const RENEWALS_MISSED: u32 = 3;
-const CHATS_IN_A_WHISPER: usize = 100;
+const CHATS_IN_A_DATAGRAM: usize = 100;
 const CHATS_IN_A_CHECK: usize = 1_000;
 
 /// The chats that have subscribers on this node.
@@ -64,7 +64,7 @@ impl Drop for Watch {
         interest.subscribers -= 1;
         if interest.subscribers == 0 {
             chats.remove(chat);
-            NodeMessage::Unwatch(*chat).whisper(&*cluster.peers, None);
+            NodeMessage::Unwatch(*chat).send_datagram(&*cluster.peers, None);
         }
     }
 }
@@ -98,15 +98,15 @@ impl Cluster {
         let interest = chats.entry(chat).or_default();
         interest.subscribers += 1;
         if interest.subscribers == 1 {
-            NodeMessage::Watch(vec![chat]).whisper(&*self.peers, None);
+            NodeMessage::Watch(vec![chat]).send_datagram(&*self.peers, None);
         }
         Watch(self.clone(), chat)
     }
 
     /// Tells one node, or all the others, what this one watches.
     pub(super) fn announce(&self, to: Option<NodeId>) {
-        for chats in self.watched.all().chunks(CHATS_IN_A_WHISPER) {
-            NodeMessage::Watch(chats.to_vec()).whisper(&*self.peers, to);
+        for chats in self.watched.all().chunks(CHATS_IN_A_DATAGRAM) {
+            NodeMessage::Watch(chats.to_vec()).send_datagram(&*self.peers, to);
         }
     }
 
@@ -122,7 +122,7 @@ impl Cluster {
         let whole = if is_reasoning { &mut streamed.reasoning } else { &mut streamed.text };
         let Some(known) = whole.len().checked_sub(at) else {
             if !std::mem::replace(has_gap, true) {
-                NodeMessage::Missed(chat).whisper(&*self.peers, Some(from));
+                NodeMessage::Missed(chat).send_datagram(&*self.peers, Some(from));
             }
             return;
         };
@@ -134,7 +134,7 @@ impl Cluster {
     }
 
     pub(super) async fn keep_watching(&self, feeds: &Feeds) {
-        NodeMessage::Hello.whisper(&*self.peers, None);
+        NodeMessage::Hello.send_datagram(&*self.peers, None);
         let renew = async {
             loop {
                 sleep(RENEW_EVERY).await;

@@ -7,15 +7,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use oda_chat::ChatId;
-use oda_persistence::{MAX_WHISPER_BYTES, NodeId, Peers};
+use oda_persistence::{MAX_DATAGRAM_BYTES, NodeId, Peers};
 use parking_lot::RwLock;
 
 use super::item::{Item, Streamed};
 use crate::protocol::{NodeMessage, ReplyPiece};
 use crate::storage::encoding::encode;
 
-/// The most text in one piece, which leaves room in a whisper for the rest of it.
-const PIECE_BYTES: usize = MAX_WHISPER_BYTES - 256;
+/// The most text in one piece, which leaves room in a datagram for the rest of it.
+const PIECE_BYTES: usize = MAX_DATAGRAM_BYTES - 256;
 const NO_TRY: u64 = u64::MAX;
 
 struct Watcher {
@@ -49,7 +49,7 @@ impl Relay {
         });
         drop(all);
         if !chats.is_empty() {
-            NodeMessage::Watching(chats).whisper(&*self.peers, Some(node));
+            NodeMessage::Watching(chats).send_datagram(&*self.peers, Some(node));
         }
     }
 
@@ -85,13 +85,13 @@ impl Relay {
         let message = match item {
             Item::Record(record, _) => {
                 Some(NodeMessage::Record(chat, encode(record).into()).encode())
-                    .filter(|whole| whole.len() <= MAX_WHISPER_BYTES)
+                    .filter(|whole| whole.len() <= MAX_DATAGRAM_BYTES)
                     .unwrap_or_else(|| NodeMessage::Tip(chat, record.seq).encode())
             }
             Item::Standing(seq, standing) => NodeMessage::Standing(chat, *seq, *standing).encode(),
             Item::Piece(_) | Item::Tip(..) => return,
         };
-        watchers.iter().for_each(|watcher| self.peers.whisper(Some(watcher.node), &message));
+        watchers.iter().for_each(|watcher| self.peers.send_datagram(Some(watcher.node), &message));
     }
 
     /// Sends what was just added to `streamed`, and all of it to those who missed its start.
@@ -100,7 +100,7 @@ impl Relay {
             let send = |is_reasoning, at, text: &str| {
                 let (id, after, text) = (streamed.id, streamed.after, text.to_owned());
                 NodeMessage::Piece(ReplyPiece { chat, id, after, is_reasoning, at, text })
-                    .whisper(&*self.peers, Some(watcher.node));
+                    .send_datagram(&*self.peers, Some(watcher.node));
             };
             let restarts = watcher.following.swap(streamed.id, Relaxed) != streamed.id;
             // An empty try withdraws the one before it.
@@ -125,7 +125,7 @@ impl Relay {
         let all = self.watchers.read();
         let tree = all.range(root..).take_while(|(chat, _)| chat.root() == root);
         for watcher in tree.flat_map(|(_, watchers)| watchers) {
-            NodeMessage::Interrupt(root).whisper(&*self.peers, Some(watcher.node));
+            NodeMessage::Interrupt(root).send_datagram(&*self.peers, Some(watcher.node));
         }
     }
 }

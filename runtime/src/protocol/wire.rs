@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Operation, Response};
 
-/// The first three are sent durably. The rest are whispered, and may be lost.
+/// The first three are sent durably. The rest are datagrams, and may be lost.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum NodeMessage {
     /// An operation for the holder of the lease `to`, under a number that its sender uses once.
@@ -32,7 +32,7 @@ pub(crate) enum NodeMessage {
 
     /// A record, as it is stored.
     Record(ChatId, Bytes),
-    /// The log has reached this `seq`, with a record that is too large to whisper.
+    /// The log has reached this `seq`, with a record that is too large for a datagram.
     Tip(ChatId, u64),
     Standing(ChatId, u64, Standing),
     Piece(ReplyPiece),
@@ -63,7 +63,7 @@ impl NodeMessage {
     }
 
     /// To one node, or to all the others.
-    pub(crate) fn whisper(&self, peers: &dyn Peers, to: Option<NodeId>) {
-        peers.whisper(to, &self.encode());
+    pub(crate) fn send_datagram(&self, peers: &dyn Peers, to: Option<NodeId>) {
+        peers.send_datagram(to, &self.encode());
     }
 }

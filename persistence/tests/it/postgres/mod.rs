@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use oda_persistence::testing::TestPostgres;
 use oda_persistence::{
-    Backend, Claim, Epoch, MAX_MESSAGE_BYTES, MAX_WHISPER_BYTES, NodeId, PeerEvent, Peers,
+    Backend, Claim, Epoch, MAX_DATAGRAM_BYTES, MAX_MESSAGE_BYTES, NodeId, PeerEvent, Peers,
     PostgresStore, StoreError, TreeId,
 };
 
@@ -108,7 +108,7 @@ async fn a_node_whose_lease_ran_out_is_fenced_and_told_and_comes_back() {
     assert_ne!(id(&frozen), old);
     let late = to(1, Epoch::FIRST).records(0, 1, ["late"]);
     assert_eq!(late.attempt(&frozen).await, Err(StoreError::Stale));
-    other.peers().unwrap().whisper(None, b"back");
+    other.peers().unwrap().send_datagram(None, b"back");
     assert_eq!(next(&*frozen.peers().unwrap()).await, message(id(&other), "back"));
 }
 
@@ -193,15 +193,15 @@ async fn messages_arrive_in_order_even_unannounced() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn whispers_keep_their_order_and_their_repeats() {
+async fn datagrams_keep_their_order_and_their_repeats() {
     let server = TestPostgres::start();
     let stores = [connect(&server).await, connect(&server).await];
     let [a, b] = stores.each_ref().map(|store| store.peers().unwrap());
-    let mut whispers = vec![vec![0; MAX_WHISPER_BYTES]; 3];
-    whispers.extend((0..2000).map(|number| format!("token {number}").into()));
-    a.whisper(Some(b.id()), &[1; MAX_WHISPER_BYTES + 1]);
-    whispers.iter().for_each(|bytes| a.whisper(Some(b.id()), bytes));
-    for bytes in whispers {
+    let mut datagrams = vec![vec![0; MAX_DATAGRAM_BYTES]; 3];
+    datagrams.extend((0..2000).map(|number| format!("token {number}").into()));
+    a.send_datagram(Some(b.id()), &[1; MAX_DATAGRAM_BYTES + 1]);
+    datagrams.iter().for_each(|bytes| a.send_datagram(Some(b.id()), bytes));
+    for bytes in datagrams {
         assert_eq!(next(&*b).await, message(a.id(), bytes));
     }
 }

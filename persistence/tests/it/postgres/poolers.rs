@@ -71,7 +71,7 @@ async fn a_pooler_in_session_mode_carries_writes_and_notifications() {
         create(tree, "ann").records(0, 0, ["kept"]).commit(&a).await;
         assert_eq!(texts(&b, log(tree, 0), 0, 9).await, ["kept"]);
     }
-    a.peers().unwrap().whisper(Some(id(&b)), b"hello");
+    a.peers().unwrap().send_datagram(Some(id(&b)), b"hello");
     assert_eq!(next(&*b.peers().unwrap()).await, message(id(&a), "hello"));
     tokio::join!(a.close(), b.close());
     assert_eq!(run(&url, STATE), before);
