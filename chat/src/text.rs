@@ -3,11 +3,14 @@
 /// Text that events, histories and requests share without copying.
 pub type Text = std::sync::Arc<str>;
 
-/// `text` without white space, zero-width characters or a byte-order mark around it.
+/// Whether `c` takes no room on a screen, as a byte-order mark or a zero-width space.
+pub(crate) fn is_invisible(c: char) -> bool {
+    matches!(c, '\u{ad}' | '\u{34f}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{3164}' | '\u{feff}')
+}
+
+/// `text` without white space or invisible characters around it.
 pub(crate) fn trim(text: &str) -> &str {
-    text.trim_matches(|c: char| {
-        c.is_whitespace() || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}')
-    })
+    text.trim_matches(|c: char| c.is_whitespace() || is_invisible(c))
 }
 
 /// The first words of `text`, on one line.

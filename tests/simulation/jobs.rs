@@ -39,7 +39,7 @@ impl JobRunner for Jobs {
         outside.panic_if_due(PanicSite::JobStart(chat));
         let seen = match &work {
             Work::Tool(work, _) => Some(Seen::ToolRan(CallRef { chat, call: work.call().id })),
-            &Work::Model(ModelWork { purpose: Purpose::Reply(_), seq, ref history, .. }) => {
+            &Work::Model(ModelWork { purpose: Purpose::Reply, seq, ref history, .. }) => {
                 let at_ms = outside.facts().event_times.get(&(chat, seq)).copied();
                 Some(Seen::ModelAsked { chat, seq, at_ms, history: history.clone() })
             }

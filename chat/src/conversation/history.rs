@@ -165,9 +165,7 @@ impl Reply {
 
     /// Whether it has nothing to read and nothing to run.
     pub(crate) fn is_empty(&self) -> bool {
-        let is_blank =
-            |c: char| c.is_whitespace() || matches!(c, '\u{200b}'..='\u{200d}' | '\u{feff}');
-        self.calls.is_empty() && self.text.chars().all(is_blank)
+        self.calls.is_empty() && crate::text::trim(&self.text).is_empty()
     }
 
     /// Says what it cost.

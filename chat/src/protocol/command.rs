@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::text::trim;
+use crate::text::{is_invisible, trim};
 
 /// A command as a menu shows it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -42,21 +42,24 @@ pub(crate) const LEAVE_PLAN_MODE: &str = "/plan off";
 /// `/plan.md`, `/plan/notes` or `/model-cache`.
 fn continues_a_path(rest: &str) -> bool {
     let name_goes_on = rest.strip_prefix(['.', '-', '_']).unwrap_or(rest);
-    (rest.starts_with('/') && rest != "/") || name_goes_on.starts_with(char::is_alphanumeric)
+    (rest.starts_with('/') && !rest.trim_start_matches('/').is_empty())
+        || name_goes_on.starts_with(char::is_alphanumeric)
 }
 
 /// The first word in lower case and the rest, if that word is meant as a command: a slash and
-/// letters only, or a name that `is_known` with punctuation stuck to it. The punctuation stays in
+/// letters only, or a name that `is_known` with punctuation, an invisible character or a wide slash. Those stay in
 /// the word, which thus names no command and is refused.
 fn split_among(text: &str, is_known: impl Fn(&str) -> bool) -> Option<(String, &str)> {
-    let text = trim(text).strip_prefix('/')?;
-    let (word, argument) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
-    let (name, rest) = word.split_at(word.find(|c: char| !c.is_alphabetic()).unwrap_or(word.len()));
+    let (word, argument) = trim(text).split_once(char::is_whitespace).unwrap_or((trim(text), ""));
+    let visible: String = word.chars().filter(|c| !is_invisible(*c)).collect();
+    let typed = visible.strip_prefix(['/', '／'])?;
+    let (name, rest) =
+        typed.split_at(typed.find(|c: char| !c.is_alphabetic()).unwrap_or(typed.len()));
     let is_command = match rest {
-        "" => !name.is_empty(),
+        "" if word.strip_prefix('/') == Some(name) => !name.is_empty(),
         _ => is_known(&name.to_lowercase()) && !continues_a_path(rest),
     };
-    is_command.then(|| (word.to_lowercase(), trim(argument)))
+    is_command.then(|| (word.strip_prefix('/').unwrap_or(word).to_lowercase(), trim(argument)))
 }
 
 pub(crate) fn is_known(name: &str) -> bool {

@@ -42,6 +42,8 @@ pub enum Input {
     Notified,
     /// This helper cannot go on, for the reason given.
     Abandoned(Text),
+    /// The tree is about to be deleted or shut down, with its model requests in flight.
+    Leaving,
     /// Nothing but time has passed, or the tree was just loaded.
     Tick,
 }

@@ -27,8 +27,8 @@ impl PartialOutput {
         self.slot().usage = usage;
     }
 
-    pub(crate) fn usage(&self) -> Usage {
-        self.slot().usage
+    pub(crate) fn take_usage(&self) -> Usage {
+        std::mem::take(&mut self.slot().usage)
     }
 
     /// The output, unless it is blank.

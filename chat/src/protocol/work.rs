@@ -29,6 +29,8 @@ pub struct ModelWork {
     pub attempt: Attempt,
     /// What it asks for.
     pub purpose: Purpose,
+    /// Takes what it has written and used so far, which is kept if it is dropped.
+    pub partial: PartialOutput,
     /// The conversation.
     pub history: History,
     /// The newest event that the conversation includes.
@@ -44,10 +46,10 @@ pub struct ModelWork {
 }
 
 /// What a model request asks for.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Copy)]
 pub enum Purpose {
-    /// The next reply, whose text so far is kept if the turn is stopped.
-    Reply(PartialOutput),
+    /// The next reply.
+    Reply,
     /// A summary of the start of the history.
     Summary {
         /// How many entries it stands for.

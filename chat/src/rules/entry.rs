@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Rules;
 use crate::error::{check_depth, check_size};
 use crate::state::remember;
-use crate::tree::{ChatIndex, ROOT};
+use crate::tree::{ChatIndex, ModelPhase, ROOT};
 use crate::{
     Access, Action, ChatId, Env, Error, ErrorKind, Event, IdempotencyKey, Input, NoticeCause,
     Opening, Output, Purpose, State, Text, Tree,
@@ -146,6 +146,13 @@ impl Rules<'_> {
                 }
             }
             Input::Abandoned(reason) => self.abandon_helper(at, &reason),
+            Input::Leaving => {
+                for at in self.tree.indexes() {
+                    if let ModelPhase::InFlight(.., partial) = &self.tree[at].model {
+                        self.count_usage(at, partial.take_usage());
+                    }
+                }
+            }
             Input::Tick => {
                 self.expire_approvals();
                 self.wake_all();

@@ -1,8 +1,11 @@
 //! Whether a tool call runs, asks or is refused. Plan mode has no part in it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::calls::Callee;
 use super::{Rules, builtin};
@@ -15,6 +18,26 @@ use crate::{
 
 const UNSEEN: &str =
     "What this changes cannot be shown, as it depends on an earlier call of the step.";
+
+/// Makes a string of each number in `json` that `value` has rounded, so that a person sees what runs.
+fn keep_digits(value: &mut Value, json: &str) {
+    const FLOAT_DIGITS: usize = 17;
+    let digits =
+        || json.bytes().take_while(|byte| !b"eE".contains(byte)).filter(u8::is_ascii_digit).count();
+    match value {
+        Value::Number(number) if number.is_f64() && digits() > FLOAT_DIGITS => *value = json.into(),
+        Value::Array(items) => {
+            let written: Vec<&RawValue> = serde_json::from_str(json).unwrap_or_default();
+            items.iter_mut().zip(written).for_each(|(item, json)| keep_digits(item, json.get()));
+        }
+        Value::Object(members) => {
+            let written: BTreeMap<String, &RawValue> =
+                serde_json::from_str(json).unwrap_or_default();
+            written.iter().for_each(|(name, json)| keep_digits(&mut members[name], json.get()));
+        }
+        _ => {}
+    }
+}
 
 impl Rules<'_> {
     pub(super) fn access(&self, at: ChatIndex) -> Access {
@@ -140,9 +163,10 @@ impl Rules<'_> {
             );
             return self.finish_call(at, call.id, CallOutcome::Denied, text);
         }
-        let arguments = builtin::arguments(call).and_then(|arguments| {
+        let arguments = builtin::arguments(call).and_then(|mut arguments| {
             check_depth("The JSON of the arguments", &arguments)
                 .map_err(|error| error.to_string())?;
+            keep_digits(&mut arguments, &call.arguments);
             Ok(arguments)
         });
         let arguments = match arguments {

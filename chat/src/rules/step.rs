@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::Rules;
-use crate::state::{Failure, Review};
+use crate::state::{Review, Try};
 use crate::tree::{ChatIndex, ModelPhase, ROOT};
 use crate::{
     Attempt, Author, ChatId, Effect, Error, Event, Job, ModelFacts, ModelFailure, Outcome,
-    PartialOutput, Purpose, Reply, Spent, Stop, Text, Usage,
+    PartialOutput, Purpose, Reply, Spent, Stop, Text, ToolKind, Usage,
 };
 
 pub(super) const GO_ON: &str = "Send a message to go on.";
@@ -39,11 +39,10 @@ impl<'a> Rules<'a> {
             Ok(summarising) => {
                 self.tree.last_attempt.0 += 1;
                 let attempt = self.tree.last_attempt;
-                let purpose = match summarising {
-                    Some(entries) => Purpose::Summary { entries },
-                    None => Purpose::Reply(PartialOutput::default()),
-                };
-                self.tree[at].model = ModelPhase::InFlight(attempt, purpose);
+                let purpose =
+                    summarising.map_or(Purpose::Reply, |entries| Purpose::Summary { entries });
+                self.tree[at].model =
+                    ModelPhase::InFlight(attempt, purpose, PartialOutput::default());
                 self.effect(at, Effect::Start(Job::Model(attempt)));
             }
         }
@@ -66,16 +65,31 @@ impl<'a> Rules<'a> {
 
     fn over_turn_budget(&self, at: ChatIndex) -> Option<String> {
         let (turn, limits) = (self.state(at).turn.as_ref()?, self.limits());
-        let failure =
-            turn.failure.as_ref().filter(|failure| failure.steps > limits.identical_calls);
-        if let Some(Failure { tool, steps, .. }) = failure {
+        if let Some((tool, failures)) =
+            self.failing_tool(at).filter(|(_, failures)| *failures > limits.identical_calls)
+        {
             return Some(format!(
-                "The tool {tool} gave the same error {steps} times (identical_calls). {GO_ON}"
+                "Calls of {tool} failed in {failures} steps, and nothing was changed in between (identical_calls). {GO_ON}"
             ));
         }
         let limit = limits.turn_steps;
         (turn.steps >= limit)
             .then(|| format!("The turn reached its limit of {limit} steps (turn_steps). {GO_ON}"))
+    }
+
+    /// The tool of the newest failed write or unreadable call, and in how many steps it has failed since
+    /// it, or any write, succeeded. Reads and commands fail in the ordinary course of work.
+    fn failing_tool(&self, at: ChatIndex) -> Option<(&Text, u64)> {
+        let (tries, tools) = (&self.state(at).turn.as_ref()?.tries, &self.profile(at).ok()?.tools);
+        let writes =
+            |this: &Try| tools.get(&this.tool).is_some_and(|tool| tool.kind == ToolKind::Write);
+        let counts = |this: &&Try| this.failed && (this.malformed || writes(this));
+        let tool = &tries.iter().rfind(counts)?.tool;
+        let since = tries
+            .iter()
+            .rev()
+            .take_while(|this| this.failed || !(this.tool == *tool || writes(this)));
+        Some((tool, since.filter(counts).filter(|this| this.tool == *tool).count() as u64))
     }
 
     fn over_tree_budget(&self) -> Option<String> {
@@ -95,14 +109,14 @@ impl<'a> Rules<'a> {
 
     /// Ends the request in flight if it is this one, and gives what it asked for.
     pub(super) fn end_request(&mut self, at: ChatIndex, attempt: Attempt) -> Option<Purpose> {
-        let purpose = self.tree[at].request(attempt)?.clone();
+        let (purpose, _) = self.tree[at].request(attempt)?;
         self.tree[at].model = ModelPhase::Idle;
         Some(purpose)
     }
 
     pub(super) fn overflowed(&mut self, at: ChatIndex, attempt: Attempt, failure: ModelFailure) {
         match self.end_request(at, attempt) {
-            Some(Purpose::Reply(_)) => {
+            Some(Purpose::Reply) => {
                 self.count_usage(at, failure.usage);
                 self.tree[at].model = ModelPhase::Overflowed(failure.error);
             }
@@ -135,7 +149,7 @@ impl<'a> Rules<'a> {
     pub(super) fn model_failed(&mut self, at: ChatIndex, purpose: &Purpose, failure: ModelFailure) {
         let doing = match purpose {
             Purpose::Summary { .. } => "The conversation could not be compacted: ",
-            Purpose::Reply(_) => "",
+            Purpose::Reply => "",
         };
         self.count_usage(at, failure.usage);
         self.end_turn(at, Outcome::Failed, Some(format!("{doing}{}", failure.error).into()));
@@ -189,13 +203,12 @@ impl<'a> Rules<'a> {
                 self.stop_helper(helper, false);
             }
         }
-        if let ModelPhase::InFlight(attempt, purpose) = std::mem::take(&mut self.tree[at].model) {
+        if let ModelPhase::InFlight(attempt, _, partial) = std::mem::take(&mut self.tree[at].model)
+        {
             self.effect(at, Effect::Abort(Job::Model(attempt)));
-            if let Purpose::Reply(partial) = purpose {
-                self.count_usage(at, partial.usage());
-                if let Some(text) = partial.take() {
-                    self.emit(at, Event::Reply(Reply::say(text).with_stop(Stop::Stopped).into()));
-                }
+            self.count_usage(at, partial.take_usage());
+            if let Some(text) = partial.take() {
+                self.emit(at, Event::Reply(Reply::say(text).with_stop(Stop::Stopped).into()));
             }
         }
         self.cancel_calls(at);

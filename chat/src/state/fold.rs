@@ -317,7 +317,7 @@ impl State {
             return;
         };
         if let Some(turn) = &mut self.turn {
-            turn.note_failure(&step);
+            turn.note_tries(&step);
         }
         for call in step.calls {
             if let Stage::Finished(result) = call.stage {

@@ -84,8 +84,8 @@ pub(crate) struct Turn {
     pub(crate) last_reply: Option<Arc<Reply>>,
     /// Steps in a row that made the calls of `last_reply`.
     pub(crate) repeats: u64,
-    /// The newest failure of a call, unless its tool has succeeded since.
-    pub(crate) failure: Option<Failure>,
+    /// How each tool did in each step, from the first failure on.
+    pub(crate) tries: VecDeque<Try>,
     /// Answers that did not fit their schema.
     pub(crate) wrong_answers: u64,
     /// Replies in a row that were empty, or had a call whose arguments could not be read.
@@ -95,30 +95,31 @@ pub(crate) struct Turn {
     pub(crate) review: Review,
 }
 
-/// An error that a tool has given, and in how many steps, with no other error in between.
+/// A step's calls of one tool, which either failed or succeeded.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Failure {
+pub(crate) struct Try {
     pub(crate) tool: Text,
-    pub(crate) error: Text,
-    pub(crate) steps: u64,
+    pub(crate) failed: bool,
+    pub(crate) malformed: bool,
 }
 
 impl Turn {
-    /// Counts the first failure of a finished step, or forgets one whose tool has now succeeded.
-    fn note_failure(&mut self, step: &Step) {
-        let results =
-            || step.reply.calls.iter().zip(step.calls.iter().filter_map(CallRecord::result));
-        let ended = |outcome| results().filter(move |(_, result)| result.outcome == outcome);
-        let mut last = self.failure.take();
-        last.take_if(|last| ended(CallOutcome::Done).any(|(call, _)| call.name == last.tool));
-        self.failure = match ended(CallOutcome::Failed).next() {
-            None => last,
-            Some((call, result)) => {
-                let same = last.filter(|last| last.tool == call.name && last.error == result.text);
-                let steps = same.map_or(0, |last| last.steps) + 1;
-                Some(Failure { tool: call.name.clone(), error: result.text.clone(), steps })
+    fn note_tries(&mut self, step: &Step) {
+        let mut tries = Vec::new();
+        for (call, record) in step.reply.calls.iter().zip(&step.calls) {
+            let failed = match record.result().map(|result| result.outcome) {
+                Some(CallOutcome::Failed) => true,
+                Some(CallOutcome::Done) if !self.tries.is_empty() => false,
+                _ => continue,
+            };
+            let this = Try { tool: call.name.clone(), failed, malformed: call.malformed };
+            if !tries.contains(&this) {
+                tries.push(this);
             }
-        };
+        }
+        for this in tries {
+            remember(&mut self.tries, this);
+        }
     }
 }
 

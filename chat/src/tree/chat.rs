@@ -34,7 +34,7 @@ pub(crate) enum ChatPhase {
 pub(crate) enum ModelPhase {
     #[default]
     Idle,
-    InFlight(Attempt, Purpose),
+    InFlight(Attempt, Purpose, PartialOutput),
     /// The last request did not fit in the window, in the provider's words.
     Overflowed(Text),
 }
@@ -149,9 +149,11 @@ impl LoadedChat {
     }
 
     /// What the model request in flight asks for, if it is `attempt`.
-    pub(crate) fn request(&self, attempt: Attempt) -> Option<&Purpose> {
+    pub(crate) fn request(&self, attempt: Attempt) -> Option<(Purpose, &PartialOutput)> {
         match &self.model {
-            ModelPhase::InFlight(wanted, purpose) if *wanted == attempt => Some(purpose),
+            ModelPhase::InFlight(wanted, purpose, partial) if *wanted == attempt => {
+                Some((*purpose, partial))
+            }
             ModelPhase::Idle | ModelPhase::InFlight(..) | ModelPhase::Overflowed(_) => None,
         }
     }

@@ -14,7 +14,8 @@ impl Tree {
         match job {
             Job::Model(attempt) => Some(Work::Model(ModelWork {
                 attempt,
-                purpose: chat.request(attempt)?.clone(),
+                purpose: chat.request(attempt)?.0,
+                partial: chat.request(attempt)?.1.clone(),
                 history: state.history.clone(),
                 seq: state.seq,
                 planning: state.mode == Mode::Plan,

@@ -309,3 +309,15 @@ fn an_approval_covers_the_changes_that_it_showed_and_no_new_warning() {
     assert_has(shown.check(Some("-newer\n+new"), None).unwrap_err(), "no longer");
     assert_has(shown.check(moved, Some("It runs unconfined.")).unwrap_err(), "unconfined");
 }
+
+#[test]
+fn an_approval_shows_every_digit_of_a_number() {
+    let mut chat = asking();
+    let long = ["18446744073709551617", "0.12345678901234567891"];
+    chat.reply(Reply::call(
+        "write",
+        format!(r#"{{"a": {}, "b": [{{"c": {}}}, 1.5, 7]}}"#, long[0], long[1]),
+    ));
+    let shown = serde_json::json!({ "a": long[0], "b": [{ "c": long[1] }, 1.5, 7] });
+    assert_eq!(chat.request().arguments(), Some(&shown));
+}

@@ -154,25 +154,37 @@ fn write_then_read(chat: &mut Chat, end: CallEnd) {
 }
 
 #[test]
-fn a_tool_that_keeps_giving_one_error_ends_the_turn_whatever_comes_between() {
+fn a_write_that_keeps_failing_ends_the_turn_whatever_its_errors_and_the_reads_between() {
     let mut chat = Chat::busy();
-    for _ in 0..9 {
-        write_then_read(&mut chat, CallEnd::Failed("Read it first.".into()));
+    for page in 0..9 {
+        write_then_read(&mut chat, CallEnd::Failed(format!("Read page {page} first.").into()));
         chat.restart();
     }
-    assert_limit_and_the_person_can_go_on(&mut chat, "same error 9 times (identical_calls)");
+    assert_limit_and_the_person_can_go_on(&mut chat, "write failed in 9 steps");
 }
 
 #[test]
-fn a_success_of_the_tool_or_another_error_starts_that_count_again() {
+fn unreadable_calls_between_reads_end_the_turn_too() {
     let mut chat = Chat::busy();
-    let others = [CallEnd::Done("ok".into(), Vec::new(), None), CallEnd::Failed("Other.".into())];
-    for other in others {
+    for length in 0..9 {
+        chat.step("the file");
+        chat.reply(Reply::call("shell", format!("{{\"command\": \"{}", "x".repeat(length))));
+    }
+    assert_limit_and_the_person_can_go_on(&mut chat, "identical_calls");
+}
+
+#[test]
+fn a_write_that_succeeds_starts_that_count_again_and_failed_reads_and_commands_are_not_counted() {
+    let mut chat = Chat::busy();
+    for _ in 0..2 {
         for _ in 0..8 {
             write_then_read(&mut chat, CallEnd::Failed("Read it first.".into()));
         }
-        write_then_read(&mut chat, other);
+        write_then_read(&mut chat, CallEnd::Done("ok".into(), Vec::new(), None));
     }
-    write_then_read(&mut chat, CallEnd::Failed("Read it first.".into()));
+    for tool in ["read", "shell"].into_iter().cycle().take(24) {
+        chat.reply(call(tool));
+        chat.end_call(chat.id, chat.running()[0], CallEnd::Failed("Not found.".into()));
+    }
     assert_eq!(chat.status(), Status::Running);
 }

@@ -144,12 +144,12 @@ fn a_step_that_waits_for_an_approval_is_still_running() {
 }
 
 #[test]
-fn a_chat_with_a_pending_switch_stays_loaded() {
+fn a_chat_with_a_pending_switch_is_not_unloaded_without_it() {
     let mut chat = Chat::busy();
     chat.reply(call("refund"));
     assert!(chat.tree.is_resting());
     chat.send("/plan");
-    assert!(!chat.tree.is_resting());
+    assert!(chat.tree.pending_switch().is_some() && chat.tree.resume_at_ms() == Some(0));
 }
 
 #[test]
@@ -343,6 +343,10 @@ fn a_command_with_punctuation_stuck_to_it_is_refused_but_a_path_is_a_message() {
         "/plan\u{200b} go",
         "/plan- go",
         "/plan/ go",
+        "/plan// go",
+        "/\u{200b}plan go",
+        "/pl\u{ad}an go",
+        "／plan go",
         "/access=full",
         "/compact!",
     ];
@@ -359,7 +363,7 @@ fn a_command_with_punctuation_stuck_to_it_is_refused_but_a_path_is_a_message() {
 
 #[test]
 fn a_zero_width_character_before_plan_does_not_hide_the_command() {
-    for invisible in ['\u{200b}', '\u{200e}', '\u{2060}', '\u{feff}'] {
+    for invisible in ['\u{ad}', '\u{3164}', '\u{200b}', '\u{200e}', '\u{2060}', '\u{feff}'] {
         let mut chat = Chat::new();
         chat.send(format!("{invisible}/plan go"));
         assert_eq!((chat.last_text(), chat.modes().0), ("go", Mode::Plan));

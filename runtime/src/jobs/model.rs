@@ -21,7 +21,7 @@ struct Listener<'a> {
     attempt: Attempt,
     /// Shared with the rules, which keep its text if the turn is stopped.
     streamed: Arc<Mutex<Streamed>>,
-    partial: Option<&'a PartialOutput>,
+    partial: &'a PartialOutput,
 }
 
 impl Progress for Listener<'_> {
@@ -38,9 +38,7 @@ impl Progress for Listener<'_> {
     }
 
     fn used(&mut self, usage: Usage) {
-        if let Some(partial) = self.partial {
-            partial.set_usage(usage);
-        }
+        self.partial.set_usage(usage);
     }
 
     fn notice(&mut self, text: &str) {
@@ -76,8 +74,17 @@ pub(super) async fn run(scope: Arc<Scope>, work: ModelWork, reporter: Reporter) 
 }
 
 async fn ask(scope: &Scope, work: ModelWork, reporter: &Reporter) -> Result<Input, ModelError> {
-    let ModelWork { attempt, purpose, history, seq, planning, model, declared_tools, last_setup } =
-        work;
+    let ModelWork {
+        attempt,
+        purpose,
+        partial,
+        history,
+        seq,
+        planning,
+        model,
+        declared_tools,
+        last_setup,
+    } = work;
     let (services, member) = (&scope.services, scope.member());
     let chosen =
         model.and_then(|name| services.members.models.iter().find(|model| model.name() == &*name));
@@ -93,13 +100,10 @@ async fn ask(scope: &Scope, work: ModelWork, reporter: &Reporter) -> Result<Inpu
     let streamed =
         Arc::new(Mutex::new(Streamed { id: feeds.next_id(), after: seq, ..Streamed::default() }));
     let listener =
-        &mut Listener { feeds, reporter, attempt, streamed: streamed.clone(), partial: None };
-    match &purpose {
-        Purpose::Reply(partial) => {
-            partial.offer(move || streamed.lock().text.clone());
-            listener.partial = Some(partial);
-        }
-        &Purpose::Summary { entries } => {
+        &mut Listener { feeds, reporter, attempt, streamed: streamed.clone(), partial: &partial };
+    match purpose {
+        Purpose::Reply => partial.offer(move || streamed.lock().text.clone()),
+        Purpose::Summary { entries } => {
             // Boxed, so that an ordinary step's task does not carry its size.
             let (summary, usage) =
                 Box::pin(model.summarise(&request, entries, silence, listener)).await?;

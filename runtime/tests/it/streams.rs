@@ -179,3 +179,43 @@ async fn what_was_streamed_and_used_before_a_cancel_stays_in_the_log() {
     assert_eq!([&reply["text"], &reply["stop"]], ["So far", "stopped"]);
     assert_eq!(chat.view().await.unwrap().usage, oda::Usage::new(900, 2));
 }
+
+#[tokio::test]
+async fn a_request_that_a_cancel_a_delete_or_a_shutdown_drops_is_counted() {
+    /// Answers the first message, and then reports its usage and stalls.
+    struct Costly(Arc<tokio::sync::Notify>);
+    #[oda::async_trait]
+    impl oda::Model for Costly {
+        fn name(&self) -> &str {
+            "costly"
+        }
+        async fn reply(
+            &self,
+            request: &oda::model::ModelRequest,
+            progress: &mut dyn oda::model::Progress,
+        ) -> Result<oda::Reply, oda::model::ModelError> {
+            if request.history.len() == 1 && !request.is_summary() {
+                return Ok(oda::Reply::say("first"));
+            }
+            progress.used(oda::Usage::new(900, 0));
+            self.0.notify_one();
+            std::future::pending().await
+        }
+    }
+    let (place, asked) = (Place::new(), Arc::new(tokio::sync::Notify::new()));
+    let builder = || oda::Runtime::builder().agent(oda::Agent::new("main", Costly(asked.clone())));
+    let oda = place.start(builder()).await;
+    let stalled = async |text| {
+        let chat = oda.open_chat().await.unwrap();
+        answer(&chat, "hello").await;
+        chat.send(text).await.unwrap();
+        asked.notified().await;
+        chat
+    };
+    stalled("/compact").await.cancel().await.unwrap();
+    stalled("more").await.delete().await.unwrap();
+    stalled("more").await;
+    oda.shutdown().await;
+    let oda = place.start(builder().resume_on_demand()).await;
+    assert_eq!(oda.usage().await.unwrap().input_tokens, 3 * 900);
+}

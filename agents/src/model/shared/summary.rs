@@ -21,8 +21,7 @@ const DEFAULT_PIECE_BYTES: usize = 400_000;
 const SMALL_PIECE_BYTES: usize = 4_000;
 const MIN_WORDS: usize = 20;
 const MAX_WORDS: usize = 1_500;
-/// Generous for any script.
-const MAX_WORD_BYTES: usize = 16;
+
 /// How many unfinished summaries of one piece end the compaction.
 const MAX_UNFINISHED: u32 = 4;
 const MAX_TOOL_BYTES: usize = 4_000;
@@ -30,7 +29,7 @@ const MAX_FILE_BYTES: usize = 32_000;
 
 impl SharedModel {
     /// Summarises the first `entries` of the request's history, piece by piece if they do not fit
-    /// in one request. `progress` hears only of retries. The usage, of the result or the error,
+    /// in one request. `progress` hears of no text. The usage, of the result or the error,
     /// covers every request but those retries.
     #[doc(hidden)]
     pub async fn summarise(
@@ -62,7 +61,8 @@ impl SharedModel {
             let words = (piece_bytes / 20).min(most_words).max(MIN_WORDS);
             piece_request.history =
                 vec![Entry::user(Author::Runtime, prompt(&so_far, &piece, words))].into();
-            let result = self.reply(&piece_request, silence, &mut RetriesOnly(progress)).await;
+            let result =
+                self.reply(&piece_request, silence, &mut Unstreamed(progress, usage)).await;
             usage += result.as_ref().map_or_else(|error| error.usage, |reply| reply.usage);
             let reply = match result {
                 Ok(reply) => reply,
@@ -78,7 +78,7 @@ impl SharedModel {
             if reply.stop == Stop::Refusal {
                 break failure(self, "declined to summarise the chat.");
             }
-            let most_bytes = (so_far.len() + piece.len()).max(words * MAX_WORD_BYTES);
+            let most_bytes = (so_far.len() + piece.len()).max(SMALL_PIECE_BYTES);
             if let Some(cause) = why_unfinished(&reply, most_bytes) {
                 unfinished += 1;
                 if unfinished == MAX_UNFINISHED {
@@ -106,12 +106,17 @@ impl SharedModel {
     }
 }
 
+/// Whether `text` has a letter or a digit outside its tags.
+fn has_words(text: &str) -> bool {
+    let mut outside_tags =
+        text.split('<').map(|part| part.split_once('>').map_or(part, |(_, after)| after));
+    outside_tags.any(|part| part.contains(char::is_alphanumeric))
+}
+
 fn why_unfinished(reply: &Reply, most_bytes: usize) -> Option<String> {
     match &reply.stop {
         Stop::Finished if !reply.calls.is_empty() => Some("it called a tool instead.".to_owned()),
-        Stop::Finished if reply.text.trim().is_empty() => {
-            Some("it gave an empty summary.".to_owned())
-        }
+        Stop::Finished if !has_words(&reply.text) => Some("it gave an empty summary.".to_owned()),
         Stop::Finished => (reply.text.len() > most_bytes)
             .then(|| "it wrote more than it had to summarise.".to_owned()),
         Stop::Other(reason) => Some(format!("it stopped with {reason}.")),
@@ -180,9 +185,14 @@ async fn transcript(request: &ModelRequest, entries: usize) -> String {
     out
 }
 
-struct RetriesOnly<'a>(&'a mut dyn Progress);
+/// Passes on retries and usage, to which it adds that of the earlier requests.
+struct Unstreamed<'a>(&'a mut dyn Progress, Usage);
 
-impl Progress for RetriesOnly<'_> {
+impl Progress for Unstreamed<'_> {
+    fn used(&mut self, mut usage: Usage) {
+        usage += self.1;
+        self.0.used(usage);
+    }
     fn retrying(&mut self, error: &ModelError, delay: Duration) {
         self.0.retrying(error, delay);
     }

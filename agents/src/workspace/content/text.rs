@@ -25,6 +25,8 @@ impl Encoding {
     /// The encoding of the file that starts with `bytes`, unless it is binary.
     pub(crate) fn of(bytes: &[u8]) -> Option<Self> {
         match bytes {
+            // UTF-32's mark starts as UTF-16's does.
+            [0xff, 0xfe, 0, 0, ..] => None,
             [0xff, 0xfe, ..] => Some(Self::Utf16Le),
             [0xfe, 0xff, ..] => Some(Self::Utf16Be),
             _ if bytes[..bytes.len().min(SNIFFED_BYTES)].contains(&0) => None,

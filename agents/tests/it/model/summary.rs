@@ -138,7 +138,9 @@ async fn a_failed_summary_reports_each_token_once() {
 
 #[tokio::test]
 async fn a_summary_that_is_blank_or_longer_than_its_source_is_asked_for_again() {
-    let replies = [Reply::say(""), Reply::say("more ".repeat(10_000)), Reply::say("Short.")];
-    let model = SharedModel::new(ScriptedModel::from_results(replies.map(Ok)));
-    assert_eq!(model.summarise(&facts(3), 3, SILENCE, &mut ()).await.unwrap().0, "Short.");
+    for useless in ["", "\u{200b}", ".", "<summary></summary>", &"more ".repeat(1_000)] {
+        let replies = [Reply::say(useless), Reply::say("Short.")];
+        let model = SharedModel::new(ScriptedModel::from_results(replies.map(Ok)));
+        assert_eq!(model.summarise(&facts(3), 3, SILENCE, &mut ()).await.unwrap().0, "Short.");
+    }
 }

@@ -69,3 +69,11 @@ async fn a_write_converts_line_endings_when_told_to_and_its_diff_shows_that() {
         assert_eq!(bench.get("a"), written);
     }
 }
+
+#[tokio::test]
+async fn utf_32_is_not_taken_for_utf_16() {
+    let (bench, content) = (Bench::with(&[]), b"\xff\xfe\0\0x\0\0\0");
+    let path = bench.put("a", content);
+    assert_fails(bench.edit("a", "x", "yy").await, "binary");
+    assert_eq!(fs::read(path).unwrap(), content);
+}

@@ -151,7 +151,7 @@ impl Chat {
                 return Some(Input::Loaded(call, Ok(Box::new(self.logs[&helper].fold.clone()))));
             }
             Work::Tool(work, _) => self.runs.push(CallRef { chat, call: work.call().id }),
-            Work::Model(ModelWork { purpose: Purpose::Reply(_), .. }) => {
+            Work::Model(ModelWork { purpose: Purpose::Reply, .. }) => {
                 let log = self.logs.get_mut(&chat).unwrap();
                 let request = log.fold.history().clone();
                 assert_calls_have_results(&request);
@@ -325,10 +325,9 @@ impl Chat {
     pub(crate) fn produce(&mut self, text: &'static str) {
         let &(chat, job) = self.jobs.last().expect("a job runs");
         match self.tree.work(chat, job, &self.roster) {
-            Some(
-                Work::Model(ModelWork { purpose: Purpose::Reply(partial), .. })
-                | Work::Tool(_, partial),
-            ) => partial.offer(|| text.into()),
+            Some(Work::Model(ModelWork { partial, .. }) | Work::Tool(_, partial)) => {
+                partial.offer(|| text.into())
+            }
             other => panic!("{other:?} has no output"),
         }
     }

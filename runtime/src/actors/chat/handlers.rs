@@ -1,7 +1,7 @@
 //! The messages that a chat's actor takes.
 
 use actix::{Context, Handler};
-use oda_chat::{Action, Env, Error, ErrorKind, Status};
+use oda_chat::{Action, Env, Error, ErrorKind, Input, Status};
 use oda_persistence::StoreError;
 use tracing::debug;
 
@@ -79,6 +79,7 @@ impl ChatActor {
                 Ok(Response::Done(None))
             }
             OperationKind::Delete { .. } => {
+                self.take_input(self.id, Input::Leaving, ctx);
                 return self.close(CloseReason::Deleted(take_responder()));
             }
         };
@@ -155,7 +156,7 @@ impl Handler<ToChat> for ChatActor {
     type Result = ();
 
     fn handle(&mut self, message: ToChat, ctx: &mut Context<Self>) {
-        self.guarded(self.id, ctx, |actor, _| match message {
+        self.guarded(self.id, ctx, |actor, ctx| match message {
             ToChat::UnloadIfResting if actor.is_resting() => {
                 let (tree, deadline_ms) =
                     (&actor.ledger.tree, actor.ledger.tree.next_deadline_ms());
@@ -164,7 +165,12 @@ impl Handler<ToChat> for ChatActor {
             }
             // `guarded` closes a draining chat that runs no tool.
             ToChat::UnloadIfResting | ToChat::Drain => {}
-            ToChat::Close(reason) => actor.close(reason),
+            ToChat::Close(reason) => {
+                if matches!(reason, CloseReason::Unloaded(_)) {
+                    actor.take_input(actor.id, Input::Leaving, ctx);
+                }
+                actor.close(reason);
+            }
             ToChat::Stop => actor.allow_stop(),
         });
     }

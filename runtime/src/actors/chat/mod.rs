@@ -203,6 +203,7 @@ impl ChatActor {
             }
         }
         if self.services().is_draining() && !self.ledger.tree.runs_a_tool() {
+            self.take_input(self.id, Input::Leaving, ctx);
             return self.close(CloseReason::Unloaded(None));
         }
         self.count_as_running(self.ledger.tree.is_working());
