@@ -12,7 +12,7 @@ use crate::show::print_error;
 use crate::stores::team_flags::TeamFlags;
 use crate::stores::{Location, Stores};
 
-/// ChatChoice chat to open. With neither flag it is a new one.
+/// Which chat to open. With neither flag it is a new one.
 #[derive(Args)]
 pub(crate) struct ChatChoice {
     /// Reopen the newest chat of this workspace

@@ -94,9 +94,7 @@ struct ErrorResponse {
 impl Client {
     fn post(&self, uri: &str, session: Option<&str>, headers: &Headers) -> RequestBuilder {
         let mut post = self.http.post(uri).header(ACCEPT, "application/json, text/event-stream");
-        for (name, value) in headers {
-            post = post.header(name, value);
-        }
+        post = post.headers(headers.clone().into_iter().collect());
         if let Some(session) = session {
             post = post.header(SESSION, session);
         }

@@ -10,7 +10,7 @@ use oda::{File, Limits};
 use tokio::sync::mpsc;
 
 /// Drops a byte-order mark, turns the UTF-16 that one announces into UTF-8, and ends lines with LF.
-fn decoded<'a>(mut bytes: impl BufRead + 'a) -> impl Read + 'a {
+fn decoded<'a>(mut bytes: impl BufRead + 'a) -> impl Iterator<Item = io::Result<u8>> + 'a {
     // The decoder waits for three bytes, which a first line such as `y` does not have.
     let text: Box<dyn Read> = match bytes.fill_buf() {
         Ok([]) => Box::new(io::empty()),
@@ -19,31 +19,14 @@ fn decoded<'a>(mut bytes: impl BufRead + 'a) -> impl Read + 'a {
             DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes),
         ),
     };
-    LineEnds { text, after_cr: false }
-}
-
-/// Reads CRLF and a lone CR as LF, without waiting for the byte after a CR.
-struct LineEnds<R> {
-    text: R,
-    after_cr: bool,
-}
-
-impl<R: Read> Read for LineEnds<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let (read, mut kept) = (self.text.read(buffer)?, 0);
-            for at in 0..read {
-                let byte = buffer[at];
-                if !(std::mem::replace(&mut self.after_cr, byte == b'\r') && byte == b'\n') {
-                    buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
-                    kept += 1;
-                }
-            }
-            if kept > 0 || read == 0 {
-                return Ok(kept);
-            }
-        }
-    }
+    // A CR ends its line at once, so that nothing waits for the byte after it.
+    let mut after_cr = false;
+    let mut with_lf = move |byte| match (std::mem::replace(&mut after_cr, byte == b'\r'), byte) {
+        (true, b'\n') => None,
+        (_, b'\r') => Some(b'\n'),
+        _ => Some(byte),
+    };
+    BufReader::new(text).bytes().filter_map(move |byte| byte.map(&mut with_lf).transpose())
 }
 
 /// UTF-16 with no byte-order mark can pass for UTF-8, but has zeros in it.
@@ -61,10 +44,8 @@ fn message(bytes: Vec<u8>, limit: usize) -> Result<String> {
 
 /// All of standard input, as one message.
 pub(crate) fn whole(limit: usize) -> Result<String> {
-    let mut bytes = Vec::new();
-    let read =
-        decoded(io::stdin().lock()).take((limit as u64).saturating_add(1)).read_to_end(&mut bytes);
-    read.context("Standard input cannot be read")?;
+    let bytes = decoded(io::stdin().lock()).take(limit.saturating_add(1));
+    let bytes = bytes.collect::<io::Result<_>>().context("Standard input cannot be read")?;
     Ok(message(bytes, limit)?.trim_end().to_owned())
 }
 
@@ -72,7 +53,7 @@ pub(crate) fn whole(limit: usize) -> Result<String> {
 pub(crate) fn lines(limit: usize) -> mpsc::Receiver<Result<String>> {
     let (sender, receiver) = mpsc::channel(1);
     std::thread::spawn(move || {
-        let mut input = BufReader::new(decoded(io::stdin().lock()));
+        let mut input = decoded(io::stdin().lock());
         loop {
             let (line, more) = match next_line(&mut input, limit) {
                 Ok(None) => return,
@@ -87,15 +68,20 @@ pub(crate) fn lines(limit: usize) -> mpsc::Receiver<Result<String>> {
     receiver
 }
 
-fn next_line(input: &mut impl BufRead, limit: usize) -> io::Result<Option<Vec<u8>>> {
-    let (mut line, most) = (Vec::new(), limit.saturating_add(1));
-    if input.take(most as u64).read_until(b'\n', &mut line)? == 0 {
-        return Ok(None);
+/// Of a line that is too long, it keeps only enough to show that.
+fn next_line(
+    input: impl Iterator<Item = io::Result<u8>>,
+    limit: usize,
+) -> io::Result<Option<Vec<u8>>> {
+    let mut line = Vec::new();
+    for byte in input {
+        match byte? {
+            b'\n' => return Ok(Some(line)),
+            byte if line.len() <= limit => line.push(byte),
+            _ => {}
+        }
     }
-    if line.pop_if(|last| *last == b'\n').is_none() && line.len() == most {
-        input.skip_until(b'\n')?;
-    }
-    Ok(Some(line))
+    Ok(Some(line).filter(|line| !line.is_empty()))
 }
 
 /// The file at `path`. Its content, not its name, gives its type.
@@ -115,8 +101,7 @@ pub(crate) fn attachment(path: &Path, limits: &Limits) -> Result<File> {
             Ok(ImageType::Webp) => "image/webp",
             _ if content.starts_with(b"%PDF-") => "application/pdf",
             _ => {
-                let mut plain = Vec::with_capacity(content.len());
-                decoded(&content[..]).read_to_end(&mut plain)?;
+                let plain = decoded(&content[..]).collect::<io::Result<_>>()?;
                 let refusal = "it is not UTF-8 text, a PDF, or a PNG, JPEG, GIF or WebP image";
                 content = text(plain).context(refusal)?.into_bytes();
                 "text/plain"

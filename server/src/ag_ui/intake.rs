@@ -16,7 +16,7 @@ use crate::{Caller, Problem};
 const UNANSWERED_MESSAGES: usize = 32;
 const SKIPPED: &str = "A part of a message that the model cannot be given was skipped.";
 
-/// What a client has been known. It is the field `oda` of its state.
+/// How far a client has read. It is the field `oda` of its state.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Position {
     pub(super) chat: ChatId,

@@ -1,9 +1,8 @@
 //! Identifying files by device and inode, and finding their hard links.
 
-use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use cap_fs_ext::MetadataExt;
 use ignore::WalkBuilder;
 
 /// A file's device and inode.
@@ -11,12 +10,7 @@ use ignore::WalkBuilder;
 pub(crate) struct FileId(u64, u64);
 
 impl FileId {
-    pub(crate) fn of(metadata: &Metadata) -> Self {
-        Self(metadata.dev(), metadata.ino())
-    }
-
-    pub(crate) fn of_open(metadata: &cap_std::fs::Metadata) -> Self {
-        use cap_std::fs::MetadataExt;
+    pub(crate) fn of(metadata: &impl MetadataExt) -> Self {
         Self(metadata.dev(), metadata.ino())
     }
 

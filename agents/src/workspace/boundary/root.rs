@@ -226,7 +226,7 @@ impl Root {
         let file = dir.open_with(path, &options)?;
         let metadata = file.metadata()?;
         ordinary(&metadata)?;
-        let id = FileId::of_open(&metadata);
+        let id = FileId::of(&metadata);
         let linked = cap_std::fs::MetadataExt::nlink(&metadata) > 1;
         if self.hidden.ids.contains(&id)
             || linked && identity::hard_linked(&self.hidden.paths).contains(&id)
