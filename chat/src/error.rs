@@ -14,6 +14,8 @@ pub struct Error {
 /// What a caller can do about an [`Error`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[derive(strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The input is wrong.
@@ -52,23 +54,7 @@ pub enum ErrorKind {
 impl ErrorKind {
     /// A stable name for it, in snake case.
     pub fn code(self) -> &'static str {
-        match self {
-            Self::Invalid => "invalid",
-            Self::CommandRefused => "command_refused",
-            Self::TooLarge => "too_large",
-            Self::TooMany => "too_many",
-            Self::NotFound => "not_found",
-            Self::Forbidden => "forbidden",
-            Self::Conflict => "conflict",
-            Self::KeyReused => "key_reused",
-            Self::Overloaded => "overloaded",
-            Self::Unavailable => "unavailable",
-            Self::ShuttingDown => "shutting_down",
-            Self::Damaged => "damaged",
-            Self::Locked => "locked",
-            Self::NewerFormat => "newer_format",
-            Self::Config => "config",
-        }
+        self.into()
     }
 
     #[doc(hidden)]

@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 use std::str::FromStr;
 
 use arrayvec::ArrayString;
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 /// The text is not an id of the kind that was wanted.
@@ -119,28 +120,18 @@ impl FromStr for ChatId {
 )]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(transparent)]
+#[derive(Display)]
 pub struct CallId(pub u64);
-
-impl fmt::Display for CallId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 /// Names a tool call among all chats. It is the same after a restart, so it serves as an
 /// idempotency key towards other systems.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{chat}_{call}")]
 pub struct CallRef {
     /// The chat or helper that made the call.
     pub chat: ChatId,
     /// The call's number there.
     pub call: CallId,
-}
-
-impl fmt::Display for CallRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}_{}", self.chat, self.call)
-    }
 }
 
 impl FromStr for CallRef {
@@ -153,14 +144,9 @@ impl FromStr for CallRef {
 }
 
 /// Names a review, an approval or a question, by the call that waits for it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("r{_0}")]
 pub struct RequestId(#[doc(hidden)] pub CallRef);
-
-impl fmt::Display for RequestId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "r{}", self.0)
-    }
-}
 
 impl FromStr for RequestId {
     type Err = InvalidId;
@@ -171,19 +157,14 @@ impl FromStr for RequestId {
 }
 
 /// The BLAKE3 hash that names content stored outside the log.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{}", blake3::Hash::from(*_0))]
 pub struct Digest(#[doc(hidden)] pub [u8; 32]);
 
 impl Digest {
     /// Hashes `bytes`.
     pub fn of(bytes: &[u8]) -> Self {
         Self(blake3::hash(bytes).into())
-    }
-}
-
-impl fmt::Display for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&blake3::Hash::from(self.0).to_hex())
     }
 }
 

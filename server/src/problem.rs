@@ -1,7 +1,6 @@
 //! Errors as RFC 9457 problem documents.
 
 use std::borrow::Cow;
-use std::fmt;
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -12,7 +11,8 @@ use serde::Serialize;
 pub(crate) const MEDIA_TYPE: &str = "application/problem+json";
 
 /// A refusal, which is sent as an RFC 9457 problem document.
-#[derive(Debug, Clone, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, JsonSchema, thiserror::Error)]
+#[error("{detail}")]
 pub struct Problem {
     /// The name of the HTTP status.
     title: &'static str,
@@ -92,14 +92,6 @@ impl Problem {
         serde_json::to_string(self).expect("a problem is plain data")
     }
 }
-
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.detail)
-    }
-}
-
-impl std::error::Error for Problem {}
 
 impl From<oda::Error> for Problem {
     /// A store's error can name its paths and hosts, so only the log gets its text.

@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use crate::{Attachment, CallId, Text, is_default};
 
 /// A chat's messages, oldest first. A clone shares them.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, derive_more::From)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(transparent)]
+#[from(Vec<Entry>)]
 pub struct History(Arc<Vec<Entry>>);
 
 impl History {
@@ -24,12 +25,6 @@ impl Deref for History {
 
     fn deref(&self) -> &[Entry] {
         &self.0
-    }
-}
-
-impl From<Vec<Entry>> for History {
-    fn from(entries: Vec<Entry>) -> Self {
-        Self(Arc::new(entries))
     }
 }
 

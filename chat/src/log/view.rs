@@ -1,8 +1,8 @@
 //! What a reader is shown of a chat.
 
-use std::ops::Deref;
 use std::sync::Arc;
 
+use derive_more::Deref;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -13,6 +13,8 @@ use crate::{
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
+#[derive(strum::Display)]
+#[strum(serialize_all = "snake_case")]
 pub enum Status {
     /// No turn runs, though background helpers may.
     #[default]
@@ -71,11 +73,12 @@ impl ChatSummary {
 }
 
 /// A chat in full. It has the fields of its [`ChatSummary`] too.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, Deref)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct ChatView {
     /// What a list shows.
+    #[deref]
     #[serde(flatten)]
     pub summary: ChatSummary,
     /// The `seq` of its newest event.
@@ -96,14 +99,6 @@ pub struct ChatView {
     pub usage: Usage,
     /// How its last turn ended.
     pub last_turn: Option<TurnEnd>,
-}
-
-impl Deref for ChatView {
-    type Target = ChatSummary;
-
-    fn deref(&self) -> &ChatSummary {
-        &self.summary
-    }
 }
 
 /// A helper as its caller knows it.

@@ -1,7 +1,6 @@
 //! What an agent may do without asking.
 
 use std::fmt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +10,9 @@ use crate::Text;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
+#[derive(strum::Display, strum::EnumString)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+#[strum(parse_err_ty = String, parse_err_fn = unknown_access)]
 pub enum Access {
     /// Reads run; writes and commands are refused.
     ReadOnly,
@@ -24,13 +26,6 @@ pub enum Access {
 }
 
 impl Access {
-    const NAMES: [(Self, &str); 4] = [
-        (Self::ReadOnly, "read_only"),
-        (Self::Ask, "ask"),
-        (Self::Workspace, "workspace"),
-        (Self::Full, "full"),
-    ];
-
     /// Why `agent`, whose ceiling this is, cannot be given more.
     pub(crate) fn as_ceiling_of(self, agent: &str) -> String {
         format!(
@@ -40,21 +35,8 @@ impl Access {
     }
 }
 
-impl fmt::Display for Access {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(Self::NAMES[*self as usize].1)
-    }
-}
-
-impl FromStr for Access {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let found = Self::NAMES.iter().find(|(_, name)| name.eq_ignore_ascii_case(text));
-        found
-            .map(|(access, _)| *access)
-            .ok_or_else(|| "The access modes are read_only, ask, workspace and full.".to_owned())
-    }
+fn unknown_access(_: &str) -> String {
+    "The access modes are read_only, ask, workspace and full.".to_owned()
 }
 
 /// A tool as a model is told of it.

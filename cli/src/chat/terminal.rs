@@ -160,15 +160,14 @@ impl<C: Console> Terminal<C> {
 
     fn prompt(&self) -> String {
         let standing = self.session.standing;
-        let pending =
-            standing.pending_mode.map(|mode| format!("→{}", show::mode(mode))).unwrap_or_default();
+        let pending = standing.pending_mode.map(|mode| format!("→{mode}")).unwrap_or_default();
         let asked = match self.session.transcript.presented().map(|request| &request.kind) {
             Some(RequestKind::Review { .. }) => " review",
             Some(RequestKind::Approval { .. }) => " approval",
             Some(_) => " answer",
             None => "",
         };
-        format!("{}{pending}{asked}> ", show::mode(standing.mode))
+        format!("{}{pending}{asked}> ", standing.mode)
     }
 
     fn status(&self) -> String {

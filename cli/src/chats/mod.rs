@@ -116,14 +116,9 @@ fn list(chats: &[ChatSummary], json: bool, out: &mut impl Write) -> io::Result<(
         writeln!(out, "{}", paint.tone(Tone::Faint, &heading))?;
     }
     for chat in chats {
-        let (status, mode) = (show::status(chat.status), show::mode(chat.mode));
-        write!(
-            out,
-            "{}  {}  {status:7}  {mode:7}  {}",
-            chat.id,
-            show::time(chat.updated_at_ms),
-            safe::line(&chat.title)
-        )?;
+        let ChatSummary { id, status, mode, .. } = chat;
+        let (updated, title) = (show::time(chat.updated_at_ms), safe::line(&chat.title));
+        write!(out, "{id}  {updated}  {status:7}  {mode:7}  {title}")?;
         let place = chat.workspace.as_ref().map(|folder| format!("  ({})", safe::line(folder)));
         writeln!(out, "{}", paint.tone(Tone::Faint, &place.unwrap_or_default()))?;
     }

@@ -10,26 +10,11 @@ mod tree;
 
 use std::io::{self, Write};
 
-use oda::{Attachment, Author, ChatView, Event, Mode, Outcome, Status, Stop, Usage};
+use oda::{Attachment, Author, ChatView, Event, Outcome, Stop, Usage};
 
 pub(crate) use paint::{Paint, Tone};
 pub(crate) use transcript::{Audience, Transcript};
 pub(crate) use tree::HelperTree;
-
-pub(crate) fn mode(mode: Mode) -> &'static str {
-    match mode {
-        Mode::Default => "default",
-        Mode::Plan => "plan",
-    }
-}
-
-pub(crate) fn status(status: Status) -> &'static str {
-    match status {
-        Status::Idle => "idle",
-        Status::Running => "running",
-        Status::Waiting => "waiting",
-    }
-}
 
 pub(crate) fn author(author: Author) -> &'static str {
     match author {
@@ -78,7 +63,7 @@ pub(crate) fn usage(usage: Usage) -> String {
 pub(crate) fn heading(view: &ChatView) -> String {
     let kind = if view.id.is_helper() { "Helper" } else { "Chat" };
     let place = view.workspace.as_ref().map(|folder| format!(" in {folder}")).unwrap_or_default();
-    let (status, mode) = (status(view.status), mode(view.mode));
+    let (status, mode) = (view.status, view.mode);
     format!("{kind} {}{place} ({status}, {mode} mode, access {})", view.id, view.access)
 }
 

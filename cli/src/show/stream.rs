@@ -40,9 +40,7 @@ impl Stream {
         let blank = &self.text[self.text[..self.shown].trim_end().len()..self.shown];
         let rest = rest.strip_prefix(blank).unwrap_or(rest).trim_end();
         (self.text, self.shown) = (rest.to_owned(), 0);
-        let rest = self.show(self.text.len(), paint);
-        *self = Self::default();
-        Some(rest)
+        Some(self.flush(paint))
     }
 
     /// The last rows of the line that is still being written.
@@ -53,8 +51,8 @@ impl Stream {
         if line.is_empty() || !paint.is_terminal() { Vec::new() } else { self.rows(line, paint) }
     }
 
-    /// The unfinished line, for a reply that was cut short.
-    pub(super) fn abandon(&mut self, paint: Paint) -> String {
+    /// Gives all that has not been shown, and starts afresh.
+    pub(super) fn flush(&mut self, paint: Paint) -> String {
         let rest = self.show(self.text.len(), paint);
         *self = Self::default();
         rest

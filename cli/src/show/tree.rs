@@ -1,6 +1,6 @@
 //! The helpers below a chat.
 
-use oda::{ChatId, ChatView, Error, Helper, HelperStatus};
+use oda::{ChatId, ChatView, Error, Helper};
 
 use super::{count, safe};
 
@@ -11,15 +11,6 @@ pub(crate) struct NamedHelper {
     /// As in `h3`, or `h3.1` for one of that helper's own.
     pub(crate) name: String,
     pub(crate) helper: Helper,
-}
-
-pub(super) fn status(status: HelperStatus) -> &'static str {
-    match status {
-        HelperStatus::Running => "running",
-        HelperStatus::Done => "done",
-        HelperStatus::Stopped => "stopped",
-        _ => "failed",
-    }
 }
 
 impl HelperTree {
@@ -54,12 +45,9 @@ impl HelperTree {
         let line = |NamedHelper { name, helper }: &NamedHelper| {
             let indent = "  ".repeat(name.matches('.').count());
             let id = if with_ids { format!("  {}", helper.id) } else { String::new() };
-            let (state, tokens) = (status(helper.status), count(helper.usage.tokens(), "token"));
-            format!(
-                "{indent}{name} {} ({state}, {tokens}): {}{id}",
-                helper.agent,
-                safe::line(&helper.title)
-            )
+            let Helper { agent, status, title, usage, .. } = helper;
+            let (tokens, title) = (count(usage.tokens(), "token"), safe::line(title));
+            format!("{indent}{name} {agent} ({status}, {tokens}): {title}{id}")
         };
         self.0.iter().map(line).collect::<Vec<_>>().join("\n")
     }

@@ -16,7 +16,7 @@ use super::input::RunAgentInput;
 use super::intake::{Position, digest_of};
 use super::sources::{HelperInfo, Sources};
 use super::transcript::{Speaker, Transcript};
-use super::wire::{Finish, Patch, RunOutcome, UiEvent, Writer};
+use super::wire::{Finish, RunOutcome, UiEvent, Writer};
 use super::{interrupt, log, thread};
 use crate::request::Session;
 use crate::sse::Frames;
@@ -197,7 +197,7 @@ impl Run {
                 self.usage += shown.usage;
                 if at == 0 {
                     self.position.seq = record.seq;
-                    let delta = [Patch { op: "add", path: "/oda/seq", value: record.seq }];
+                    let delta = json!([{ "op": "add", "path": "/oda/seq", "value": record.seq }]);
                     transcript.out.emit(None, UiEvent::StateDelta { delta });
                 }
             }

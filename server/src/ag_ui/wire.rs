@@ -1,7 +1,5 @@
 //! The events that a client is sent.
 
-use std::fmt;
-
 use oda::{CallRef, ChatId, RequestId, Text};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -10,7 +8,8 @@ use crate::Problem;
 use crate::sse::Frames;
 
 /// The id of a message of Oda's, which says where in which log the message began.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Display)]
+#[display("{log}.{after}.{kind}")]
 pub(super) struct MessageId {
     pub(super) log: ChatId,
     /// The last event before it.
@@ -24,12 +23,6 @@ impl MessageId {
         let (log, rest) = text.split_once('.')?;
         let (after, kind) = rest.split_once('.')?;
         Some(Self { log: log.parse().ok()?, after: after.parse().ok()?, kind: kind.parse().ok()? })
-    }
-}
-
-impl fmt::Display for MessageId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}.{}", self.log, self.after, self.kind)
     }
 }
 
@@ -52,7 +45,7 @@ pub(super) enum UiEvent<'a> {
     ToolCallEnd { tool_call_id: &'a str },
     ToolCallResult { message_id: &'a str, tool_call_id: CallRef, content: &'a str, role: &'a str },
     StateSnapshot { snapshot: &'a Value },
-    StateDelta { delta: [Patch; 1] },
+    StateDelta { delta: Value },
     MessagesSnapshot { messages: Vec<Box<serde_json::value::RawValue>> },
     SubagentStarted(Subagent<'a>),
     SubagentFinished { outcome: SubagentOutcome },
@@ -101,13 +94,6 @@ pub(super) struct Subagent<'a> {
 pub(super) enum SubagentOutcome {
     Success,
     Suspended { interrupt_ids: Vec<RequestId> },
-}
-
-#[derive(Serialize)]
-pub(super) struct Patch {
-    pub(super) op: &'static str,
-    pub(super) path: &'static str,
-    pub(super) value: u64,
 }
 
 /// Events that have not been sent yet.

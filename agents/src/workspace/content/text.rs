@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use encoding_rs::{UTF_16BE, UTF_16LE};
 use memchr::memmem;
 use similar::{Algorithm, DiffTag};
 
@@ -55,17 +56,14 @@ impl TextFile {
     /// The text in `bytes`, unless they are binary.
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
         let encoding = Encoding::of(bytes)?;
-        let utf16 = |unit: fn([u8; 2]) -> u16| {
-            let (pairs, []) = bytes[2..].as_chunks() else { return None };
-            let text: Result<String, _> =
-                char::decode_utf16(pairs.iter().map(|pair| unit(*pair))).collect();
-            text.ok().map(String::into_bytes)
+        let utf16 = |order: &'static encoding_rs::Encoding| {
+            order.decode_without_bom_handling_and_without_replacement(&bytes[2..])
         };
         let body = match encoding {
             Encoding::Plain => bytes.to_vec(),
             Encoding::MarkedUtf8 => bytes[3..].to_vec(),
-            Encoding::Utf16Le => utf16(u16::from_le_bytes)?,
-            Encoding::Utf16Be => utf16(u16::from_be_bytes)?,
+            Encoding::Utf16Le => utf16(UTF_16LE)?.into_owned().into(),
+            Encoding::Utf16Be => utf16(UTF_16BE)?.into_owned().into(),
         };
         Some(Self { encoding, body })
     }

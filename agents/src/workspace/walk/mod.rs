@@ -22,27 +22,20 @@ const NAMED_DEPTH: usize = 2;
 const NAMED_PATHS: usize = 5;
 
 /// Why a path was left out.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 pub(crate) enum Skip {
+    #[display("what ignore files name (set include_ignored)")]
     Ignored,
+    #[display("binary files")]
     Binary,
+    #[display("all but the ASCII of files that are not UTF-8")]
     NotUtf8,
+    #[display("what links lead to (give one as path)")]
     Link,
+    #[display("git's own files")]
     Git,
+    #[display("what could not be read")]
     Unreadable,
-}
-
-impl Skip {
-    fn description(self) -> &'static str {
-        match self {
-            Self::Ignored => "what ignore files name (set include_ignored)",
-            Self::Binary => "binary files",
-            Self::NotUtf8 => "all but the ASCII of files that are not UTF-8",
-            Self::Link => "what links lead to (give one as path)",
-            Self::Git => "git's own files",
-            Self::Unreadable => "what could not be read",
-        }
-    }
 }
 
 /// A walk over the files that match a glob. It follows no link, and enters neither the store nor
@@ -133,10 +126,7 @@ impl<'a> Walk<'a> {
             let names: Vec<_> = names.map(Path::to_string_lossy).collect();
             let colon = if names.is_empty() { "" } else { ": " };
             let more = if paths.len() > NAMED_PATHS { " and more" } else { "" };
-            remark(
-                text,
-                format!("Skipped {}{colon}{}{more}.", why.description(), names.join(", ")),
-            );
+            remark(text, format!("Skipped {why}{colon}{}{more}.", names.join(", ")));
         }
     }
 

@@ -125,14 +125,8 @@ impl Rules<'_> {
     }
 
     fn list_helpers(&self, at: ChatIndex) -> String {
-        let line = |helper: &Helper| {
-            let status = match helper.status {
-                HelperStatus::Running => "running",
-                HelperStatus::Done => "done",
-                HelperStatus::Failed => "failed",
-                HelperStatus::Stopped => "stopped",
-            };
-            format!("h{} ({}), {status}: {}", helper.call, helper.agent, helper.title)
+        let line = |Helper { call, agent, status, title, .. }: &Helper| {
+            format!("h{call} ({agent}), {status}: {title}")
         };
         let lines: Vec<_> = self.state(at).helpers.iter().map(line).collect();
         if lines.is_empty() { "You have started no helpers.".to_owned() } else { lines.join("\n") }

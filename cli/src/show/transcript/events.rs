@@ -4,7 +4,7 @@ use oda::{Author, Delivery, Event, Message, Record, Reply, ToolCall, ToolResult}
 use serde_json::Value;
 
 use super::{Audience, REVIEW_TOOL, Transcript};
-use crate::show::{self, Tone, count, safe, tree};
+use crate::show::{self, Tone, count, safe};
 
 /// How many lines of each end of a result are shown.
 const RESULT_END_LINES: usize = 2;
@@ -37,16 +37,12 @@ impl Transcript {
             }
             Event::HelperEnded { helper, status, spent, .. } => {
                 let name = self.helpers.remove(helper).unwrap_or_else(|| "helper".into());
-                let line = format!(
-                    "  ↳ {name} {} after {}",
-                    tree::status(*status),
-                    count(spent.steps, "step")
-                );
+                let line = format!("  ↳ {name} {status} after {}", count(spent.steps, "step"));
                 self.say(Tone::Faint, &line);
             }
             Event::Retrying { .. } => self.withdraw(),
             Event::TurnEnded { error, .. } => {
-                let rest = self.stream.abandon(self.paint);
+                let rest = self.stream.flush(self.paint);
                 self.add(&rest);
                 self.end_with(1);
                 if error.is_some() && matches!(self.audience, Audience::Script | Audience::Task) {
