@@ -200,3 +200,10 @@ impl AddAssign for Spent {
         self.estimated_tokens = self.estimated_tokens.saturating_add(more.estimated_tokens);
     }
 }
+
+/// Makes a repeat of an action do nothing and get the first reply.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IdempotencyKey {
+    pub(crate) key: Digest,
+    pub(crate) action: Digest,
+}

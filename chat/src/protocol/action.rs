@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CallId, Decision, Delivery, Digest, File, RequestId, Text, ToolSpec};
+use crate::{CallId, Decision, Delivery, Digest, File, IdempotencyKey, RequestId, Text, ToolSpec};
 
 /// Something that a person or the host does to a chat. The rules may refuse it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -100,13 +100,6 @@ impl Action {
         };
         Digest::of(&json.expect("actions have string keys only"))
     }
-}
-
-/// Makes a repeat of an action do nothing and get the first reply.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct IdempotencyKey {
-    pub(crate) key: Digest,
-    pub(crate) action: Digest,
 }
 
 impl IdempotencyKey {

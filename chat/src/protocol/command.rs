@@ -34,10 +34,6 @@ pub const COMMANDS: &[CommandInfo] = &[
     CommandInfo { name: "compact", description: "Summarise the conversation so far", hint: "" },
 ];
 
-/// How the log has the two commands that switch the mode.
-pub(crate) const ENTER_PLAN_MODE: &str = "/plan";
-pub(crate) const LEAVE_PLAN_MODE: &str = "/plan off";
-
 /// Whether `rest`, which follows a command's name in the same word, makes that word a path, as in
 /// `/plan.md`, `/plan/notes` or `/model-cache`.
 fn continues_a_path(rest: &str) -> bool {

@@ -7,7 +7,7 @@ mod output;
 mod partial;
 mod work;
 
-pub use action::{Action, Draft, IdempotencyKey};
+pub use action::{Action, Draft};
 pub use command::{COMMANDS, CommandInfo, command_name, command_name_among};
 pub use input::{CallEnd, Input, ModelFailure, Precheck, SetupUsed};
 pub use output::{Attempt, Effect, Job, Output};

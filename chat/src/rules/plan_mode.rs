@@ -1,7 +1,7 @@
 //! Plan mode: the command, when a switch settles, and the guidance that the model gets.
 
 use super::Rules;
-use crate::protocol::command;
+use crate::log::{ENTER_PLAN_MODE, LEAVE_PLAN_MODE};
 use crate::state::Review;
 use crate::text::trim;
 use crate::tree::{ChatIndex, ROOT};
@@ -46,7 +46,7 @@ impl Rules<'_> {
             Some(_) => "Entering plan mode (applies from the next step). Use /plan off to leave.",
             None => "Plan mode on. Use /plan off to leave.",
         };
-        let reply = self.log_command(command::ENTER_PLAN_MODE, reply);
+        let reply = self.log_command(ENTER_PLAN_MODE, reply);
         self.switch(Mode::Plan);
         if has_task {
             self.deliver_draft(task, true);
@@ -62,7 +62,7 @@ impl Rules<'_> {
             (Mode::Default, _, Some(_)) => "Plan mode entry cancelled.",
             (Mode::Default, _, None) => "Plan mode is already inactive.",
         };
-        let reply = self.log_command(command::LEAVE_PLAN_MODE, reply);
+        let reply = self.log_command(LEAVE_PLAN_MODE, reply);
         self.switch(Mode::Default);
         self.withdraw_review();
         reply

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{
     ApprovedPlan, ApprovedPreview, CallRecord, ClosedRequest, Review, Stage, State, Step, Turn,
 };
-use crate::protocol::command::{ENTER_PLAN_MODE, LEAVE_PLAN_MODE};
+use crate::log::{ENTER_PLAN_MODE, LEAVE_PLAN_MODE};
 use crate::text::first_words;
 use crate::{
     Author, CallId, ChatId, Choice, Decision, Entry, Event, Helper, HelperStatus, IdempotencyKey,
