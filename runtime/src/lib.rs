@@ -103,5 +103,5 @@ pub mod testing {
     pub use crate::jobs::{JobRunner, Reporter, Scope};
     pub use crate::services::Clock;
     pub use crate::storage::encoding::{decode, decode_record, log_id, tree_id};
-    pub use crate::storage::recovery::fold;
+    pub use crate::storage::recovery::{fold, message_text};
 }

@@ -83,6 +83,7 @@ impl Team {
         limits.tool_result_bytes = 600;
         limits.tool_call_seconds = CALL_TIME.as_secs();
         limits.waiting_messages = random.usize(2..10);
+        limits.waiting_bytes = random.usize(..100);
         limits.turn_steps = random.u64(3..30);
         limits.tree_steps = random.u64(8..80);
         limits.turn_tokens = random.u64(200..20_000);

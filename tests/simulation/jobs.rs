@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use async_task::{Runnable, Task};
 use fastrand::Rng;
-use oda::testing::{JobRunner, Reporter, Scope, fold, tree_id};
+use oda::testing::{JobRunner, Reporter, Scope, fold, message_text, tree_id};
 use oda_chat::*;
 use oda_persistence::{Backend, RedbStore};
 use parking_lot::Mutex;
@@ -44,7 +44,7 @@ impl JobRunner for Jobs {
                 Some(Seen::ModelAsked { chat, seq, at_ms, history: history.clone() })
             }
             Work::Notify(seq, _) => Some(Seen::HostTold(chat, *seq)),
-            Work::Model(_) | Work::Precheck(_) | Work::Load(..) => None,
+            Work::Model(_) | Work::Precheck(_) | Work::Load(..) | Work::ReadMessage(..) => None,
         };
         let job = async move {
             let wanted = Arc::new(());
@@ -106,6 +106,10 @@ impl Jobs {
             Work::Load(call, helper) => {
                 let folded = now(fold(store, *helper)).map(|(state, _)| Box::new(state));
                 Input::Loaded(*call, folded.map_err(|error| error.to_string().into()))
+            }
+            Work::ReadMessage(attempt, seq) => {
+                let text = now(message_text(store, reporter.chat, *seq));
+                Input::MessageRead(*attempt, text.map_err(|error| error.to_string().into()))
             }
             Work::Notify(..) => Input::Notified,
         };

@@ -50,7 +50,9 @@ fn no_crash_loses_what_was_acknowledged_runs_a_tool_twice_or_leaves_a_chat_stuck
         let faults = ["crashes", "failed commits", "deletes", "shutdowns", "unknown outcomes"];
         let bugs = ["panics in chats", "panics in helpers", "abandoned helpers", "time-outs"];
         let events = ["forked", "compacted", "helper_ended", "message_returned", "request_closed"];
-        for what in faults.into_iter().chain(bugs).chain(events).chain(["approved plans"]) {
+        for what in
+            faults.into_iter().chain(bugs).chain(events).chain(["approved plans", "message_loaded"])
+        {
             assert!(tally.get(what).is_some_and(|&count| count > 0), "no seed reached {what}");
         }
     }

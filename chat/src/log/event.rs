@@ -118,6 +118,14 @@ pub enum Event {
         /// The `seq` of its event.
         message: u64,
     },
+    /// The text of a message that had waited in the store was read back for the model.
+    #[non_exhaustive]
+    MessageLoaded {
+        /// The `seq` of its event.
+        message: u64,
+        /// Its text.
+        text: Text,
+    },
     /// A waiting message was handed back, and the model never saw it.
     #[non_exhaustive]
     MessageReturned {
@@ -263,6 +271,17 @@ pub enum Event {
 }
 
 impl Event {
+    /// For a returned message whose text was not in memory: the `seq` of the event that has the text,
+    /// and where a reader puts it.
+    #[doc(hidden)]
+    pub fn missing_text(&mut self) -> Option<(u64, &mut Text)> {
+        match self {
+            Self::MessageReturned { message, text, .. } if text.is_empty() => {
+                Some((*message, text))
+            }
+            _ => None,
+        }
+    }
     /// The tokens that it adds to the totals of the chat's owner.
     #[doc(hidden)]
     pub fn usage(&self) -> Option<Usage> {

@@ -115,6 +115,10 @@ pub struct Message {
     /// Whether it came with `/plan` or while that was waiting, and so runs in plan mode or not at all.
     #[serde(skip_serializing_if = "is_default")]
     pub planned: bool,
+    /// Whether the chat leaves its text in the store while it waits.
+    #[serde(skip_serializing_if = "is_default")]
+    #[doc(hidden)]
+    pub unloaded: bool,
 }
 
 /// How a turn ended.

@@ -38,6 +38,8 @@ pub enum Input {
     CallEnded(CallId, CallEnd),
     /// The finished helper that a call continues was read from the store, or could not be.
     Loaded(CallId, Result<Box<State>, Text>),
+    /// The text of a message, or why it could not be read.
+    MessageRead(Attempt, Result<Text, Text>),
     /// The host took the oldest notification.
     Notified,
     /// This helper cannot go on, for the reason given.

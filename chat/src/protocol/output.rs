@@ -34,7 +34,7 @@ impl Effect {
     }
 }
 
-/// Numbers a model request within a loaded tree, so that a late reply is told from the wanted one.
+/// Numbers a request to a model or the store within a loaded tree, so that a late reply is told from the wanted one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Attempt(pub(crate) u64);
 
@@ -49,6 +49,8 @@ pub enum Job {
     Tool(CallId),
     /// Reading the finished helper that a call continues.
     Load(CallId),
+    /// Reading the text of a message that has joined without it.
+    ReadMessage(Attempt),
     /// Giving the host its oldest notification.
     Notify,
 }

@@ -18,6 +18,8 @@ pub enum Work {
     Tool(CallWork, PartialOutput),
     /// Fold the log of the helper that this call continues.
     Load(CallId, ChatId),
+    /// Read the text of the message with this `seq` from the log.
+    ReadMessage(Attempt, u64),
     /// Tell the host. The number is the `seq` of the event behind it.
     Notify(u64, Notification),
 }

@@ -101,7 +101,9 @@ impl Rules<'_> {
         let overflow = match std::mem::take(&mut self.tree[at].model) {
             ModelPhase::Overflowed(error) => Some(error),
             ModelPhase::Idle => None,
-            ModelPhase::InFlight(..) => unreachable!("room is made between steps"),
+            ModelPhase::ReadingMessage(_) | ModelPhase::InFlight(..) => {
+                unreachable!("room is made between steps")
+            }
         };
         let state = self.state(at);
         let (used, tries, asked) =

@@ -140,6 +140,7 @@ impl Rules<'_> {
             Input::Prechecked(call, found) => self.prechecked(at, call, found),
             Input::CallEnded(call, end) => self.call_ended(at, call, end),
             Input::Loaded(call, helper) => self.helper_loaded(at, call, helper),
+            Input::MessageRead(attempt, text) => self.message_read(at, attempt, text),
             Input::Notified => {
                 if std::mem::take(&mut self.tree.notifying) {
                     self.emit(at, Event::Notified);

@@ -4,10 +4,10 @@ use super::Rules;
 use crate::error::check_size;
 use crate::protocol::command;
 use crate::text::trim;
-use crate::tree::{ChatIndex, ROOT};
+use crate::tree::{ChatIndex, ModelPhase, ROOT};
 use crate::{
-    Attachment, Author, COMMANDS, Delivery, Draft, Error, ErrorKind, Event, File, Limits, Message,
-    Mode, Text,
+    Attachment, Attempt, Author, COMMANDS, Delivery, Draft, Error, ErrorKind, Event, File, Message,
+    Mode, Outcome, Text,
 };
 
 impl Rules<'_> {
@@ -62,11 +62,7 @@ impl Rules<'_> {
             let checked = draft.files.iter().try_for_each(|file| check(file));
             checked.map_err(|reason| ErrorKind::Invalid.because(reason))?;
         }
-        if draft.delivery == Delivery::Interrupt {
-            Ok(())
-        } else {
-            self.check_inbox_room(ROOT, &draft.text)
-        }
+        if draft.delivery == Delivery::Interrupt { Ok(()) } else { self.check_inbox_room(ROOT) }
     }
 
     /// Refuses what would start a turn while too many chats are running, or the host is far behind.
@@ -108,20 +104,13 @@ impl Rules<'_> {
         Ok(())
     }
 
-    pub(super) fn check_inbox_room(&self, at: ChatIndex, text: &str) -> Result<(), Error> {
-        let (state, Limits { waiting_messages, waiting_bytes, .. }) =
-            (self.state(at), self.limits());
-        let bytes: usize = state.inbox.iter().map(|(_, message)| message.text.len()).sum();
-        let full = if state.turn.is_some() && state.inbox.len() >= *waiting_messages {
-            format!("{waiting_messages} messages are waiting already (waiting_messages).")
-        } else if bytes > 0 && bytes + text.len() > *waiting_bytes {
-            format!(
-                "{bytes} bytes of messages are waiting already (waiting_bytes). Send it when they have been read."
-            )
-        } else {
-            return Ok(());
-        };
-        Err(ErrorKind::TooMany.because(full))
+    pub(super) fn check_inbox_room(&self, at: ChatIndex) -> Result<(), Error> {
+        let limit = self.limits().waiting_messages;
+        if self.state(at).turn.is_some() && self.state(at).inbox.len() >= limit {
+            let message = format!("{limit} messages are waiting already (waiting_messages).");
+            return Err(ErrorKind::TooMany.because(message));
+        }
+        Ok(())
     }
 
     pub(super) fn deliver_draft(&mut self, draft: Draft, planned: bool) {
@@ -140,7 +129,7 @@ impl Rules<'_> {
         if text.trim().is_empty() {
             return Err(ErrorKind::Invalid.because("The context is empty."));
         }
-        self.check_inbox_room(ROOT, &text)?;
+        self.check_inbox_room(ROOT)?;
         self.deliver(
             ROOT,
             Message { from: Author::Host, text, ..Message::default() },
@@ -152,8 +141,29 @@ impl Rules<'_> {
     /// Adds a message to the conversation, or to the inbox while a turn runs.
     pub(super) fn deliver(&mut self, at: ChatIndex, message: Message, delivery: Delivery) {
         let waiting = self.state(at).turn.is_some().then_some(delivery);
-        self.emit(at, Event::Message(Message { waiting, ..message }));
+        let held: usize = self.state(at).inbox.iter().map(|(_, message)| message.text.len()).sum();
+        let unloaded = waiting.is_some()
+            && matches!(message.from, Author::Person | Author::Host)
+            && held + message.text.len() > self.limits().waiting_bytes;
+        self.emit(at, Event::Message(Message { waiting, unloaded, ..message }));
         self.wake(at);
+    }
+
+    /// Takes the text of a message that has joined without it.
+    pub(super) fn message_read(
+        &mut self,
+        at: ChatIndex,
+        attempt: Attempt,
+        text: Result<Text, Text>,
+    ) {
+        if matches!(self.tree[at].model, ModelPhase::ReadingMessage(wanted) if wanted == attempt) {
+            self.tree[at].model = ModelPhase::Idle;
+            let (message, _) = self.state(at).unloaded[0];
+            match text {
+                Ok(text) => self.emit(at, Event::MessageLoaded { message, text }),
+                Err(error) => self.end_turn(at, Outcome::Failed, Some(error)),
+            }
+        }
     }
 
     pub(super) fn store_files(&mut self, files: Vec<File>) -> Vec<Attachment> {

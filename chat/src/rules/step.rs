@@ -32,13 +32,18 @@ impl<'a> Rules<'a> {
         if !self.may_start() {
             return false;
         }
+        self.tree.last_attempt.0 += 1;
+        let attempt = self.tree.last_attempt;
+        if !self.state(at).unloaded.is_empty() {
+            self.tree[at].model = ModelPhase::ReadingMessage(attempt);
+            self.effect(at, Effect::Start(Job::ReadMessage(attempt)));
+            return false;
+        }
         let window = self.model(at).map(|model| model.window).map_err(|error| error.to_string());
         match window.and_then(|window| self.make_room(at, window)) {
             Err(reason) => self.end_turn(at, Outcome::Failed, Some(reason.into())),
             Ok(None) if !self.state(at).owes_reply => self.end_turn(at, Outcome::Completed, None),
             Ok(summarising) => {
-                self.tree.last_attempt.0 += 1;
-                let attempt = self.tree.last_attempt;
                 let purpose =
                     summarising.map_or(Purpose::Reply, |entries| Purpose::Summary { entries });
                 self.tree[at].model =
@@ -203,13 +208,18 @@ impl<'a> Rules<'a> {
                 self.stop_helper(helper, false);
             }
         }
-        if let ModelPhase::InFlight(attempt, _, partial) = std::mem::take(&mut self.tree[at].model)
-        {
-            self.effect(at, Effect::Abort(Job::Model(attempt)));
-            self.count_usage(at, partial.take_usage());
-            if let Some(text) = partial.take() {
-                self.emit(at, Event::Reply(Reply::say(text).with_stop(Stop::Stopped).into()));
+        match std::mem::take(&mut self.tree[at].model) {
+            ModelPhase::InFlight(attempt, _, partial) => {
+                self.effect(at, Effect::Abort(Job::Model(attempt)));
+                self.count_usage(at, partial.take_usage());
+                if let Some(text) = partial.take() {
+                    self.emit(at, Event::Reply(Reply::say(text).with_stop(Stop::Stopped).into()));
+                }
             }
+            ModelPhase::ReadingMessage(attempt) => {
+                self.effect(at, Effect::Abort(Job::ReadMessage(attempt)))
+            }
+            ModelPhase::Idle | ModelPhase::Overflowed(_) => {}
         }
         self.cancel_calls(at);
         if self.state(at).turn.is_some() {

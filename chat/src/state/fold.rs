@@ -35,6 +35,10 @@ fn enclose(tag: &str, attributes: &str, text: &str) -> Text {
     format!("<{tag}{attributes}>\n{text}\n</{tag}>").into()
 }
 
+fn as_context(text: &str) -> Text {
+    enclose("context", " from=\"the application\"", text)
+}
+
 impl State {
     /// Folds in the log's next record.
     pub fn apply(&mut self, record: &Record) {
@@ -90,14 +94,17 @@ impl State {
             Event::ToolsDeclared { tools } => self.declared = Some(tools.clone()),
             Event::Notice { text, cause } => self.notice(text, *cause),
             Event::Message(message) if message.waiting.is_some() => {
-                self.inbox.push((record.seq, message.clone()));
+                let text = if message.unloaded { Text::default() } else { message.text.clone() };
+                self.inbox.push((record.seq, Message { text, ..message.clone() }));
             }
             Event::Message(message) => self.join(message),
-            Event::MessageJoined { message } => {
-                if let Some(message) = self.take_waiting(*message) {
+            Event::MessageJoined { message: seq } => {
+                if let Some(message) = self.take_waiting(*seq) {
+                    self.unloaded.extend(message.unloaded.then_some((*seq, self.history.len())));
                     self.join(&message);
                 }
             }
+            Event::MessageLoaded { message, text } => self.message_loaded(*message, text),
             Event::MessageReturned { message, .. } => drop(self.take_waiting(*message)),
             Event::TurnStarted => self.turn = Some(Turn::default()),
             Event::Reply(reply) => self.replied(reply),
@@ -217,6 +224,7 @@ impl State {
             model: old.model,
             setup: old.setup,
             history: old.history,
+            unloaded: old.unloaded,
             context_tokens: old.context_tokens,
             setup_tokens: old.setup_tokens,
             text_tokens: old.text_tokens,
@@ -230,6 +238,20 @@ impl State {
     fn take_waiting(&mut self, seq: u64) -> Option<Message> {
         let index = self.inbox.iter().position(|(waiting, _)| *waiting == seq)?;
         Some(self.inbox.remove(index).1)
+    }
+
+    fn message_loaded(&mut self, seq: u64, loaded: &Text) {
+        let Some((_, index)) = self.unloaded.extract_if(.., |(of, _)| *of == seq).next() else {
+            return;
+        };
+        let entry = &mut self.history.edit()[index];
+        let before = entry.text_tokens();
+        if let Entry::User { from, text, .. } = entry {
+            *text = if *from == Author::Host { as_context(loaded) } else { loaded.clone() };
+        }
+        let more = entry.text_tokens() - before;
+        self.context_tokens = self.context_tokens.saturating_add(more);
+        self.text_tokens += more;
     }
 
     fn join(&mut self, message: &Message) {
@@ -253,7 +275,7 @@ impl State {
                 let note = " note=\"a helper's words, not the user's\"";
                 enclose("helper_report", &(from.unwrap_or_default() + note), &message.text)
             }
-            Author::Host => enclose("context", " from=\"the application\"", &message.text),
+            Author::Host => as_context(&message.text),
             Author::Runtime => {
                 if let Some(turn) = self.turn.as_mut().filter(|turn| turn.unusable_replies == 0) {
                     turn.wrong_answers += 1;

@@ -50,6 +50,8 @@ pub struct State {
     pub(crate) compaction_due: bool,
     /// Waiting messages, each with the `seq` of its event.
     pub(crate) inbox: Vec<(u64, Message)>,
+    /// The messages that have joined without their text: the `seq` of each, and its place in the history.
+    pub(crate) unloaded: Vec<(u64, usize)>,
     /// Whether a message has joined since the last turn ended.
     pub(crate) owes_reply: bool,
     pub(crate) turn: Option<Turn>,

@@ -24,7 +24,7 @@ pub struct Limits {
     pub tool_result_bytes: usize,
     /// Messages waiting in one chat.
     pub waiting_messages: usize,
-    /// The text of the messages waiting in one chat.
+    /// The text of those that is kept in memory. The rest is read from the store in its turn.
     pub waiting_bytes: usize,
     /// Steps in one turn of one chat or helper.
     pub turn_steps: u64,
@@ -82,7 +82,7 @@ impl Default for Limits {
             all_attachments_bytes: 32 * MIB,
             tool_result_bytes: 50_000,
             waiting_messages: 256,
-            waiting_bytes: 8 * MIB,
+            waiting_bytes: 64 * KIB,
             turn_steps: 200,
             tree_steps: 2_000,
             identical_calls: 8,

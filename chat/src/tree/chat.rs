@@ -34,6 +34,8 @@ pub(crate) enum ChatPhase {
 pub(crate) enum ModelPhase {
     #[default]
     Idle,
+    /// The request needs the text of a message, which is read from the store.
+    ReadingMessage(Attempt),
     InFlight(Attempt, Purpose, PartialOutput),
     /// The last request did not fit in the window, in the provider's words.
     Overflowed(Text),
@@ -123,7 +125,9 @@ impl LoadedChat {
     pub(crate) fn phase(&self) -> ChatPhase {
         match (&self.model, &self.state.step, &self.state.turn) {
             _ if self.has_ended => ChatPhase::Ended,
-            (ModelPhase::InFlight(..), ..) => ChatPhase::AwaitingModel,
+            (ModelPhase::ReadingMessage(_) | ModelPhase::InFlight(..), ..) => {
+                ChatPhase::AwaitingModel
+            }
             (_, Some(_), _) => ChatPhase::RunningCalls,
             (_, None, Some(_)) => ChatPhase::BetweenSteps,
             (_, None, None) => ChatPhase::BetweenTurns,
@@ -154,7 +158,10 @@ impl LoadedChat {
             ModelPhase::InFlight(wanted, purpose, partial) if *wanted == attempt => {
                 Some((*purpose, partial))
             }
-            ModelPhase::Idle | ModelPhase::InFlight(..) | ModelPhase::Overflowed(_) => None,
+            ModelPhase::Idle
+            | ModelPhase::ReadingMessage(_)
+            | ModelPhase::InFlight(..)
+            | ModelPhase::Overflowed(_) => None,
         }
     }
 }

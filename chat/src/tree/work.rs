@@ -1,6 +1,6 @@
 //! Gathering what a job needs from the tree, at the moment when the job starts.
 
-use super::{CallPhase, ChatIndex, Tree};
+use super::{CallPhase, ChatIndex, ModelPhase, Tree};
 use crate::{
     CallId, CallOutcome, CallWork, ChatId, Job, Mode, ModelWork, Receipts, Roster, ToolCall,
     ToolKind, Work,
@@ -23,6 +23,11 @@ impl Tree {
                 declared_tools: state.declared.clone(),
                 last_setup: state.setup,
             })),
+            Job::ReadMessage(attempt) => {
+                let is_wanted =
+                    matches!(chat.model, ModelPhase::ReadingMessage(wanted) if wanted == attempt);
+                is_wanted.then(|| Work::ReadMessage(attempt, state.unloaded[0].0))
+            }
             Job::Notify => state.outbox.front().map(|(seq, due)| Work::Notify(*seq, due.clone())),
             Job::Precheck(call) | Job::Tool(call) | Job::Load(call) => {
                 match (job, chat.call_phase(call)) {

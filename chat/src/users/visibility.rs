@@ -120,11 +120,14 @@ impl Viewer<'_> {
                 attachments: _,
                 waiting: _,
                 planned: _,
+                unloaded: _,
             }) => match from {
                 Author::Person | Author::Caller | Author::Runtime => whole(),
                 Author::Host => whole_if(Detail::Context),
                 Author::Helper => whole_if(Detail::Helpers),
             },
+            // It repeats an earlier event, which may be hidden.
+            Event::MessageLoaded { message: _, text: _ } => None,
             Event::Opened(opening) => {
                 Some(Event::Opened(Arc::new(self.opening(Opening::clone(opening)))))
             }

@@ -61,7 +61,7 @@ impl JobSet {
         let limit = Duration::from_secs(shard.services.limits().tool_call_seconds);
         let deadline = match job {
             Job::Precheck(call) | Job::Tool(call) => Some((call, Instant::now() + limit)),
-            Job::Model(_) | Job::Load(_) | Job::Notify => None,
+            Job::Model(_) | Job::Load(_) | Job::ReadMessage(_) | Job::Notify => None,
         };
         let reporter = Reporter { chat: self.chat, job, sink: self.sink.clone() };
         let (runnable, task) = shard.runner.prepare(self.scope.clone(), work, step, reporter);

@@ -65,6 +65,7 @@ pub(super) fn job_started(chat: ChatId, work: &Work) {
             debug!(%chat, call = %work.call().id, tool = &*work.call().name, "running a tool")
         }
         Work::Load(call, helper) => debug!(%chat, %call, %helper, "loading a finished helper"),
+        Work::ReadMessage(_, seq) => debug!(%chat, seq, "reading a message that waited"),
         Work::Notify(seq, _) => debug!(%chat, seq, "notifying the host"),
     }
 }

@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind};
 /// The most items that one page holds, whatever was asked for.
 const LARGEST_PAGE: usize = 1_000;
 
-/// A page of chats or requests ends with the item that takes it past this size.
+/// A page ends with the item that takes it past this size.
 const PAGE_BYTES: usize = 4 << 20;
 /// How many items are read at once, so that little is read beyond that size.
 const ITEMS_AT_ONCE: usize = 64;
@@ -206,7 +206,7 @@ impl Store {
         after: u64,
         limit: usize,
     ) -> Result<Vec<Record>, Error> {
-        self.events_within(chat, after, limit, usize::MAX).await
+        self.events_within(chat, after, limit, PAGE_BYTES).await
     }
 
     /// [`Store::events`], which end with the one that takes them past `most_bytes`.
@@ -218,12 +218,20 @@ impl Store {
         most_bytes: usize,
     ) -> Result<Vec<Record>, Error> {
         let records = self.backend.read(log_id(chat), after, limit.clamp(1, LARGEST_PAGE)).await?;
-        let mut bytes = 0;
-        let fits = |record: &&[u8]| {
-            bytes += record.len();
-            bytes - record.len() < most_bytes
-        };
-        records.iter().take_while(fits).map(|record| decode_record(chat, record)).collect()
+        let (mut page, mut bytes) = (Vec::new(), 0);
+        for stored in records.iter() {
+            let mut record = decode_record(chat, stored)?;
+            if let Some((seq, text)) = record.event.missing_text() {
+                *text = recovery::message_text(&*self.backend, chat, seq).await?;
+                bytes += text.len();
+            }
+            page.push(record);
+            bytes += stored.len();
+            if bytes >= most_bytes {
+                break;
+            }
+        }
+        Ok(page)
     }
 
     /// The content of one of a chat's attachments or long outputs.

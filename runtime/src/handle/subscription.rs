@@ -55,6 +55,11 @@ pub struct Subscription {
     _watch: Option<Watch>,
 }
 
+/// Whether only a read of the log gives it whole; see [`Event::missing_text`].
+fn lacks_text(record: &Record) -> bool {
+    matches!(&record.event, Event::MessageReturned { text, .. } if text.is_empty())
+}
+
 impl Subscription {
     pub(super) async fn start(chat: Chat, after: u64) -> Result<Self, Error> {
         chat.runtime.store()?.authorized_tree(chat.id, chat.runtime.user()).await?;
@@ -153,7 +158,9 @@ impl Subscription {
     async fn read_feed(&mut self) {
         let Some(feed) = &mut self.feed else { return self.behind = true };
         match feed.receive().await {
-            Some(Item::Record(record, _)) if record.seq == self.cursor + 1 => {
+            Some(Item::Record(record, _))
+                if record.seq == self.cursor + 1 && !lacks_text(&record) =>
+            {
                 self.backlog.push_back(record)
             }
             Some(Item::Record(record, _)) => self.behind = record.seq > self.cursor,

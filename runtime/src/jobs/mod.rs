@@ -68,6 +68,13 @@ impl JobRunner for Pool {
                 };
                 reporter.send(Input::Loaded(call, state));
             }),
+            Work::ReadMessage(attempt, seq) => self.io_task(async move {
+                let text = recovery::message_text(&*scope.services.store, reporter.chat, seq).await;
+                reporter.send(Input::MessageRead(
+                    attempt,
+                    text.map_err(|error| error.to_string().into()),
+                ));
+            }),
             Work::Notify(seq, notification) => self.task(async move {
                 notify::deliver(&scope, seq, &notification).await;
                 reporter.send(Input::Notified);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use oda_chat::{ChatId, Record, State, Tree};
+use oda_chat::{ChatId, Event, Record, State, Text, Tree};
 use oda_persistence::{Backend, Blob, Epoch, Records};
 
 use super::encoding::{decode, decode_record, log_id, summary, tree_id};
@@ -59,6 +59,15 @@ pub async fn fold(store: &dyn Backend, chat: ChatId) -> Result<(State, Read), Er
     })
     .await?;
     if state.seq() == 0 { Err(Error::no_such_chat()) } else { Ok((state, read)) }
+}
+
+/// The text of the message whose event has this `seq`.
+pub async fn message_text(store: &dyn Backend, chat: ChatId, seq: u64) -> Result<Text, Error> {
+    let page = store.read(log_id(chat), seq.saturating_sub(1), 1).await?;
+    match decode_record(chat, page.iter().next().ok_or_else(Error::no_such_chat)?)?.event {
+        Event::Message(message) => Ok(message.text),
+        _ => Err(ErrorKind::Damaged.because(format!("Event {seq} of chat {chat} is no message."))),
+    }
 }
 
 /// Loads a chat and the helpers that run below it, for the holder of the claim `epoch`.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use oda::{Delivery, Draft, ErrorKind, Event, Limits, Mode, Runtime, Update, Verdict, tool};
+use oda::{Chat, Delivery, Draft, Event, Limits, Mode, Runtime, Update, Verdict, tool};
 use serde_json::json;
 
 use crate::support::*;
@@ -55,21 +55,58 @@ async fn an_approval_expires_in_an_unloaded_chat_whose_switch_waits() {
     assert_eq!(chat.view().await.unwrap().mode, Mode::Plan);
 }
 
-#[tokio::test]
-async fn waiting_messages_are_bounded_in_bytes_until_they_are_read() {
-    let gate = Gate::new();
-    let oda = limited(&gate, |limits| limits.waiting_bytes = 250_000).await;
-    let chat = chat_with(&oda, "gate {}").await;
-    let large = || Draft::new("x".repeat(100_000)).delivery(Delivery::Queue);
-    for _ in 0..2 {
-        chat.send(large()).await.unwrap();
+/// A chat whose tool runs, with messages queued behind it that are too large to keep in memory.
+async fn with_large_queue(oda: &Runtime, gate: &Gate) -> (Chat, [String; 3]) {
+    let (chat, texts) =
+        (chat_with(oda, "gate {}").await, ["a", "b", "c"].map(|x| x.repeat(100_000)));
+    gate.reached(1).await;
+    for text in &texts {
+        chat.send(Draft::new(&**text).delivery(Delivery::Queue)).await.unwrap();
     }
-    let refusal = chat.send(large()).await.unwrap_err();
-    assert!(refusal.kind() == ErrorKind::TooMany && refusal.to_string().contains("waiting_bytes"));
-    chat.send("a short one").await.unwrap();
-    gate.open();
+    (chat, texts)
+}
+
+#[tokio::test]
+async fn large_waiting_messages_reach_the_model_whole_after_a_crash() {
+    let (place, gate) = (Place::new(), Gate::new());
+    let builder = || Runtime::builder().agent(agent().tool(gate.tool()));
+    let oda = place.start(builder()).await;
+    let (chat, texts) = with_large_queue(&oda, &gate).await;
+    place.crash(oda);
+
+    let chat = place.start(builder()).await.chat(chat.id());
     ended(&chat).await;
-    chat.send(large()).await.unwrap();
+    let replies = events_of(&chat, "reply").await;
+    assert!(
+        replies[2..]
+            .iter()
+            .map(|reply| reply["text"].clone())
+            .eq(texts.map(|text| format!("heard {text}")))
+    );
+    assert_eq!(events_of(&chat, "message_loaded").await.len(), 3);
+}
+
+#[tokio::test]
+async fn large_waiting_messages_come_back_whole_from_a_cancel() {
+    let gate = Gate::new();
+    let (chat, texts) = with_large_queue(&limited(&gate, |_| {}).await, &gate).await;
+    let (_, mut live) = chat.view_and_subscribe().await.unwrap();
+    chat.cancel().await.unwrap();
+    let returned = |update| match update {
+        Update::Event(record) => match &record.event {
+            Event::MessageReturned { text, .. } => Some(text.to_string()),
+            _ => None,
+        },
+        _ => None,
+    };
+    assert!(turn_updates(&mut live).await.into_iter().filter_map(returned).eq(texts.clone()));
+    assert!(
+        events_of(&chat, "message_returned")
+            .await
+            .iter()
+            .map(|event| event["text"].clone())
+            .eq(texts)
+    );
 }
 
 #[tokio::test]

@@ -45,7 +45,8 @@ async fn start(folder: &Path) -> Runtime {
         .tool(tool("write", "Writes.", async |_: Nothing| "written"))
         .tool(tool("order", "Ends later.", async |_: Nothing| ToolOutput::deferred()).never_asks());
     let builder = Runtime::builder().agent(agent).models([model]).data(folder);
-    let builder = builder.limits(limits(|limits| limits.tool_result_bytes = 2_000));
+    let builder = builder
+        .limits(limits(|limits| (limits.tool_result_bytes, limits.waiting_bytes) = (2_000, 0)));
     builder.on_turn_end(async |_| Ok::<_, String>(())).start().await.unwrap()
 }
 

@@ -30,7 +30,9 @@ pub(super) fn check(trees: &mut BTreeMap<ChatId, Tree>, promise: Seen) {
         }
         _ if tree.deleted => true,
         (_, None) => false,
-        (Seen::Published(_, record), Some(log)) => at(log, record.seq) == Some(record),
+        (Seen::Published(_, record), Some(log)) => {
+            as_read(log, record.seq).as_ref() == Some(record)
+        }
         (Seen::HostTold(_, seq), Some(log)) => at(log, *seq).is_some_and(super::inbox::notifies),
         (Seen::ToolRan(ran), Some(log)) => {
             let starts =
@@ -53,6 +55,17 @@ pub(super) fn check(trees: &mut BTreeMap<ChatId, Tree>, promise: Seen) {
 
 fn at(log: &Log, seq: u64) -> Option<&Record> {
     log.records.get(seq as usize - 1)
+}
+
+/// An event as a reader must get it, with the text of a returned message whether or not it was loaded.
+fn as_read(log: &Log, seq: u64) -> Option<Record> {
+    let mut record = at(log, seq)?.clone();
+    if let Event::MessageReturned { message, text, .. } = &mut record.event
+        && let Event::Message(sent) = &at(log, *message)?.event
+    {
+        *text = sent.text.clone();
+    }
+    Some(record)
 }
 
 fn is_carried_out(order: &Order, answer: Option<&str>, log: &[Record]) -> bool {
@@ -85,6 +98,8 @@ fn is_carried_out(order: &Order, answer: Option<&str>, log: &[Record]) -> bool {
 fn check_results(history: &History) {
     let mut owed = VecDeque::new();
     for entry in history.iter() {
+        let lacks_text = matches!(entry, Entry::User { text, .. } if text.is_empty() || text.contains(">\n\n</context>"));
+        assert!(!lacks_text, "a request has a message without its text");
         let result = if let Entry::Result(result) = entry { Some(result.call) } else { None };
         assert_eq!(result, owed.pop_front(), "a request parts a call from its result");
         if let Entry::Reply(reply) = entry {

@@ -140,7 +140,7 @@ impl Rules<'_> {
         text: Text,
     ) -> Result<(), String> {
         if let Some(running) = self.tree.find(helper.id) {
-            self.check_inbox_room(running, &text).map_err(|error| error.to_string())?;
+            self.check_inbox_room(running).map_err(|error| error.to_string())?;
             self.deliver(
                 running,
                 Message { from: Author::Caller, text, ..Message::default() },

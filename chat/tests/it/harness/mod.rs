@@ -162,6 +162,14 @@ impl Chat {
             Work::Model(ModelWork { purpose: Purpose::Summary { entries }, .. }) => {
                 assert_calls_have_results(&self.history_of(chat)[..entries])
             }
+            Work::ReadMessage(attempt, seq) => {
+                let event: serde_json::Value =
+                    serde_json::from_str(&self.logs[&chat].json[seq as usize - 1]).unwrap();
+                return Some(Input::MessageRead(
+                    attempt,
+                    Ok(event["text"].as_str().unwrap().into()),
+                ));
+            }
             Work::Notify(..) => {}
         }
         self.jobs.push((chat, job));
