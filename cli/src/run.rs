@@ -10,7 +10,7 @@ use oda::{Draft, Event, Limits, Outcome, Pause, Update};
 
 use crate::open::{ChatChoice, Opened};
 use crate::options::Options;
-use crate::show::{Audience, Paint, Transcript, print_error, safe};
+use crate::show::{self, Audience, Paint, Transcript, print_error, safe};
 use crate::system::input;
 use crate::system::signals::{Signals, StopSignal, enforce_termination};
 
@@ -60,26 +60,37 @@ impl Run {
         let mut transcript = Transcript::new(Audience::Task, Paint::of(&io::stderr()));
         let (mut paused, mut seen) = (std::pin::pin!(chat.paused()), opened.stored);
         let (mut end, mut stopped, mut has_run, mut is_unshown) = (None, None, false, false);
+        let mut waited_at = None;
         let pause = loop {
             if let Some((pause, _)) = end.take_if(|(_, seq)| *seq <= seen) {
                 break pause;
             }
             tokio::select! {
-                update = updates.next() => if let Update::Event(record) = update? {
-                    seen = record.seq;
-                    match &record.event {
-                        Event::TurnStarted => is_unshown = false,
-                        // The progress shows the text only of a reply that has calls.
-                        Event::Reply(reply) => is_unshown = reply.calls.is_empty(),
-                        Event::TurnEnded { .. } => has_run = true,
-                        _ => {}
+                update = updates.next() => match update? {
+                    Update::Event(record) => {
+                        seen = record.seq;
+                        match &record.event {
+                            Event::TurnStarted => is_unshown = false,
+                            // The progress shows the text only of a reply that has calls.
+                            Event::Reply(reply) => is_unshown = reply.calls.is_empty(),
+                            Event::TurnEnded { .. } => has_run = true,
+                            _ => {}
+                        }
+                        if self.json {
+                            writeln!(io::stdout(), "{}", safe::json(&record)?)?;
+                        } else if !self.quiet {
+                            transcript.event(&record);
+                            let _ = io::stderr().write_all(transcript.take().as_bytes());
+                        }
                     }
-                    if self.json {
-                        writeln!(io::stdout(), "{}", safe::json(&record)?)?;
-                    } else if !self.quiet {
-                        transcript.event(&record);
-                        let _ = io::stderr().write_all(transcript.take().as_bytes());
+                    // A long wait is many short ones, between which the model is tried.
+                    Update::ModelWait(Some(wait)) if waited_at != Some(seen) => {
+                        waited_at = Some(seen);
+                        if !self.json && !self.quiet {
+                            let _ = writeln!(io::stderr(), "The chat is {}.", show::wait(wait));
+                        }
                     }
+                    _ => {}
                 },
                 pause = &mut paused, if end.is_none() => end = Some((pause?, chat.view().await?.seq)),
                 stop = signals.next() => match stop {

@@ -3,6 +3,7 @@
 #![cfg(unix)]
 
 mod bad_input;
+mod capacity;
 mod chat;
 mod durability;
 mod load;

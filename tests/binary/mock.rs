@@ -17,6 +17,8 @@ pub(crate) enum Answer {
     /// Streams these words, and then nothing until the client hangs up.
     Stall(&'static str),
     Refuse(u16, &'static str),
+    /// A 429, with these seconds as its `Retry-After`.
+    Limit(Option<u64>),
 }
 
 pub(crate) fn say(text: impl Into<String>) -> Answer {
@@ -146,6 +148,10 @@ fn write(mut stream: &TcpStream, answer: Answer) -> io::Result<()> {
         Answer::Stall(text) => {
             stream.write_all((events + &words(text)).as_bytes())?;
             return stream.read_to_end(&mut Vec::new()).map(drop);
+        }
+        Answer::Limit(seconds) => {
+            let hint = seconds.map(|it| format!("retry-after: {it}\r\n")).unwrap_or_default();
+            return write!(stream, "HTTP/1.1 429 Mock\r\n{hint}connection: close\r\n\r\n");
         }
         Answer::Refuse(status, message) => {
             let error = json!({ "error": { "message": message } });

@@ -10,17 +10,17 @@ use serde_json::Value;
 
 use crate::user::{PATIENCE, User, assert_in_order, json_lines};
 
-const SERVE: [&str; 3] = ["serve", "--listen", "127.0.0.1:0"];
+pub(crate) const SERVE: [&str; 3] = ["serve", "--listen", "127.0.0.1:0"];
 
 pub(crate) struct Server {
     child: Child,
     output: Lines<BufReader<ChildStdout>>,
     address: String,
-    token: String,
+    pub(crate) token: String,
 }
 
 impl Server {
-    fn start(command: &mut Command) -> Self {
+    pub(crate) fn start(command: &mut Command) -> Self {
         let mut child = command.spawn().unwrap();
         let mut output = BufReader::new(child.stdout.take().unwrap()).lines();
         let ready = output.next().unwrap().unwrap();

@@ -17,6 +17,8 @@ pub struct ModelError {
     pub retry_after: Option<Duration>,
     /// What the server said that the attempt used before it failed.
     pub usage: Usage,
+    /// Whether the server said that it has too much to do.
+    pub(crate) is_overload: bool,
 }
 
 /// What can be done about a [`ModelError`].
@@ -25,7 +27,7 @@ pub struct ModelError {
 pub enum ModelErrorKind {
     /// Try again.
     Transient,
-    /// Try again, and slow down every chat on this model.
+    /// Wait for as long as it takes, and slow down every chat on this model.
     RateLimited,
     /// The conversation does not fit: compact it.
     Overflow,
@@ -38,7 +40,13 @@ pub enum ModelErrorKind {
 impl ModelError {
     /// An error with no hint of when to retry.
     pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), retry_after: None, usage: Usage::default() }
+        Self {
+            kind,
+            message: message.into(),
+            retry_after: None,
+            usage: Usage::default(),
+            is_overload: false,
+        }
     }
 
     /// Adds the server's hint.
@@ -46,5 +54,14 @@ impl ModelError {
     pub fn retry_after(mut self, wait: Duration) -> Self {
         self.retry_after = Some(wait);
         self
+    }
+
+    /// Whether the server wants fewer requests.
+    pub(crate) fn is_refusal(&self) -> bool {
+        match self.kind {
+            ModelErrorKind::RateLimited => true,
+            ModelErrorKind::Transient => self.is_overload || self.retry_after.is_some(),
+            ModelErrorKind::Overflow | ModelErrorKind::Fatal | ModelErrorKind::Blocked => false,
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Models: the trait, and the handle through which chats share one.
 
+pub(crate) mod capacity;
 mod demo;
 mod error;
 pub(crate) mod media;
@@ -10,8 +11,9 @@ mod shared;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use oda_chat::{Reply, Usage};
+use oda_chat::{Digest, Reply, Usage};
 
+pub use capacity::Wait;
 pub use demo::DemoModel;
 pub use error::{ModelError, ModelErrorKind};
 pub use media::Media;
@@ -34,6 +36,12 @@ pub trait Model: Send + Sync + 'static {
     /// Records its server and its settings on the span of a call.
     #[doc(hidden)]
     fn describe(&self, _span: &tracing::Span) {}
+
+    /// A hash of what its server keeps limits by. Models with the same one slow down together.
+    #[doc(hidden)]
+    fn capacity_key(&self) -> Option<Digest> {
+        None
+    }
 
     /// The files that it can read. By default, only text.
     fn media(&self) -> Media {
@@ -78,6 +86,19 @@ pub trait Progress: Send {
 
     /// The attempt failed and all that it streamed is void. The next starts after `delay`.
     fn retrying(&mut self, _error: &ModelError, _delay: Duration) {}
+
+    /// Why the request has not been sent yet. It is said again every few seconds, until `None` ends the wait.
+    fn waiting(&mut self, _wait: Option<Wait>) {}
+
+    /// The attempt waits for a connection or for memory, which is not the model's silence.
+    #[doc(hidden)]
+    fn queued(&mut self) {}
+
+    /// That wait is over. An error says that the request must not be sent after all.
+    #[doc(hidden)]
+    fn dequeued(&mut self) -> Result<(), ModelError> {
+        Ok(())
+    }
 }
 
 /// Listens to nothing.

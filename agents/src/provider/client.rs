@@ -8,11 +8,12 @@ use oda_chat::{Digest, Reply, Text};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::formats::preamble::Preambles;
+use super::http::budgets::{self, BodyRoom};
 use super::http::connect::Route;
 use super::http::endpoint::Endpoint;
 use super::http::transport::{Response, Transport};
 use super::reply::{Assembler, Phase, ReplyStream};
-use super::request::{Files, messages};
+use super::request::{Files, Size, messages};
 use super::settings::Settings;
 use super::{Format, ProviderError, failure, formats};
 use crate::model::{ModelError, ModelErrorKind, ModelRequest, Progress};
@@ -59,17 +60,28 @@ impl Client {
         request: &ModelRequest,
         progress: &mut dyn Progress,
     ) -> Result<Reply, ModelError> {
-        let mut files = Files::read(request, settings.media(), &self.origin).await?;
+        let (user, media) = (&request.chat.owner, settings.media());
+        let _connection = budgets::connections().lease(user, 1, progress).await?;
+        let size = Size::of(request, media);
+        let (mut files, mut may_reuse) = (Files::default(), true);
         // The request is made again, without counting as a retry, for as long as each refusal names a
         // field or a file that it can do without.
         loop {
             let preamble = self.preambles.get(settings, &request.setup);
+            let room =
+                BodyRoom::reserve(user, size.peak_bytes(preamble.json.len()), progress).await?;
+            files.load(request, media, &self.origin).await?;
             let (body, prefix) = {
                 let messages = messages::of(&request.history, &files, &self.origin);
-                formats::body(settings, &preamble, request, &messages)
+                formats::body(settings, &preamble, request, &messages, size)
             };
+            files.unload();
             let body_bytes = body.len();
-            let response = self.transport.post(body.into()).await.map_err(|e| self.present(e))?;
+            let response = self.transport.post(room.fill(body), may_reuse).await;
+            let Some(response) = response.map_err(|error| self.present(error))? else {
+                may_reuse = false;
+                continue;
+            };
             let status = response.head.status;
             let should_retry = failure::should_retry(&response.head.headers);
             let result = if status.is_success() {

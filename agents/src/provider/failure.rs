@@ -87,6 +87,9 @@ const THROTTLED: &[&str] = &[
     "resource_exhausted",
     "please wait before",
 ];
+/// A 429 for a request that is larger than the whole allowance, which no wait helps.
+const NEVER_FITS: &[&str] = &["request too large"];
+const OVERLOADED: &[&str] = &["overload", "server busy", "server is busy", "at capacity"];
 const EXHAUSTED: &[&str] = &[
     "insufficient_quota",
     "exceeded_current_quota",
@@ -213,6 +216,7 @@ fn classify(status: Option<u16>, body: &str, hint: Option<Duration>) -> (ModelEr
         _ if blocked => ModelErrorKind::Blocked,
         _ if mentions(&text, OVERFLOW_CODES) => ModelErrorKind::Overflow,
         _ if out_of_quota || mentions(&text, EXHAUSTED) => ModelErrorKind::Fatal,
+        _ if throttled && mentions(&text, NEVER_FITS) => ModelErrorKind::Fatal,
         _ if !throttled && too_long => ModelErrorKind::Overflow,
         Some(413) if !throttled => ModelErrorKind::Overflow,
         Some(429) | Some(500..) | None if throttled => ModelErrorKind::RateLimited,
@@ -224,7 +228,8 @@ fn classify(status: Option<u16>, body: &str, hint: Option<Duration>) -> (ModelEr
     let code = code.filter(|code| !code.is_empty() && !explanation.is_empty());
     let code = code.map(|code| format!(" ({code})")).unwrap_or_default();
     let message = if explanation.is_empty() { codes } else { explanation };
-    (ModelError { retry_after: hint, ..ModelError::new(kind, message) }, code)
+    let is_overload = matches!(status, Some(503 | 529)) || mentions(&text, OVERLOADED);
+    (ModelError { retry_after: hint, is_overload, ..ModelError::new(kind, message) }, code)
 }
 
 /// The server's own explanation.

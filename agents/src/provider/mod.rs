@@ -27,7 +27,7 @@ use std::fmt;
 use std::sync::OnceLock;
 
 use async_trait::async_trait;
-use oda_chat::Reply;
+use oda_chat::{Digest, Reply};
 use serde_json::Value;
 
 use crate::model::{Media, Model, ModelError, ModelErrorKind, ModelRequest, Progress};
@@ -38,6 +38,7 @@ use settings::Settings;
 
 pub use error::ProviderError;
 pub use format::Format;
+pub use http::budgets::limit_connections;
 #[cfg(feature = "mcp")]
 pub(crate) use http::connect::{BoxError, is_local, tls};
 pub use settings::ReasoningField;
@@ -191,6 +192,12 @@ impl Model for Provider {
             span.record("server.address", uri.host());
             span.record("server.port", i64::from(uri.port_u16().unwrap_or(usual_port)));
         }
+    }
+
+    fn capacity_key(&self) -> Option<Digest> {
+        let Settings { base_url, api_key, headers, name, .. } = &self.settings;
+        let server = base_url.trim().trim_end_matches('/');
+        Some(Digest::of(format!("{:?}", (server, api_key, headers, name)).as_bytes()))
     }
 
     fn media(&self) -> Media {

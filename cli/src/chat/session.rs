@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use oda::model::Wait;
 use oda::{Chat, ChatView, Event, File, Record, Runtime, Standing, Status, Subscription, Update};
 
 use super::menu::menu;
@@ -18,6 +19,8 @@ pub(super) struct Session {
     pub(super) files: Vec<File>,
     /// Whether text can be put at the prompt for the person to finish.
     pub(super) can_edit: bool,
+    /// Why the request to the model has not been sent yet.
+    pub(super) wait: Option<Wait>,
     pub(super) updates: Subscription,
     /// The `seq` of the last event that was taken.
     seen: u64,
@@ -36,6 +39,7 @@ impl Session {
             standing,
             files: Vec::new(),
             can_edit: false,
+            wait: None,
             updates,
             seen: after,
         })
@@ -56,6 +60,7 @@ impl Session {
             }
             Update::Text(piece) => self.transcript.piece(&piece),
             Update::Withdrawn => self.transcript.withdraw(),
+            Update::ModelWait(wait) => self.wait = wait,
             Update::Standing(standing) => self.standing = standing,
             _ => {}
         }

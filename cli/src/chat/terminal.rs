@@ -174,6 +174,7 @@ impl<C: Console> Terminal<C> {
         let (session, mut parts) = (&self.session, Vec::new());
         if let Some(since) = self.running_since {
             let doing = if self.is_reasoning { "thinking" } else { "working" };
+            let doing = session.wait.map_or(doing, show::wait);
             parts.push(format!("{doing} {} s", since.elapsed().as_secs()));
         }
         if let helpers @ 1.. = session.transcript.running_helpers() {

@@ -99,6 +99,7 @@ async fn listen(address: &str) -> io::Result<TcpListener> {
     Ok(listener)
 }
 
+/// The API's limits. Also divides the open files between its clients and the models.
 fn limits(settings: &[String]) -> Result<HttpLimits> {
     let mut limits = HttpLimits::default();
     let files = rlimit::increase_nofile_limit(u64::MAX).or_else(|error| {
@@ -106,8 +107,9 @@ fn limits(settings: &[String]) -> Result<HttpLimits> {
         rlimit::increase_nofile_limit(0)
     })?;
     let files = usize::try_from(files).unwrap_or(usize::MAX);
-    // An eighth is left for the store, the models' connections and the tools.
-    limits.connections = limits.connections.min(files - files / 8);
+    // The store and the tools get what is left out here. The models get at least a quarter.
+    let sockets = files - (files / 16).max(128).min(files / 4);
+    limits.connections = limits.connections.min(sockets - files / 4);
     for setting in settings {
         let (name, value) = setting.split_once('=').unwrap_or((setting, ""));
         let count = || {
@@ -132,6 +134,7 @@ fn limits(settings: &[String]) -> Result<HttpLimits> {
             ),
         }
     }
+    oda::provider::limit_connections(sockets.saturating_sub(limits.connections).max(files / 4));
     Ok(limits)
 }
 

@@ -10,6 +10,7 @@ mod tree;
 
 use std::io::{self, Write};
 
+use oda::model::Wait;
 use oda::{Attachment, Author, ChatView, Event, Outcome, Stop, Usage};
 
 pub(crate) use paint::{Paint, Tone};
@@ -87,6 +88,14 @@ pub(crate) fn remark(event: &Event) -> Option<(Tone, String)> {
         }
         _ => return None,
     })
+}
+
+/// What a chat is doing while its request to the model waits.
+pub(crate) fn wait(wait: Wait) -> &'static str {
+    match wait {
+        Wait::RateLimit => "waiting for the model's rate limit",
+        _ => "waiting for its turn at the model",
+    }
 }
 
 /// Writes one line about `error` to standard error.

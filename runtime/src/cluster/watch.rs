@@ -111,7 +111,7 @@ impl Cluster {
     }
 
     pub(super) fn take_piece(&self, feeds: &Feeds, from: NodeId, piece: ReplyPiece) {
-        let ReplyPiece { chat, id, after, is_reasoning, at, text } = piece;
+        let ReplyPiece { chat, id, after, is_reasoning, at, text, wait } = piece;
         let mut chats = self.watched.chats.lock();
         let Some(Interest { reply, .. }) = chats.get_mut(&chat) else { return };
         reply.take_if(|reply| reply.source != (from, id));
@@ -119,6 +119,7 @@ impl Cluster {
             let streamed = Streamed { id: feeds.next_id(), after, ..Streamed::default() };
             Box::new(Mirror { source: (from, id), streamed, has_gap: false })
         });
+        streamed.wait = wait;
         let whole = if is_reasoning { &mut streamed.reasoning } else { &mut streamed.text };
         let Some(known) = whole.len().checked_sub(at) else {
             if !std::mem::replace(has_gap, true) {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use oda_agents::model::Wait;
 use oda_chat::{Record, Standing};
 
 #[derive(Debug, Clone)]
@@ -33,6 +34,8 @@ pub(crate) struct Piece {
     pub(crate) restarts: bool,
     pub(crate) reasoning: String,
     pub(crate) text: String,
+    /// Why the request has not been sent yet.
+    pub(crate) wait: Option<Wait>,
 }
 
 /// One try at a reply, as far as it has been written.
@@ -42,4 +45,6 @@ pub(crate) struct Streamed {
     pub(crate) after: u64,
     pub(crate) reasoning: String,
     pub(crate) text: String,
+    /// Why the request has not been sent yet.
+    pub(crate) wait: Option<Wait>,
 }

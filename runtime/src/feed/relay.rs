@@ -98,13 +98,13 @@ impl Relay {
     pub(crate) fn stream(&self, chat: ChatId, streamed: &Streamed, reasoning: &str, text: &str) {
         for watcher in self.watchers.read().get(&chat).into_iter().flatten() {
             let send = |is_reasoning, at, text: &str| {
-                let (id, after, text) = (streamed.id, streamed.after, text.to_owned());
-                NodeMessage::Piece(ReplyPiece { chat, id, after, is_reasoning, at, text })
+                let (&Streamed { id, after, wait, .. }, text) = (streamed, text.to_owned());
+                NodeMessage::Piece(ReplyPiece { chat, id, after, is_reasoning, at, text, wait })
                     .send_datagram(&*self.peers, Some(watcher.node));
             };
             let restarts = watcher.following.swap(streamed.id, Relaxed) != streamed.id;
-            // An empty try withdraws the one before it.
-            if restarts && streamed.reasoning.is_empty() && streamed.text.is_empty() {
+            // An empty try withdraws the one before it, and says what it waits for.
+            if streamed.reasoning.is_empty() && streamed.text.is_empty() {
                 send(false, 0, "");
             }
             for (is_reasoning, whole, added) in

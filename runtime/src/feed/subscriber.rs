@@ -65,7 +65,13 @@ impl Subscriber {
         }
         self.following = Some(streamed.id);
         let (after, reasoning, text) = (streamed.after, reasoning.into(), text.into());
-        self.push(Item::Piece(Box::new(Piece { after, restarts, reasoning, text })))
+        self.push(Item::Piece(Box::new(Piece {
+            after,
+            restarts,
+            reasoning,
+            text,
+            wait: streamed.wait,
+        })))
     }
 }
 

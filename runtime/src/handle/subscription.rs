@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use oda_agents::model::Wait;
 use oda_chat::{ChatView, Event, Record, Standing};
 
 use crate::cluster::Watch;
@@ -27,6 +28,9 @@ pub enum Update {
     Reasoning(String),
     /// The text and reasoning streamed since the last reply are void.
     Withdrawn,
+    /// The request to the model waits for its turn, or with `None` no longer does. It is not durable.
+    /// A subscription that begins during a wait hears of it within a few seconds.
+    ModelWait(Option<Wait>),
     /// The chat's status and modes: once the stored events have all been given, and at each change.
     /// A helper has none.
     Standing(Standing),
@@ -51,6 +55,7 @@ pub struct Subscription {
     /// The last event that ended a streamed reply.
     reply_seq: u64,
     has_streamed: bool,
+    wait: Option<Wait>,
     standing: Option<Standing>,
     _watch: Option<Watch>,
 }
@@ -106,6 +111,7 @@ impl Subscription {
             ready: VecDeque::new(),
             reply_seq: 0,
             has_streamed: false,
+            wait: None,
             standing: None,
         }
     }
@@ -133,20 +139,28 @@ impl Subscription {
         self.cursor = record.seq;
         if matches!(record.event, Event::Reply(_) | Event::TurnEnded { .. }) {
             (self.reply_seq, self.has_streamed) = (record.seq, false);
+            self.take_wait(None);
         }
         Update::Event(record)
     }
 
-    fn take_piece(&mut self, Piece { after, restarts, reasoning, text }: Piece) {
+    fn take_piece(&mut self, Piece { after, restarts, reasoning, text, wait }: Piece) {
         if after < self.reply_seq {
             return;
         }
         if restarts && std::mem::take(&mut self.has_streamed) {
             self.ready.push_back(Update::Withdrawn);
         }
+        self.take_wait(wait);
         self.has_streamed |= !reasoning.is_empty() || !text.is_empty();
         self.ready.extend((!reasoning.is_empty()).then_some(Update::Reasoning(reasoning)));
         self.ready.extend((!text.is_empty()).then_some(Update::Text(text)));
+    }
+
+    fn take_wait(&mut self, wait: Option<Wait>) {
+        if std::mem::replace(&mut self.wait, wait) != wait {
+            self.ready.push_back(Update::ModelWait(wait));
+        }
     }
 
     fn take_standing(&mut self, standing: Standing) {
@@ -176,6 +190,7 @@ impl Subscription {
                 Some(last) => {
                     last.reasoning += &piece.reasoning;
                     last.text += &piece.text;
+                    last.wait = piece.wait;
                 }
                 None => self.early.push_back(*piece),
             },

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oda_agents::internal::{fit_arguments, model_request};
-use oda_agents::model::{ModelError, ModelErrorKind, Progress};
+use oda_agents::model::{ModelError, ModelErrorKind, Progress, Wait};
 use oda_chat::{
     Attempt, Input, ModelFailure, ModelWork, PartialOutput, Purpose, Reply, SetupUsed, Text,
     ToolSpec, Usage,
@@ -39,6 +39,13 @@ impl Progress for Listener<'_> {
 
     fn used(&mut self, usage: Usage) {
         self.partial.set_usage(usage);
+    }
+
+    fn waiting(&mut self, wait: Option<Wait>) {
+        let mut streamed = self.streamed.lock();
+        if std::mem::replace(&mut streamed.wait, wait).or(wait).is_some() {
+            self.feeds.stream(self.reporter.chat, &streamed, "", "");
+        }
     }
 
     fn notice(&mut self, text: &str) {

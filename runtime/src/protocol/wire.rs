@@ -1,6 +1,7 @@
 //! What nodes say to each other, as MessagePack, in which an attachment takes only its own size.
 
 use bytes::Bytes;
+use oda_agents::model::Wait;
 use oda_chat::{ChatId, Error, Standing};
 use oda_persistence::{NodeId, Peers};
 use serde::{Deserialize, Serialize};
@@ -51,6 +52,7 @@ pub(crate) struct ReplyPiece {
     /// How many bytes of the text, or of the reasoning, come before it.
     pub(crate) at: usize,
     pub(crate) text: String,
+    pub(crate) wait: Option<Wait>,
 }
 
 impl NodeMessage {

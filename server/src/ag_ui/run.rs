@@ -160,6 +160,12 @@ impl Run {
                 self.transcript.reasoning(speaker, &delta);
             }
             Update::Withdrawn => self.transcript.withdraw(speaker),
+            Update::ModelWait(reason) => {
+                let (name, value) = ("oda.model_wait", json!({ "reason": reason }));
+                self.transcript
+                    .out
+                    .emit(speaker.subagent.as_deref(), UiEvent::Custom { name, value });
+            }
             Update::Standing(standing) if standing != self.standing => {
                 self.standing = standing;
                 self.send_state();

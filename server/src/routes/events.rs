@@ -3,6 +3,7 @@
 use axum::Json;
 use axum::http::HeaderMap;
 use futures_util::{StreamExt, stream};
+use oda::model::Wait;
 use oda::{ErrorKind, Standing, Subscription, Update};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -52,6 +53,8 @@ pub(super) enum LiveEvent {
     ReasoningDelta { text: String },
     /// The deltas since the last reply are void.
     Withdrawn,
+    /// The request to the model waits for its turn, or with a null reason no longer does.
+    ModelWait { reason: Option<Wait> },
     /// The chat's status and modes: once the stored events have been sent, and at each change.
     Standing(Standing),
     /// The chat was deleted, and the stream ends.
@@ -111,6 +114,7 @@ async fn next_event(updates: &mut Subscription, caller: &Caller) -> Result<Frame
                 LiveEvent::ReasoningDelta { text }
             }
             Update::Withdrawn => LiveEvent::Withdrawn,
+            Update::ModelWait(reason) => LiveEvent::ModelWait { reason },
             Update::Standing(standing) => LiveEvent::Standing(standing),
             _ => continue,
         };

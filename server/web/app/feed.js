@@ -1,6 +1,6 @@
 // Follows one chat or helper: by its stream when a connection can be spared, else by polling.
 
-/** @import { ChatView, Event, Live } from "./wire.js" */
+/** @import { ChatView, Event, Live, Wait } from "./wire.js" */
 /** @import { MessageItem } from "./transcript.js" */
 
 import { chatPath, failedWith, get, isPassing, stream } from "./api.js";
@@ -23,6 +23,8 @@ export class Feed {
   view;
   /** The reply that is being written. */
   partial = { text: new GrowingMarkdown(), reasoning: "" };
+  /** @type {Wait | null} Why the request to the model has not been sent yet. */
+  wait = null;
   /** Why the chat cannot be shown. */
   error = "";
   /** @type {number | undefined} The first item that is drawn. */
@@ -148,6 +150,7 @@ export class Feed {
       await stream(path, control.signal, (data) => this.#take(data)).catch(() => {});
       control.abort();
       this.#stream = undefined;
+      this.wait = null;
       this.#voidPartial();
       setTimeout(() => this.#alarm.ring(), POLL_MS.busy);
     };
@@ -160,6 +163,7 @@ export class Feed {
     if (data.type === "text_delta") this.partial.text.append(data.text);
     else if (data.type === "reasoning_delta") this.partial.reasoning += data.text;
     else if (data.type === "withdrawn") this.#voidPartial();
+    else if (data.type === "model_wait") this.wait = data.reason;
     else if (data.type === "deleted") this.#end();
     else {
       if ("seq" in data) this.#fold(data);

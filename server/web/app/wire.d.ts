@@ -149,7 +149,10 @@ export type Event = { seq: number; at_ms: number } & (
   | { type: "turn_started" | "forked" | "history_copied" }
 );
 
+export type Wait = "rate_limit" | "busy";
+
 /** What a stream carries beside events. None of it is stored. */
 export type Live =
   | { type: "text_delta" | "reasoning_delta"; text: string }
+  | { type: "model_wait"; reason: Wait | null }
   | { type: "withdrawn" | "standing" | "deleted" };

@@ -31,6 +31,15 @@ scenario("the command menu describes commands and completes them by keyboard", a
   await shows(page, "Plan mode on. Use /plan off to leave.");
 });
 
+scenario("a chat says when it waits for the model's rate limit", async (world) => {
+  const page = await world.tab(await world.chat());
+  world.model.script("main", ...Array(3).fill({ status: 429, text: "Slow down." }));
+  await say(page, "Hello.");
+  await shows(page, "Waiting for the model's rate limit");
+  world.model.script("main", { text: "At last." });
+  await shows(page, "At last.");
+});
+
 scenario("a refused message keeps its text and attachments", async (world) => {
   const page = await world.tab(await world.chat("/plan"));
   await page.locator("input[type=file]").setInputFiles(NOTES);

@@ -8,7 +8,8 @@ use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, sleep};
 
 use super::retry::in_words;
-use crate::model::{Model, ModelError, ModelErrorKind, ModelRequest, Prices, Progress};
+use crate::model::capacity::Permit;
+use crate::model::{Model, ModelError, ModelErrorKind, ModelRequest, Prices, Progress, Wait};
 
 /// Keep-alives during hidden reasoning stretch the silence limit to this many times its length.
 const THINKING_SILENCES: u32 = 12;
@@ -21,6 +22,10 @@ pub(super) struct Report {
     pub(super) retried_tokens: u64,
     /// The server's id for the reply, and its name for the model.
     pub(super) identity: Option<Box<[String; 2]>>,
+    /// Whether it showed any text or reasoning.
+    pub(super) has_streamed: bool,
+    /// Whether its permit lapsed while it waited for a connection or for memory.
+    pub(super) is_withdrawn: bool,
 }
 
 /// Makes one attempt, which fails once nothing of substance has come for `silence`.
@@ -29,11 +34,18 @@ pub(super) async fn attempt(
     request: &ModelRequest,
     silence: Duration,
     prices: Option<&Prices>,
+    permit: &Permit<'_>,
     progress: &mut dyn Progress,
 ) -> (Result<Reply, ModelError>, Report) {
     let activity = &Mutex::new(Activity::now());
-    let mut listener =
-        Listener { progress, activity, prices, usage: Usage::default(), report: Report::default() };
+    let mut listener = Listener {
+        progress,
+        activity,
+        prices,
+        permit,
+        usage: Usage::default(),
+        report: Report::default(),
+    };
     let time_out = async {
         loop {
             let left = activity.lock().time_left(model.name(), silence)?;
@@ -58,15 +70,19 @@ struct Activity {
     last_content: Instant,
     /// Of content, or of a keep-alive during reasoning.
     last_sign: Instant,
+    is_queued: bool,
 }
 
 impl Activity {
     fn now() -> Self {
         let now = Instant::now();
-        Self { last_content: now, last_sign: now }
+        Self { last_content: now, last_sign: now, is_queued: false }
     }
 
     fn time_left(&self, model: &str, silence: Duration) -> Result<Duration, ModelError> {
+        if self.is_queued {
+            return Ok(silence);
+        }
         let (now, cap) = (Instant::now(), silence.saturating_mul(THINKING_SILENCES));
         let until_silent = silence.saturating_sub(now - self.last_sign);
         let until_cap = cap.saturating_sub(now - self.last_content);
@@ -91,6 +107,7 @@ struct Listener<'a> {
     progress: &'a mut dyn Progress,
     activity: &'a Mutex<Activity>,
     prices: Option<&'a Prices>,
+    permit: &'a Permit<'a>,
     /// What the request under way has used so far.
     usage: Usage,
     report: Report,
@@ -122,11 +139,13 @@ impl Listener<'_> {
 impl Progress for Listener<'_> {
     fn text(&mut self, delta: &str) {
         *self.activity.lock() = Activity::now();
+        self.report.has_streamed = true;
         self.progress.text(delta);
     }
 
     fn reasoning(&mut self, delta: &str) {
         *self.activity.lock() = Activity::now();
+        self.report.has_streamed = true;
         self.progress.reasoning(delta);
     }
 
@@ -165,5 +184,23 @@ impl Progress for Listener<'_> {
         self.usage = Usage::default();
         self.report = Report { retried_tokens, ..Report::default() };
         self.progress.retrying(&error, delay);
+    }
+
+    fn waiting(&mut self, wait: Option<Wait>) {
+        self.progress.waiting(wait);
+    }
+
+    fn queued(&mut self) {
+        self.activity.lock().is_queued = true;
+        self.permit.suspend();
+    }
+
+    fn dequeued(&mut self) -> Result<(), ModelError> {
+        *self.activity.lock() = Activity::now();
+        if self.permit.resume() {
+            return Ok(());
+        }
+        self.report.is_withdrawn = true;
+        Err(ModelError::new(ModelErrorKind::RateLimited, "The request has to queue again."))
     }
 }

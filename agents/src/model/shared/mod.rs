@@ -1,23 +1,22 @@
 //! A model as many chats use it.
 
 mod attempt;
-mod limiter;
+mod call;
 mod prices;
 mod retry;
 mod summary;
 mod telemetry;
-mod throttling;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use oda_chat::{File, Reply, Text};
-use tracing::{Instrument, Span};
 
+use super::capacity::{Limiter, RateLimits};
 use super::request::BYTES_PER_TOKEN;
-use super::{Model, ModelError, ModelErrorKind, ModelRequest, Progress};
-use limiter::{Limiter, RateLimits};
+use super::{Model, ModelError, ModelRequest, Progress};
+use call::Call;
 
 pub use prices::Prices;
 pub use retry::Retry;
@@ -53,8 +52,9 @@ impl fmt::Debug for SharedModel {
 }
 
 impl SharedModel {
-    /// Shares `model`, with the default [`Retry`] and no limits.
+    /// Shares `model`, with the default [`Retry`] and no limits but those that its server shows.
     pub fn new(model: impl Model) -> Self {
+        let limiter = Limiter::shared(model.capacity_key(), RateLimits::default());
         Self(Arc::new(Inner {
             model: Arc::new(model),
             name: None,
@@ -62,7 +62,7 @@ impl SharedModel {
             retry: Retry::default(),
             prices: None,
             fallback: None,
-            limiter: Arc::new(Limiter::new(RateLimits::default())),
+            limiter,
         }))
     }
 
@@ -115,61 +115,13 @@ impl SharedModel {
     fn limit(self, change: impl FnOnce(&mut RateLimits)) -> Self {
         let mut limits = self.0.limiter.limits;
         change(&mut limits);
-        self.with(|inner| inner.limiter = Arc::new(Limiter::new(limits)))
+        self.with(|inner| inner.limiter = Limiter::shared(inner.model.capacity_key(), limits))
     }
 
     /// The name by which a person picks it.
     pub fn name(&self) -> &str {
         self.0.name.as_deref().unwrap_or_else(|| self.0.model.name())
     }
-
-    /// Makes attempts on this model alone, until one succeeds or the policy gives up.
-    async fn reply_with_retries(
-        &self,
-        request: &ModelRequest,
-        silence: Duration,
-        span: &Span,
-        progress: &mut dyn Progress,
-    ) -> Result<Reply, ModelError> {
-        let Inner { model, retry, prices, limiter, .. } = &*self.0;
-        let mut attempt = 0;
-        loop {
-            attempt += 1;
-            let permit = limiter.acquire(self.name(), request, progress).await?;
-            let (result, report) =
-                attempt::attempt(&**model, request, silence, prices.as_ref(), progress).await;
-            let error = match result {
-                Ok(reply) => {
-                    let tokens = match reply.usage.tokens() {
-                        0 => permit.charged_tokens + estimated_output_tokens(&reply),
-                        counted => counted,
-                    };
-                    permit.settle(tokens.saturating_add(report.retried_tokens));
-                    telemetry::record_reply(span, &reply, &report);
-                    return Ok(reply);
-                }
-                Err(error) => error,
-            };
-            let is_sustained = error.kind == ModelErrorKind::RateLimited && permit.note_throttled();
-            // The pause starts before the slot is freed, so that no waiting request slips through.
-            match retry.shared_pause(&error, attempt, is_sustained) {
-                Some(pause) if pause > retry.max_delay => limiter.close(pause),
-                Some(pause) => limiter.pause(pause),
-                None => {}
-            }
-            permit.settle(error.usage.tokens().saturating_add(report.retried_tokens));
-            let delay = retry.delay(&error, attempt)?;
-            tracing::info!(attempt, ?delay, error.type = telemetry::error_type(&error), "retrying");
-            progress.retrying(&error, delay);
-            Box::pin(tokio::time::sleep(delay)).await;
-        }
-    }
-}
-
-/// A guess at the tokens written, for a server that counts none.
-fn estimated_output_tokens(reply: &Reply) -> u64 {
-    let calls: usize = reply.calls.iter().map(|call| call.name.len() + call.arguments.len()).sum();
-    (reply.text.len() + reply.reasoning.len() + calls) as u64 / BYTES_PER_TOKEN
 }
 
 /// How the runtime uses it.
@@ -202,26 +154,6 @@ impl SharedModel {
         silence: Duration,
         progress: &mut dyn Progress,
     ) -> Result<Reply, ModelError> {
-        let mut model = self;
-        let mut earlier = String::new();
-        loop {
-            let span = telemetry::span(&*model.0.model, request);
-            let result = model
-                .reply_with_retries(request, silence, &span, progress)
-                .instrument(span.clone())
-                .await;
-            let Err(mut error) = result else { return result };
-            telemetry::record_error(&span, &error);
-            let is_final = matches!(error.kind, ModelErrorKind::Overflow | ModelErrorKind::Blocked);
-            let next = model.0.fallback.as_ref().filter(|_| !is_final);
-            let Some(next) = next else {
-                error.message.insert_str(0, &earlier);
-                return Err(error);
-            };
-            earlier += &format!("{} Its fallback {} failed too. ", error.message, next.name());
-            error.message += &format!(" Falling back to {}.", next.name());
-            progress.retrying(&error, Duration::ZERO);
-            model = next;
-        }
+        Call::new(request, silence, progress).run(self).await
     }
 }

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use crate::model::capacity::{LONGEST_PAUSE, PROBE_TIME};
 use crate::model::{ModelError, ModelErrorKind};
 
 /// How a [`SharedModel`](super::SharedModel) retries. Each delay is about twice the one before.
 ///
-/// By default there are 6 attempts, and the first retry waits at most 0.5 s.
+/// By default there are 6 attempts, and the first retry waits at most 0.5 s. A rate limit uses up
+/// no attempts, unless there is a fallback to go to or only one attempt is allowed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[must_use]
 pub struct Retry {
@@ -30,25 +32,25 @@ impl Retry {
         Self { attempts, first_delay, max_delay: Duration::from_secs(60) }
     }
 
-    /// Sets the longest wait. A server that asks for more fails the reply. The default is a minute.
+    /// Sets the longest delay. If a server asks for more, the fallback is asked. The default is a minute.
     pub const fn max_delay(mut self, delay: Duration) -> Self {
         self.max_delay = delay;
         self
     }
 
-    /// How long every chat on the model should hold back after `error`. A 429 that names no wait
-    /// holds them back only if the rate limit `is_sustained`.
-    pub(super) fn shared_pause(
+    /// The wait after a request's refusal number `refusals`, which uses up no attempt.
+    pub(super) fn refusal_delay(
         &self,
         error: &ModelError,
-        attempt: u32,
-        is_sustained: bool,
-    ) -> Option<Duration> {
-        match (error.kind, error.retry_after) {
-            (ModelErrorKind::RateLimited, None) if is_sustained => Some(self.backoff(attempt) / 2),
-            (ModelErrorKind::RateLimited | ModelErrorKind::Transient, Some(hint)) => Some(hint),
-            _ => None,
-        }
+        refusals: u32,
+        is_paced: bool,
+    ) -> Duration {
+        // The queue spaces requests out, and any may be refused a few times. So their own backoff is slow.
+        const PACED_REFUSALS_PER_STEP: u32 = 3;
+        let refusals = if is_paced { refusals / PACED_REFUSALS_PER_STEP } else { refusals };
+        let hint = error.retry_after.unwrap_or_default();
+        let hint = if hint > LONGEST_PAUSE { PROBE_TIME } else { hint };
+        if refusals == 0 { hint } else { self.jittered(hint, refusals) }
     }
 
     /// The wait after attempt number `attempt` failed with `error`, or the error to give up with.
@@ -64,12 +66,14 @@ impl Retry {
             _ if hint > self.max_delay => give_up(format!("Try again in {}.", in_words(hint))),
             _ if self.attempts <= 1 => Err(error.clone()),
             _ if attempt >= self.attempts => give_up(format!("Gave up after {attempt} attempts.")),
-            _ => {
-                // Jitter comes on top of a hint too, so that chats do not all return at once.
-                let half = self.backoff(attempt) / 2;
-                Ok(hint.max(half).saturating_add(half.mul_f64(fastrand::f64())))
-            }
+            _ => Ok(self.jittered(hint, attempt)),
         }
+    }
+
+    /// Jitter comes on top of a hint too, so that chats do not all return at once.
+    fn jittered(&self, hint: Duration, attempt: u32) -> Duration {
+        let half = self.backoff(attempt) / 2;
+        hint.max(half).saturating_add(half.mul_f64(fastrand::f64()))
     }
 
     fn backoff(&self, attempt: u32) -> Duration {

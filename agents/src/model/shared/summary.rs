@@ -9,7 +9,7 @@ use oda_chat::{Author, Entry, Reply, Stop, Usage};
 
 use crate::model::media::plain_text;
 use crate::model::request::SUMMARY_INSTRUCTIONS;
-use crate::model::{ModelError, ModelErrorKind, ModelRequest, Progress, Setup, SharedModel};
+use crate::model::{ModelError, ModelErrorKind, ModelRequest, Progress, Setup, SharedModel, Wait};
 use crate::text::{GAP, clip};
 
 /// The most pieces that are summarised. Of a longer transcript, the middle is left out.
@@ -185,7 +185,7 @@ async fn transcript(request: &ModelRequest, entries: usize) -> String {
     out
 }
 
-/// Passes on retries and usage, to which it adds that of the earlier requests.
+/// Passes on retries, waits and usage, to which it adds that of the earlier requests.
 struct Unstreamed<'a>(&'a mut dyn Progress, Usage);
 
 impl Progress for Unstreamed<'_> {
@@ -195,5 +195,9 @@ impl Progress for Unstreamed<'_> {
     }
     fn retrying(&mut self, error: &ModelError, delay: Duration) {
         self.0.retrying(error, delay);
+    }
+
+    fn waiting(&mut self, wait: Option<Wait>) {
+        self.0.waiting(wait);
     }
 }

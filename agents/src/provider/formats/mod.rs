@@ -10,7 +10,7 @@ use oda_chat::{Digest, Reply};
 use super::failure;
 use super::format::Format;
 use super::reply::{Assembler, Decoder, ReplyStream};
-use super::request::Message;
+use super::request::{Message, Size};
 use super::settings::Settings;
 use crate::model::{ModelError, ModelRequest};
 use preamble::Preamble;
@@ -21,10 +21,9 @@ pub(super) fn body(
     preamble: &Preamble,
     request: &ModelRequest,
     messages: &[Message],
+    size: Size,
 ) -> (Vec<u8>, Option<Digest>) {
-    const FRAMING_BYTES: usize = 160;
-    let text: usize = request.history.iter().map(|e| e.text().len() + FRAMING_BYTES).sum();
-    let mut body = Vec::with_capacity(preamble.json.len() + text + text / 2);
+    let mut body = Vec::with_capacity(size.body_bytes(preamble.json.len()));
     body.extend(preamble.json.as_bytes());
     let mut prefix = None;
     match settings.api {

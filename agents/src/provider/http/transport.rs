@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::error::Error;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -22,6 +23,7 @@ use hyper::{Method, Request, Uri};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::budgets;
 use super::connect::{BoxError, Route, Socket};
 use crate::model::{ModelError, ModelErrorKind};
 
@@ -29,6 +31,10 @@ use crate::model::{ModelError, ModelErrorKind};
 const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
 /// An idle connection is closed after between one and two of these.
 const IDLE_TIME: Duration = Duration::from_secs(30);
+
+/// The connections to all servers, idle ones included.
+static OPEN: AtomicU64 = AtomicU64::new(0);
+static POOLS: Mutex<Vec<Weak<Mutex<Pool>>>> = Mutex::new(Vec::new());
 
 pub(crate) struct Transport {
     route: Route,
@@ -48,6 +54,28 @@ struct Connection {
     sender: http1::SendRequest<Full<Bytes>>,
     /// None once the connection has closed.
     driver: Option<Box<Driver>>,
+    _counted: Counted,
+}
+
+/// One of [`OPEN`].
+struct Counted;
+
+impl Counted {
+    /// Closes an idle connection, to any server, if this one would be too many. Each request has a
+    /// lease on one connection, so there is then an idle one.
+    fn new() -> Self {
+        if OPEN.fetch_add(1, Relaxed) >= budgets::connections().total() {
+            let pools = POOLS.lock();
+            drop(pools.iter().find_map(|pool| pool.upgrade()?.lock().idle.pop_front()));
+        }
+        Self
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        OPEN.fetch_sub(1, Relaxed);
+    }
 }
 
 type Driver = http1::Connection<Box<dyn Socket>, Full<Bytes>>;
@@ -63,19 +91,25 @@ impl Transport {
     pub(crate) fn new(route: Route, mut headers: HeaderMap) -> Self {
         let (target, credentials) = route.target();
         headers.extend(credentials.map(|value| (PROXY_AUTHORIZATION, value)));
-        Self { route, target, headers, pool: Arc::default() }
+        let (pool, mut pools) = (Arc::default(), POOLS.lock());
+        pools.retain(|pool| pool.strong_count() > 0);
+        pools.push(Arc::downgrade(&pool));
+        Self { route, target, headers, pool }
     }
 
-    pub(crate) async fn post(&self, body: Bytes) -> Result<Response, ModelError> {
-        // A server may have closed an idle connection just now, which is no failure of the request.
-        if let Some(connection) = self.reuse().await
-            && let Ok(response) = connection.send(self.request(body.clone())).await
-        {
-            return Ok(response);
+    /// Sends `body`, and keeps no copy. None means that the server had just closed the idle
+    /// connection that it went on, which is no failure of the request.
+    pub(crate) async fn post(
+        &self,
+        body: Bytes,
+        may_reuse: bool,
+    ) -> Result<Option<Response>, ModelError> {
+        if may_reuse && let Some(connection) = self.reuse().await {
+            return Ok(connection.send(self.request(body)).await.ok());
         }
         let connection = Box::pin(self.open()).await?;
         let sent = connection.send(self.request(body)).await;
-        sent.map_err(|error| broken("gave no answer", &error))
+        sent.map(Some).map_err(|error| broken("gave no answer", &error))
     }
 
     fn request(&self, body: Bytes) -> Request<Full<Bytes>> {
@@ -102,8 +136,11 @@ impl Transport {
 
     async fn open(&self) -> Result<Connection, ModelError> {
         let opening = async {
-            let (sender, driver) = http1::handshake(self.route.open().await?).await?;
-            Ok::<_, BoxError>(Connection { sender, driver: Some(Box::new(driver)) })
+            let _counted = Counted::new();
+            let socket = self.route.open().await?;
+            // Otherwise hyper may copy a body into a buffer that lasts as long as the connection.
+            let (sender, driver) = http1::Builder::new().writev(true).handshake(socket).await?;
+            Ok::<_, BoxError>(Connection { sender, driver: Some(Box::new(driver)), _counted })
         };
         let opened = timeout(OPEN_TIMEOUT, opening).await.unwrap_or_else(|late| Err(late.into()));
         opened.map_err(|error| match self.route.has_proxy() {

@@ -17,7 +17,7 @@ use crate::model::{Media, ModelError, ModelErrorKind, ModelRequest, Progress};
 use crate::provider::replay::{LeftOut, Replay};
 
 /// No provider takes a request with more.
-const MAX_FILE_BYTES: u64 = 64 << 20;
+pub(super) const MAX_FILE_BYTES: u64 = 64 << 20;
 
 const REFUSED: &str = "its server refused the file";
 
@@ -42,11 +42,43 @@ enum Content {
     Base64(String),
     /// Why the model is not shown the file.
     Withheld(String),
+    /// It has been sent, and is read again if the request is.
+    Unloaded,
 }
 
 impl<'a> Files<'a> {
+    /// Reads the files, or after [`Files::unload`] reads them again.
+    pub(crate) async fn load(
+        &mut self,
+        request: &'a ModelRequest,
+        media: Media,
+        origin: &str,
+    ) -> Result<(), ModelError> {
+        if self.contents.is_empty() {
+            *self = Self::read(request, media, origin).await?;
+            return Ok(());
+        }
+        for file in request.history.iter().flat_map(Entry::attachments) {
+            if let Some(content @ Content::Unloaded) =
+                self.contents.get_mut(&(file.digest, &*file.media_type))
+            {
+                *content = Content::read(request, file, media).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Frees the files' content, and keeps what is known of them.
+    pub(crate) fn unload(&mut self) {
+        for content in self.contents.values_mut() {
+            if !matches!(content, Content::Withheld(_)) {
+                *content = Content::Unloaded;
+            }
+        }
+    }
+
     /// Reads the files, except those that the model `origin` has refused before.
-    pub(crate) async fn read(
+    async fn read(
         request: &'a ModelRequest,
         media: Media,
         origin: &str,
@@ -78,7 +110,7 @@ impl<'a> Files<'a> {
                 Content::Withheld(why) if was_refused.is_none() => {
                     files.untold.push((file, why.clone()));
                 }
-                Content::Withheld(_) | Content::Text(_) => {}
+                Content::Withheld(_) | Content::Text(_) | Content::Unloaded => {}
             }
             files.contents.insert(key, content);
         }
@@ -169,6 +201,7 @@ impl<'a> Files<'a> {
                     Part::Text(format!("<file name={name:?}>\n{text}\n</file>").into())
                 }
                 Content::Withheld(reason) => note(reason.as_str()),
+                Content::Unloaded => unreachable!("files are loaded before a body is written"),
                 Content::Base64(_) if self.is_omitted(file) => note(REFUSED),
                 Content::Base64(base64) if file.is_pdf() => {
                     Part::Pdf(Encoded { name, media_type, base64 })

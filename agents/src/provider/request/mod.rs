@@ -6,7 +6,9 @@ mod files;
 pub(super) mod messages;
 mod part;
 pub(super) mod schema;
+mod size;
 
 pub(super) use files::Files;
 pub(super) use messages::{Assistant, Block, Message};
 pub(super) use part::{Part, is_text, joined_text, write_content};
+pub(super) use size::Size;

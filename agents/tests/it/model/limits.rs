@@ -92,3 +92,30 @@ async fn a_reply_with_no_count_and_a_failed_attempt_use_up_the_allowance_too() {
         assert!(start.elapsed() >= Duration::from_secs(60));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_user_whose_slow_requests_fill_the_limit_leaves_room_for_another() {
+    let words = ScriptedModel::from_fn(|request| Ok(Reply::say(request.history[0].text())));
+    let model = SharedModel::new(words.paced(SECOND));
+    for (limit, is_known) in [(2, true), (8, false), (100, false)] {
+        let model = model.clone().concurrent_requests(limit);
+        let _crowd = start(&model, "many", &"word ".repeat(60), 2_000);
+        sleep(SECOND / 2).await;
+        // A small limit keeps a request in reserve only once it has had another user.
+        if is_known {
+            assert_eq!(start(&model, "one", "Hi.", 1).join_all().await, [61]);
+        }
+        for _ in 0..100 {
+            assert_eq!(start(&model, "one", "Hi.", 1).join_all().await, [1], "of {limit}");
+            sleep(SECOND).await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_busy_users_end_up_with_equal_shares_whoever_came_first() {
+    let model = model(0).concurrent_requests(4);
+    let _first = start(&model, "first", "Hi.", 1_000);
+    sleep(SECOND / 4).await;
+    assert_eq!(start(&model, "second", "Hi.", 6).join_all().await, [2, 2, 3, 3, 4, 4]);
+}

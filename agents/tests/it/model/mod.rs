@@ -1,5 +1,6 @@
 //! Scripted models, and all that a `SharedModel` adds to a model.
 
+mod capacity;
 mod demo;
 mod files;
 mod limits;
@@ -15,7 +16,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use oda_agents::ChatInfo;
 use oda_agents::internal::{Blobs, Setup, model_request};
-use oda_agents::model::{ModelError, ModelRequest, Progress};
+use oda_agents::model::{ModelError, ModelRequest, Progress, Wait};
 use oda_chat::{Author, CallOutcome, ChatId, Digest, Entry, File, ToolResult, ToolSpec, Usage};
 use serde_json::json;
 
@@ -62,6 +63,11 @@ pub(crate) fn hello() -> ModelRequest {
     request(&[user("Hello.")])
 }
 
+pub(crate) fn of_user(owner: &str, mut request: ModelRequest) -> ModelRequest {
+    request.chat = Arc::new(chat(|chat| chat.owner = owner.into()));
+    request
+}
+
 /// As much of a PNG as is looked at.
 pub(crate) fn png(width: u32, height: u32) -> Vec<u8> {
     let header = b"\x89PNG\r\n\x1a\n\0\0\0\x0dIHDR";
@@ -87,6 +93,8 @@ pub(crate) struct Viewer {
     pub(crate) reasoning: String,
     pub(crate) retries: Vec<(String, Duration)>,
     pub(crate) notices: Vec<String>,
+    /// Each change of what it waits for.
+    pub(crate) waits: Vec<Option<Wait>>,
     /// What the attempts that were retried used.
     pub(crate) wasted: Usage,
 }
@@ -102,6 +110,12 @@ impl Progress for Viewer {
 
     fn notice(&mut self, text: &str) {
         self.notices.push(text.to_owned());
+    }
+
+    fn waiting(&mut self, wait: Option<Wait>) {
+        if self.waits.last().copied().flatten() != wait {
+            self.waits.push(wait);
+        }
     }
 
     fn retrying(&mut self, error: &ModelError, delay: Duration) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use oda_agents::model::ModelErrorKind::{self, Fatal, Overflow, RateLimited, Transient};
 use oda_agents::model::{
-    Model, ModelError, ModelRequest, Prices, Progress, Retry, ScriptedModel, SharedModel,
+    Model, ModelError, ModelRequest, Prices, Progress, Retry, ScriptedModel, SharedModel, Wait,
 };
 use oda_chat::{Reply, Usage};
 use tokio::task::JoinSet;
@@ -100,30 +100,28 @@ async fn many_refusals_with_no_hint_hold_back_every_chat() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_hint_past_the_cap_fails_every_chat_at_once_and_says_when_to_retry() {
+async fn with_one_attempt_a_hint_past_the_cap_fails_at_once_and_says_when_to_retry() {
     let model = SharedModel::new(failing_once(error(RateLimited).retry_after(1_800 * SECOND)));
-    let start = Instant::now();
+    let (model, start) = (model.retry(Retry::NEVER), Instant::now());
     let failure = model.reply(&hello(), SILENCE, &mut ()).await.unwrap_err();
     assert_eq!(failure.message, "It broke. Try again in 30 minutes.");
-    tokio::time::sleep(600 * SECOND).await;
     let other = model.clone().reply(&hello(), SILENCE, &mut ()).await.unwrap_err();
-    assert!(other.message.ends_with("Try again in 20 minutes."), "{other}");
-    assert_eq!(start.elapsed(), 600 * SECOND);
-    tokio::time::sleep(1_200 * SECOND).await;
+    assert!(other.message.ends_with("Try again in 30 minutes."), "{other}");
+    assert_eq!(start.elapsed(), Duration::ZERO);
+    tokio::time::sleep(2 * SECOND).await;
     model.reply(&hello(), SILENCE, &mut ()).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_long_wait_on_a_rate_limit_is_announced_once() {
+async fn a_long_wait_on_a_rate_limit_is_shown_and_is_no_retry() {
     let paused = SharedModel::new(failing_once(error(RateLimited).retry_after(30 * SECOND)));
     let limited = SharedModel::new(ScriptedModel::from_fn(|_| Ok(Reply::say("Fine."))));
     for model in [paused.retry(Retry::NEVER), limited.requests_per_minute(1)] {
         let mut viewer = Viewer::default();
         let _ = model.reply(&hello(), SILENCE, &mut viewer).await;
-        assert!(viewer.retries.is_empty());
+        assert!(viewer.waits.is_empty());
         model.reply(&hello(), SILENCE, &mut viewer).await.unwrap();
-        let [(why, delay)] = &viewer.retries[..] else { panic!("{:?}", viewer.retries) };
-        assert!(why.contains("rate limit") && *delay > 20 * SECOND, "{why} {delay:?}");
+        assert_eq!((viewer.waits, viewer.retries), (vec![Some(Wait::RateLimit), None], vec![]));
     }
 }
 

@@ -44,6 +44,8 @@ async fn an_exhausted_quota_is_not_retried_but_a_quota_for_the_minute_is() {
     assert_eq!(failure(429, "", empty).await.kind, Fatal);
     let message = "You exceeded your current quota, please check your plan and billing details.";
     assert_eq!(failure(429, "", &saying(message)).await.kind, Fatal);
+    let never_fits = "Request too large for gpt on tokens per min (TPM): Limit 3, Requested 5.";
+    assert_eq!(failure(429, "", &saying(never_fits)).await.kind, Fatal);
     let details = [json!({}), json!({ "retryDelay": "7s" })];
     let minute = json!([{ "error": { "message": message, "status": "RESOURCE_EXHAUSTED", "details": details } }]);
     let error = failure(429, "", &minute.to_string()).await;

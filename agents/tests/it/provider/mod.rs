@@ -12,6 +12,7 @@ mod refused_files;
 mod requests;
 mod schemas;
 mod server;
+mod sharing;
 mod transport;
 
 use oda_agents::internal::read_recording;

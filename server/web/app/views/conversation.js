@@ -12,6 +12,10 @@ import "./scroller.js";
 /** Only the newest items are drawn. Scrolling up brings this many more at a time. */
 const BATCH = 60;
 const NEAR_TOP_PX = 400;
+const WAITS = {
+  rate_limit: "Waiting for the model's rate limit",
+  busy: "Waiting for its turn at the model",
+};
 
 /**
  * @param {Feed} feed
@@ -50,7 +54,7 @@ function history(feed) {
 }
 
 /** @param {Feed} feed */
-function underWay({ id, partial, view, transcript }) {
+function underWay({ id, partial, view, transcript, wait }) {
   const isSilent = partial.text.isEmpty && !partial.reasoning && transcript.openCalls.size === 0;
   const waiting = [...transcript.waiting.values()];
   return html`
@@ -62,7 +66,7 @@ function underWay({ id, partial, view, transcript }) {
         </div>`
         : nothing
     }
-    ${isSilent && view?.status === "running" ? html`<p class="note working">${icon("spinner")}Working</p>` : nothing}
+    ${isSilent && view?.status === "running" ? html`<p class="note working">${icon("spinner")}${wait ? WAITS[wait] : "Working"}</p>` : nothing}
     ${repeat(
       waiting,
       ({ seq }) => seq,
