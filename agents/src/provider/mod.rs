@@ -33,7 +33,6 @@ use serde_json::Value;
 use crate::model::{Media, Model, ModelError, ModelErrorKind, ModelRequest, Progress};
 use client::Client;
 use formats::anthropic;
-use http::endpoint;
 use settings::Settings;
 
 pub use error::ProviderError;
@@ -152,7 +151,7 @@ impl Provider {
 
     #[cfg(feature = "team-file")]
     pub(crate) fn check_base_url(&self) -> Result<(), ProviderError> {
-        endpoint::uri(&self.settings).map(drop)
+        http::endpoint::uri(&self.settings).map(drop)
     }
 
     fn client(&self) -> Result<&Client, ProviderError> {

@@ -10,8 +10,8 @@ use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, Recipient
 use oda_chat::{ChatId, Opening};
 use oda_persistence::NodeId;
 
-use super::job_set::{CheckTimeouts, JobOwner, JobSet};
-use super::messages::{HelperDied, Order, StopHelper, ToHelper};
+use super::job_set::{JobOwner, JobSet};
+use super::messages::{CheckTimeouts, HelperDied, Order, StopHelper, ToHelper};
 use super::shard::Shard;
 use crate::jobs::{JobReport, ReportSink, Scope};
 
@@ -49,7 +49,7 @@ impl Children {
             return self.helper(next, &opening, ctx).do_send(ToHelper { path, order });
         }
         match order {
-            Order::Start(job, work, step) => self.jobs.start(job, work, &step, &self.shard, ctx),
+            Order::Start(job, work, step) => self.jobs.start(job, work, &step, &self.shard),
             Order::Abort(job) => self.jobs.abort(job),
             Order::StopHelper(helper) => {
                 for (_, actor) in self.helpers.extract_if(.., |(id, _)| *id == helper) {

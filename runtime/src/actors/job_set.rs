@@ -1,23 +1,18 @@
 //! The jobs that one actor owns: starting them, dropping them, and timing its calls out.
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{Actor, AsyncContext, Context, Handler};
+use actix::{Actor, AsyncContext, Context, Handler, SpawnHandle};
 use async_task::Task;
 use oda_chat::{CallId, ChatId, Input, Job, Work};
 use tokio::time::Instant;
 use tracing::Span;
 
-use super::messages::messages;
-use super::shard::Shard;
+use super::messages::CheckTimeouts;
+use super::shard::{CallWatch, Shard};
 use crate::jobs::{JobReport, ReportSink, Reporter, Scope};
-
-/// An actor's reminder to itself that its oldest call may have run out of time. Calls are timed on
-/// the actor's thread, where no tool can block the clock.
-pub(super) struct CheckTimeouts;
-
-messages!(CheckTimeouts);
 
 /// An actor that owns jobs.
 pub(super) trait JobOwner:
@@ -29,6 +24,8 @@ struct RunningJob {
     job: Job,
     /// Set if the job runs the host's code for a call: which call, and when its time is up.
     deadline: Option<(CallId, Instant)>,
+    /// Tells the shard that a call still runs.
+    _watch: Option<Rc<CallWatch>>,
     /// Dropping it cancels the job.
     _task: Task<()>,
 }
@@ -39,24 +36,25 @@ pub(super) struct JobSet {
     /// The owner's own mailbox.
     pub(super) sink: ReportSink,
     running: Vec<RunningJob>,
-    has_timer: bool,
+    watch: Rc<CallWatch>,
+    timer: Option<SpawnHandle>,
 }
 
 impl JobSet {
     pub(super) fn new<A: JobOwner>(chat: ChatId, scope: Scope, ctx: &Context<A>) -> Self {
         let address = ctx.address();
         let sink = Arc::new(move |report| address.do_send(report));
-        Self { chat, scope: Arc::new(scope), sink, running: Vec::new(), has_timer: false }
+        Self {
+            chat,
+            scope: Arc::new(scope),
+            sink,
+            running: Vec::new(),
+            watch: CallWatch::new(ctx.address().recipient()),
+            timer: None,
+        }
     }
 
-    pub(super) fn start<A: JobOwner>(
-        &mut self,
-        job: Job,
-        work: Work,
-        step: &Span,
-        shard: &Shard,
-        ctx: &mut Context<A>,
-    ) {
+    pub(super) fn start(&mut self, job: Job, work: Work, step: &Span, shard: &Shard) {
         debug_assert!(self.running.iter().all(|running| running.job != job), "a job starts once");
         let limit = Duration::from_secs(shard.services.limits().tool_call_seconds);
         let deadline = match job {
@@ -65,11 +63,9 @@ impl JobSet {
         };
         let reporter = Reporter { chat: self.chat, job, sink: self.sink.clone() };
         let (runnable, task) = shard.runner.prepare(self.scope.clone(), work, step, reporter);
-        self.running.push(RunningJob { job, deadline, _task: task });
+        let watch = deadline.map(|_| shard.watch(&self.watch));
+        self.running.push(RunningJob { job, deadline, _watch: watch, _task: task });
         shard.start_job(runnable);
-        if deadline.is_some() && !std::mem::replace(&mut self.has_timer, true) {
-            ctx.notify_later(CheckTimeouts, limit);
-        }
     }
 
     pub(super) fn abort(&mut self, job: Job) {
@@ -105,9 +101,9 @@ impl JobSet {
                 None => {}
             }
         }
-        self.has_timer = next.is_some();
-        if let Some(wait) = next {
-            ctx.notify_later(CheckTimeouts, wait);
+        let timer = next.map(|wait| ctx.notify_later(CheckTimeouts, wait));
+        if let Some(earlier) = std::mem::replace(&mut self.timer, timer) {
+            ctx.cancel_future(earlier);
         }
     }
 }

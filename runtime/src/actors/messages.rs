@@ -19,7 +19,21 @@ macro_rules! messages {
 }
 pub(super) use messages;
 
-messages!(Envelope, JobReport, Committed, ToChat, FromChat, ToHelper, StopHelper, HelperDied);
+messages!(
+    Envelope,
+    JobReport,
+    CheckTimeouts,
+    Committed,
+    ToChat,
+    FromChat,
+    ToHelper,
+    StopHelper,
+    HelperDied
+);
+
+/// Reminds an actor that its oldest call may have run out of time. Calls are timed on the actor's
+/// thread, where no tool can block the clock.
+pub(super) struct CheckTimeouts;
 
 /// The store's answer to a chat's append.
 pub(super) struct Committed(pub(super) Result<(), StoreError>);

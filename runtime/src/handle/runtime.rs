@@ -8,6 +8,7 @@ use oda_chat::{
     Text, Usage,
 };
 
+use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::dispatch::Running;
@@ -208,7 +209,8 @@ impl Runtime {
     where
         F: Future<Output = Result<T, Error>> + Send + 'static,
     {
-        match AbortOnDropHandle::new(self.services().io.spawn(work(self.clone()))).await {
+        let here = Handle::try_current().unwrap_or_else(|_| self.services().io.clone());
+        match AbortOnDropHandle::new(here.spawn(work(self.clone()))).await {
             Ok(done) => done,
             Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
             Err(_) => Err(Error::shutting_down()),

@@ -9,6 +9,7 @@ use oda_chat::{ChatView, Event, Record, Standing};
 
 use crate::cluster::Watch;
 use crate::feed::{Feed, Item, Piece};
+use crate::protocol::{OperationKind, Response};
 use crate::storage::encoding;
 use crate::{Chat, Error, ErrorKind};
 
@@ -46,6 +47,8 @@ pub struct Subscription {
     feed: Option<Feed>,
     /// Whether the log may hold events that the feed will not bring.
     behind: bool,
+    /// Where the chat's actor stood once the feed was joined. The log need not be read past that.
+    peeked: Option<(u64, Standing)>,
     backlog: VecDeque<Arc<Record>>,
     /// How many events to ask the store for. It follows their size, so that few are read twice.
     page_length: usize,
@@ -60,6 +63,11 @@ pub struct Subscription {
     _watch: Option<Watch>,
 }
 
+/// Whether this process's supervisors know all that happens in it.
+fn is_written_here(chat: &Chat) -> bool {
+    chat.runtime.running.dispatcher.cluster.is_none() && !chat.id.is_helper()
+}
+
 /// Whether only a read of the log gives it whole; see [`Event::missing_text`].
 fn lacks_text(record: &Record) -> bool {
     matches!(&record.event, Event::MessageReturned { text, .. } if text.is_empty())
@@ -67,15 +75,24 @@ fn lacks_text(record: &Record) -> bool {
 
 impl Subscription {
     pub(super) async fn start(chat: Chat, after: u64) -> Result<Self, Error> {
-        chat.runtime.store()?.authorized_tree(chat.id, chat.runtime.user()).await?;
-        Ok(Self::join(chat, after))
+        let mut subscription = Self::join(chat, after);
+        let Chat { runtime, id } = &subscription.chat;
+        let peeked = match is_written_here(&subscription.chat) {
+            true => runtime.send(*id, OperationKind::Peek).await.ok(),
+            false => None,
+        };
+        match peeked {
+            Some(Response::Peeked(seq, standing)) if seq >= after => {
+                subscription.peeked = Some((seq, standing))
+            }
+            _ => drop(runtime.store()?.authorized_tree(*id, runtime.user()).await?),
+        }
+        Ok(subscription)
     }
 
     /// The feed is joined first. If it is still empty after the view, the log has nothing newer.
     pub(super) async fn from_view(chat: &Chat) -> Result<(ChatView, Self), Error> {
-        let is_written_here =
-            chat.runtime.running.dispatcher.cluster.is_none() && !chat.id.is_helper();
-        let early = is_written_here.then(|| Self::join(chat.clone(), 0));
+        let early = is_written_here(chat).then(|| Self::join(chat.clone(), 0));
         let view = chat.view().await?;
         let is_quiet = |early: &Self| early.feed.as_ref().is_some_and(|feed| feed.is_empty());
         let subscription = match early.filter(is_quiet) {
@@ -105,6 +122,7 @@ impl Subscription {
             cursor: after,
             feed,
             behind: true,
+            peeked: None,
             backlog: VecDeque::new(),
             page_length: PAGE,
             early: VecDeque::new(),
@@ -127,6 +145,10 @@ impl Subscription {
                 self.take_piece(piece);
             } else if let Some(record) = self.backlog.pop_front() {
                 return Ok(self.take_record(record));
+            } else if let Some((_, standing)) = self.peeked.take_if(|(seq, _)| *seq == self.cursor)
+            {
+                self.behind = false;
+                self.take_standing(standing);
             } else if self.behind {
                 self.read_log().await?;
             } else {
@@ -213,18 +235,26 @@ impl Subscription {
     }
 
     async fn read_page(&mut self) -> Result<(), Error> {
-        let (id, after, limit) = (self.chat.id, self.cursor, self.page_length);
+        let (id, after) = (self.chat.id, self.cursor);
+        let known = self.peeked.map(|(seq, _)| (seq - after) as usize);
+        let limit = self.page_length.min(known.unwrap_or(PAGE));
         let read = self.chat.runtime.in_task(|runtime| async move {
             let read = async {
                 // The head is read first: if no event follows it, it is still true.
-                let tree = runtime.store()?.authorized_tree(id, runtime.user()).await?;
-                let page = runtime.store()?.events_within(id, after, limit, PAGE_BYTES).await?;
-                Ok((page.is_empty().then_some(tree), page))
+                let head = match known {
+                    Some(_) => None,
+                    None => Some(runtime.store()?.authorized_tree(id, runtime.user()).await?),
+                };
+                Ok((head, runtime.store()?.events_within(id, after, limit, PAGE_BYTES).await?))
             };
             runtime.services().reads.run(runtime.user.as_ref(), read).await
         });
         let (head, page) = read.await?;
-        if let Some(tree) = head.filter(|_| !id.is_helper()) {
+        if page.is_empty() && self.peeked.take().is_some() {
+            // The chat has been deleted, as the next read will tell.
+            return Ok(());
+        }
+        if let Some(tree) = head.filter(|_| page.is_empty() && !id.is_helper()) {
             let mut summary = encoding::summary(&tree)?;
             self.chat.runtime.confirm(&mut summary).await;
             self.take_standing(summary.standing());

@@ -1,6 +1,8 @@
 //! What a handle asks of a chat's actor, and what it gets back.
 
-use oda_chat::{Action, ChatId, ChatView, Error, IdempotencyKey, Pause, Right, Text, authorize};
+use oda_chat::{
+    Action, ChatId, ChatView, Error, IdempotencyKey, Pause, Right, Standing, Text, authorize,
+};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
@@ -17,6 +19,8 @@ pub(crate) struct Operation {
 pub(crate) enum OperationKind {
     Act(Action, Option<IdempotencyKey>),
     View,
+    /// Asks how far a loaded tree has got. It loads none, and does not count as a use.
+    Peek,
     /// Is answered once the tree has stopped working.
     AwaitPause,
     /// Only loads the tree, which resumes its work.
@@ -32,6 +36,8 @@ pub(crate) enum Response {
     /// With a command's reply, if it was one.
     Done(Option<Text>),
     View(Box<ChatView>),
+    /// The `seq` of its last event, and its standing then.
+    Peeked(u64, Standing),
     Pause(Pause),
     /// Nothing was done, since the node with this id holds the tree.
     Elsewhere(u64),

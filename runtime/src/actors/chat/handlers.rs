@@ -8,8 +8,9 @@ use tracing::debug;
 use super::closing::Life;
 use super::{ChatActor, RUNNING_BYTES_STEP};
 
-use crate::actors::job_set::CheckTimeouts;
-use crate::actors::messages::{CloseReason, Committed, HelperDied, KeptSwitch, ToChat};
+use crate::actors::messages::{
+    CheckTimeouts, CloseReason, Committed, HelperDied, KeptSwitch, ToChat,
+};
 use crate::jobs::JobReport;
 use crate::protocol::{Envelope, Operation, OperationKind, Responder, Response, respond};
 
@@ -25,7 +26,7 @@ impl Handler<Envelope> for ChatActor {
         let (Envelope(operation, responder), tree) = (envelope, &self.ledger.tree);
         let chat = if tree.state(operation.chat).is_some() { operation.chat } else { self.id };
         let mut responder = Some(responder);
-        self.has_reported_rest = false;
+        self.has_reported_rest &= matches!(operation.kind, OperationKind::Peek);
         self.guarded(chat, ctx, |actor, ctx| actor.perform(operation, &mut responder, ctx));
         if let Some(unanswered) = responder {
             let restarting = "The chat is restarting after an internal error; try again.";
@@ -68,6 +69,7 @@ impl ChatActor {
                 })
             }
             OperationKind::View => Ok(Response::View(Box::new(tree.view(&services.roster)))),
+            OperationKind::Peek => Ok(Response::Peeked(tree.root().seq(), tree.standing())),
             OperationKind::Load => Ok(Response::Done(None)),
             OperationKind::AwaitPause => {
                 self.pause_waiters.retain(|waiter| !waiter.is_closed());

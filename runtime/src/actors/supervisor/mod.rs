@@ -24,7 +24,7 @@ use super::committer::Committer;
 use super::messages::{CloseReason, KeptSwitch, ToChat};
 use super::shard::Shard;
 use crate::jobs::JobRunner;
-use crate::protocol::{Envelope, Operation, OperationKind, respond};
+use crate::protocol::{Envelope, Operation, OperationKind, Response, respond};
 use crate::services::Services;
 use crate::storage::encoding::tree_id;
 
@@ -71,6 +71,7 @@ impl Actor for Supervisor {
             supervisor.check_lease();
             supervisor.unload_least_used();
             supervisor.load_expired(ctx);
+            supervisor.links.shard.tick();
         });
     }
 }
@@ -105,11 +106,15 @@ impl Supervisor {
         }
         self.check_lease();
         let root = operation.chat.root();
+        let is_peek = matches!(operation.kind, OperationKind::Peek);
         match self.trees.get_mut(&root) {
             Some(Slot::Running(actor)) => {
-                self.resting.remove(root);
+                if !is_peek {
+                    self.resting.remove(root);
+                }
                 actor.do_send(Envelope(operation, responder));
             }
+            _ if is_peek => respond(responder, Ok(Response::Done(None))),
             Some(Slot::Busy(waiting)) => waiting.push(Envelope(operation, responder)),
             Some(Slot::SetAside(SetAside { epoch, owner, error })) => {
                 let user = operation.user.as_deref();
