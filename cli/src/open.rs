@@ -10,7 +10,7 @@ use oda::{Access, Chat, ChatId, ChatView, NewChat, Runtime};
 use crate::options::Options;
 use crate::show::print_error;
 use crate::stores::team_flags::TeamFlags;
-use crate::stores::{Location, Stores};
+use crate::stores::{Intent, Location, Stores};
 
 /// Which chat to open. With neither flag it is a new one.
 #[derive(Args)]
@@ -32,7 +32,8 @@ impl ChatChoice {
     /// Finds the chat that this names, or else a location for a new one. `attending` says whether
     /// anyone is there to answer its requests.
     pub(crate) async fn find(&self, options: &Options, attending: bool) -> Result<Unopened> {
-        let (stores, workspace) = (Stores::of(options).await?, options.workspace_or_current()?);
+        let (stores, workspace) =
+            (Stores::of(options, Intent::Write).await?, options.workspace_or_current()?);
         let (location, old) = match self.stored(&stores, &workspace, attending).await? {
             Some((location, id)) => {
                 let view = location.read()?.view(id).await?;

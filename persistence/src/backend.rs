@@ -55,7 +55,7 @@ pub struct StoredRequest {
     pub key: RequestKey,
     /// Whose inbox shows it.
     pub decider: Arc<str>,
-    /// What the inbox shows.
+    /// What the inbox shows. It is empty if it was damaged.
     pub body: Vec<u8>,
 }
 
@@ -82,6 +82,7 @@ pub trait Backend: Send + Sync + 'static {
     async fn due(&self, now_ms: u64, limit: usize) -> Result<Vec<TreeId>, StoreError>;
 
     /// Removes a tree durably, with its logs, key, requests and the blobs that only it refers to.
+    /// It may work while [`Backend::health`] says that other writes do not.
     async fn delete(&self, tree: TreeId, epoch: Epoch) -> Result<(), StoreError>;
 
     /// The records after the first `after`: at most `limit`, and fewer once they pass about 4 MiB.
@@ -124,6 +125,10 @@ pub trait Backend: Send + Sync + 'static {
 
     /// What an owner's trees have spent.
     async fn totals(&self, owner: &str) -> Result<Usage, StoreError>;
+
+    /// The size of an owner's trees: their records before compression, and each blob once for every
+    /// tree that refers to it.
+    async fn stored_bytes(&self, owner: &str) -> Result<u64, StoreError>;
 
     /// The failure that stops writes now, if there is one. A store recovers by itself.
     fn health(&self) -> Result<(), StoreError>;

@@ -3,7 +3,7 @@
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use crate::{
-    Append, Blob, Claim, Epoch, Head, Inventory, LogId, LogWrite, NewTree, RequestChange,
+    Append, Backend, Blob, Claim, Epoch, Head, Inventory, LogId, LogWrite, NewTree, RequestChange,
     StoreError, StoredTree, TreeId, Usage,
 };
 
@@ -15,6 +15,18 @@ const APPEND_BYTES: usize = 4 << 20;
 const UNFINISHED: &[u8] = b"\0unfinished copy";
 /// Totals change only through appends, so a short-lived tree with this id carries them.
 const CARRIER: TreeId = TreeId(u128::MAX - 1);
+
+/// A tree with this id is the first thing that a copy writes, and the last that it removes.
+const MARKER: TreeId = TreeId(u128::MAX - 2);
+
+/// Fails if `store` is the target of a copy that has not been finished.
+pub async fn check_not_partial(store: &dyn Backend) -> Result<(), StoreError> {
+    match store.tree(MARKER).await {
+        Ok(Some(_)) => Err(StoreError::PartialCopy),
+        Ok(None) | Err(StoreError::Damaged(_)) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
 
 /// What [`copy_store`] copied and checked.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -53,9 +65,15 @@ pub enum CopyError {
 /// Copies every tree, blob and total, then reads both stores back and compares them.
 ///
 /// Nothing else may write to either meanwhile. The target must be empty, or hold an earlier attempt
-/// at the same copy, which is then finished.
+/// at the same copy, which is then finished. Until then [`check_not_partial`] refuses it.
 pub async fn copy_store(from: &dyn Inventory, to: &dyn Inventory) -> Result<Copied, CopyError> {
+    check_not_partial(from).await?;
+    // A target that has trees and no marker is whole, and must not be spoilt by a mistaken copy.
+    if to.tree_ids(None, 1).await?.is_empty() {
+        flush(to, &mut unfinished(MARKER, NewTree { owner: "".into(), key: None })).await?;
+    }
     each_tree(to, async |id| match to.tree(id).await? {
+        Some(_) if id == MARKER => Ok(Copied::default()),
         Some(tree) if tree.head.summary == UNFINISHED => discard(to, id).await,
         _ => same(from.tree(id).await?.is_some(), true, id, "presence").map(|()| Copied::default()),
     })
@@ -77,7 +95,9 @@ pub async fn copy_store(from: &dyn Inventory, to: &dyn Inventory) -> Result<Copi
         flush(to, &mut append).await?;
         to.delete(CARRIER, Epoch::FIRST).await?;
     }
-    compare_stores(from, to).await
+    let copied = compare_stores(from, to).await?;
+    discard(to, MARKER).await?;
+    Ok(copied)
 }
 
 /// Checks that `to` holds every tree, blob and total of `from`, byte for byte.

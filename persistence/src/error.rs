@@ -20,6 +20,9 @@ pub enum StoreError {
     /// Stored bytes are not what was written.
     #[error("the store is damaged: {0}; restore it from a backup")]
     Damaged(String),
+    /// A copy into the store was cut short, so it lacks some of its chats.
+    #[error("the store holds an unfinished copy; run the copy or `oda migrate` again to finish it")]
+    PartialCopy,
     /// The disk or database failed. A write that got this may or may not have been kept.
     #[error("the store is unavailable: {0}")]
     Unavailable(String),
@@ -32,6 +35,10 @@ pub enum StoreError {
 }
 
 impl StoreError {
+    pub(crate) fn read_only() -> Self {
+        Self::Unavailable("it was opened for reading only".into())
+    }
+
     pub(crate) fn closed() -> Self {
         Self::Unavailable("it has been closed".into())
     }
@@ -54,7 +61,7 @@ impl From<StoreError> for Error {
         let kind = match error {
             StoreError::Locked(_) => ErrorKind::Locked,
             StoreError::NewerFormat { .. } => ErrorKind::NewerFormat,
-            StoreError::Damaged(_) => ErrorKind::Damaged,
+            StoreError::Damaged(_) | StoreError::PartialCopy => ErrorKind::Damaged,
             StoreError::KeyTaken => ErrorKind::Conflict,
             _ => ErrorKind::Unavailable,
         };

@@ -17,7 +17,7 @@ pub mod testing;
 
 pub use append::{Append, Blob, Head, LogWrite, NewTree, RequestChange};
 pub use backend::{Backend, Claim, Listed, Snapshot, StoredRequest, StoredTree};
-pub use copy::{Copied, CopyError, compare_stores, copy_store};
+pub use copy::{Copied, CopyError, check_not_partial, compare_stores, copy_store};
 pub use error::{StoreError, sentence};
 pub use ids::{Digest, Epoch, LogId, RequestKey, TreeId};
 pub use inventory::{Contents, Inventory};

@@ -112,7 +112,7 @@ fn a_chat_whose_head_is_damaged_is_named_and_no_older_one_is_continued_in_its_pl
     let (mut bytes, title) = (fs::read(&path).unwrap(), b"title\xa5Newer");
     let places = Vec::from_iter((0..bytes.len()).filter(|at| bytes[*at..].starts_with(title)));
     assert!(!places.is_empty());
-    places.into_iter().for_each(|at| bytes[at + 1] ^= 1);
+    places.into_iter().for_each(|at| bytes[at + 1] ^= 3);
     fs::write(path, bytes).unwrap();
 
     user.pipe(&["chat", "--continue"], "More\n").refused(&[&broken, "damaged"]);
@@ -127,7 +127,7 @@ fn backing_up_or_compacting_a_damaged_row_is_done_and_fails() {
     user.run(&["run", "Sound"]).ok();
     let mut bytes = fs::read(user.path("store/trees.redb")).unwrap();
     let found = Vec::from_iter((0..bytes.len()).filter(|at| bytes[*at..].starts_with(b"Zqxjkv")));
-    found.into_iter().for_each(|at| bytes[at] ^= 1);
+    found.into_iter().for_each(|at| bytes[at] ^= 3);
     fs::write(user.path("store/trees.redb"), bytes).unwrap();
 
     for (command, done) in
@@ -194,4 +194,19 @@ fn commands_that_only_read_leave_a_killed_store_in_its_format_and_so_does_a_back
     assert_eq!([format("store"), format("copy")], [old; 2]);
     user.pipe(&["chat", "--continue"], "/approve\n").ok();
     assert_eq!(format("store"), new);
+}
+
+#[test]
+fn a_store_whose_journal_is_ruined_is_refused_and_still_backed_up() {
+    let user = User::demo().with_data();
+    user.run(&["run", "Kept"]).ok();
+    let mut holder = user.start(&["chat"]);
+    holder.send("/plan Tidy up").until("leave plan mode?");
+    holder.signal(rustix::process::Signal::KILL);
+    user.write("store/journal.redb", "not a database".repeat(1_000));
+    user.run(&["chats", "list"]).refused(&["damaged", "journal"]);
+    let ran = user.run(&["backup", "../copy"]);
+    assert!(ran.code == Some(1) && ran.err.contains("without the journal"), "{ran:#?}");
+    let copy = User::new(&["--data", user.path("copy").to_str().unwrap()]);
+    assert!(copy.run(&["chats", "list"]).ok().contains("Kept"));
 }

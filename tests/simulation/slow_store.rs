@@ -139,6 +139,10 @@ impl Backend for SlowStore {
         self.store.totals(owner).await
     }
 
+    async fn stored_bytes(&self, owner: &str) -> Result<u64, StoreError> {
+        self.store.stored_bytes(owner).await
+    }
+
     fn health(&self) -> Result<(), StoreError> {
         self.store.health()
     }

@@ -49,7 +49,7 @@ pub struct Opening {
     /// A helper's caller.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub caller: Option<ChatId>,
-    /// Whether a load test's scenario file made it. No other runtime takes a step or runs a tool in it.
+    /// Whether a load test made it. No other runtime takes a step or runs a tool in it.
     #[serde(skip_serializing_if = "is_default")]
     pub load_test: bool,
 }

@@ -56,6 +56,8 @@ pub struct Limits {
     pub user_running_bytes: usize,
     /// The history that all running chats hold.
     pub running_bytes: usize,
+    /// The events and attachments that one user has stored, counted for calls made as that user.
+    pub user_stored_bytes: u64,
     /// Calls to the runtime that are waiting for their answer.
     pub pending_calls: usize,
     /// Text, attachments and forks that are on their way to the store.
@@ -98,6 +100,7 @@ impl Default for Limits {
             running_chats: 200_000,
             user_running_bytes: 1024 * MIB,
             running_bytes: (4 * MIB).saturating_mul(1024),
+            user_stored_bytes: 16 * 1024 * MIB as u64,
             pending_calls: 200_000,
             pending_bytes: 256 * MIB,
             resting_chats: 256,

@@ -7,11 +7,11 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use clap::Subcommand;
-use oda::{Store, Verification};
+use oda::{ErrorKind, Store, Verification};
 
 use crate::options::Options;
 use crate::show::{count, print_error, safe, size};
-use crate::stores::{Location, Stores};
+use crate::stores::{Intent, Location, Stores};
 use crate::system::folders;
 
 /// A small store's time goes to waiting for the disk.
@@ -65,7 +65,7 @@ fn finish(succeeded: bool, line: String) -> Result<ExitCode> {
 
 pub(crate) async fn backup(options: &Options, to: &Path) -> Result<ExitCode> {
     ensure!(folders::names(to)?.is_empty(), "{} is not empty; name a new folder.", to.display());
-    let copied = Stores::with(options, async |stores| match &stores.whole.database {
+    let copied = Stores::with(options, Intent::Read, async |stores| match &stores.whole.database {
         Some(database) => Ok(database.store.backup(to).await.map(|()| true)?),
         None => copy_folder(stores, to),
     });
@@ -76,11 +76,22 @@ fn copy_folder(stores: &Stores, to: &Path) -> Result<bool> {
     let locations = locations(stores)?;
     let copy = async |location: &Location| {
         let folder = to.join(location.folder.strip_prefix(stores.root())?);
-        location.read()?.backup(&folder).await.map_err(|error| location.explain(error))?;
+        let saved = match Store::open_read_only(&location.folder) {
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                Store::salvage(&location.folder, &folder)
+            }
+            store => async { store?.backup(&folder).await.map(|()| None) }.await,
+        };
+        let unread = saved.map_err(|error| location.explain(error))?;
         location.chat().map_or(Ok(()), |chat| Location::own(folder.clone()).label(chat))?;
         let copy = Store::open_read_only(&folder).map_err(|error| location.explain(error))?;
         let is_sound = check(location, &copy).await?.is_sound();
-        ensure!(is_sound, "The copy in {} was made, and has that damage too.", folder.display());
+        let made = format!("The copy in {} was made", folder.display());
+        if let Some(error) = unread {
+            print_error(location.explain(error));
+            bail!("{made} without the journal, so it may lack the last moments' writes.");
+        }
+        ensure!(is_sound, "{made} with every sound chat. Those named are damaged in it too.");
         Ok(())
     };
     // The shared store goes first, while the folder is still empty.
@@ -90,7 +101,7 @@ fn copy_folder(stores: &Stores, to: &Path) -> Result<bool> {
 }
 
 pub(crate) async fn run(options: &Options, command: StoreCommand) -> Result<ExitCode> {
-    Stores::with(options, async |stores| match (command, &stores.whole.database) {
+    Stores::with(options, Intent::Read, async |stores| match (command, &stores.whole.database) {
         (StoreCommand::Verify, _) => verify(&locations(stores)?),
         (StoreCommand::Compact, None) => compact(&locations(stores)?),
         (StoreCommand::Compact, Some(_)) => {

@@ -12,7 +12,7 @@ use oda::{ChatId, ChatSummary, Store};
 use crate::open::chat_id;
 use crate::options::Options;
 use crate::show::{self, Audience, HelperTree, Paint, Tone, Transcript, print_error, safe};
-use crate::stores::Stores;
+use crate::stores::{Intent, Stores};
 
 #[derive(Subcommand)]
 pub(crate) enum Chats {
@@ -58,7 +58,8 @@ pub(crate) enum Format {
 }
 
 pub(crate) async fn run(options: &Options, command: Chats) -> Result<ExitCode> {
-    Stores::with(options, async |stores| run_on(stores, options, command).await).await
+    let intent = if let Chats::Delete { .. } = command { Intent::Write } else { Intent::Read };
+    Stores::with(options, intent, async |stores| run_on(stores, options, command).await).await
 }
 
 async fn run_on(stores: &Stores, options: &Options, command: Chats) -> Result<ExitCode> {

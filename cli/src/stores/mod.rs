@@ -21,6 +21,13 @@ use crate::system::folders::names;
 
 const OWN_STORES: &str = "chats";
 
+/// What a command does with a database. One that only reads leaves its format as it is.
+#[derive(Clone, Copy)]
+pub(crate) enum Intent {
+    Read,
+    Write,
+}
+
 /// A data folder, with all the stores in it.
 pub(crate) struct Stores {
     /// The folder itself as a store, or the database that takes its place.
@@ -35,9 +42,13 @@ fn ending(workspace: &str) -> String {
 }
 
 impl Stores {
-    pub(crate) async fn of(options: &Options) -> Result<Self> {
+    pub(crate) async fn of(options: &Options, intent: Intent) -> Result<Self> {
         let Some(url) = options.database()? else { return Self::in_folder(options) };
-        let database = Some(Database { store: Store::connect(&url).await?, url });
+        let store = match intent {
+            Intent::Read => Store::connect_read_only(&url).await?,
+            Intent::Write => Store::connect(&url).await?,
+        };
+        let database = Some(Database { store, url });
         let whole = Location { folder: "the database".into(), own: false, database };
         Ok(Self { whole, named: true })
     }
@@ -51,9 +62,10 @@ impl Stores {
     /// Does `work` on the stores, and then disconnects from the database, if there is one.
     pub(crate) async fn with<T>(
         options: &Options,
+        intent: Intent,
         work: impl AsyncFnOnce(&Self) -> Result<T>,
     ) -> Result<T> {
-        let stores = Self::of(options).await?;
+        let stores = Self::of(options, intent).await?;
         let outcome = work(&stores).await;
         if let Some(database) = &stores.whole.database {
             database.store.close().await;

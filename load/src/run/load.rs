@@ -160,11 +160,10 @@ impl Load {
     }
 
     /// Keeps a run and the other users of its store apart. A script would spoil their unfinished
-    /// chats, and a real team would carry out the calls that a scenario file left unfinished.
+    /// chats, and a real team would carry out the calls that the run left unfinished.
     #[doc(hidden)]
     pub fn isolate(&self, team: Builder) -> Builder {
-        let team = team.resume_on_demand();
-        if self.scenario.is_built_in { team } else { team.load_test() }
+        team.resume_on_demand().load_test()
     }
 
     /// Its settings in words, so that two reports can be compared.

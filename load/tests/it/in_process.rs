@@ -261,3 +261,18 @@ async fn an_interrupted_run_leaves_no_chat_at_work() {
     let chats = oda::Store::open(&folder).unwrap().chats(None, None, 9).await.unwrap().items;
     assert!(!chats.is_empty() && chats.iter().all(|chat| chat.status == oda::Status::Idle));
 }
+
+#[tokio::test]
+async fn what_a_built_in_scenario_leaves_in_a_store_asks_no_real_model() {
+    let (scenario, folder) = (Scenario::cycle(), tempfile::tempdir().unwrap());
+    let team = || Runtime::builder().agents(scenario.agents(scenario.model()));
+    let load = Load::new(scenario.clone()).chats(1).leave_parked().data(&folder);
+    assert_clean(&load.start_and_run(team()).await.unwrap(), 1);
+
+    let real = team().data(&folder).start().await.unwrap();
+    let review = real.requests(None, 1).await.unwrap().items.remove(0);
+    real.decide(review.id, oda::Decision::approve()).await.unwrap();
+    let pause = real.chat(review.chat).paused().await.unwrap();
+    let oda::Pause::Ended(end) = pause else { panic!("it goes on") };
+    assert!(end.error.unwrap().contains("A load test made this chat"));
+}

@@ -22,23 +22,30 @@ pub(super) struct Link {
     pub(super) node: Arc<Node>,
     runtime: Handle,
     tasks: TaskTracker,
+    /// False for a reader of a database that no node has used, whose every query finds nothing.
+    pub(super) has_tables: bool,
 }
 
-/// Takes a lease, and keeps the node running until the store is closed.
+/// Takes a lease unless it only reads, and keeps the node running until the store is closed.
 pub(super) async fn serve(node: Arc<Node>, started: oneshot::Sender<Result<Link, StoreError>>) {
     let joining = async {
         let mut session = node.session().await?;
+        if node.is_reader {
+            return Ok((None, schema::check(&session.client).await? > 0));
+        }
         schema::migrate(&mut session.client).await?;
-        node.renew(&session).await.map(|()| session)
+        node.renew(&session).await.map(|()| (Some(session), true))
     };
-    let session = match joining.await {
-        Ok(session) => session,
+    let (session, has_tables) = match joining.await {
+        Ok(joined) => joined,
         Err(error) => return drop(started.send(Err(error))),
     };
     let tasks = TaskTracker::new();
-    let link = Link { node: node.clone(), runtime: Handle::current(), tasks: tasks.clone() };
+    let link =
+        Link { node: node.clone(), runtime: Handle::current(), tasks: tasks.clone(), has_tables };
     let _ = started.send(Ok(link));
     let background = async {
+        let Some(session) = session else { return std::future::pending().await };
         tokio::join!(
             node.keep_lease(session),
             node.keep_retiring(),
@@ -57,7 +64,9 @@ pub(super) async fn serve(node: Arc<Node>, started: oneshot::Sender<Result<Link,
         () = drained => {}
     }
     node.stop();
-    node.leave().await;
+    if !node.is_reader {
+        node.leave().await;
+    }
     node.database.close();
 }
 
@@ -80,6 +89,9 @@ impl Link {
         sql: &'static str,
         parameters: [Box<dyn ToSql + Send + Sync>; N],
     ) -> Result<Vec<Row>, StoreError> {
+        if !self.has_tables {
+            return Ok(Vec::new());
+        }
         let query = async move |node: Arc<Node>| {
             let parameters = parameters.each_ref().map(|it| &**it as &(dyn ToSql + Sync));
             node.database.query(sql, &parameters).await

@@ -33,6 +33,8 @@ const RENEW: &str =
 pub(super) struct Node {
     pub(super) database: Database,
     pub(super) mailbox: Arc<Mailbox>,
+    /// Whether it only reads, and so is no node to the others.
+    pub(super) is_reader: bool,
     length: Duration,
     lease: Mutex<Lease>,
     epochs: AtomicU64,
@@ -62,13 +64,15 @@ fn lapsed() -> StoreError {
 }
 
 impl Node {
-    pub(super) fn new(database: Database, length: Duration) -> Self {
-        let id = fresh_id();
+    /// With no `length` of lease, it only reads.
+    pub(super) fn new(database: Database, length: Option<Duration>) -> Self {
+        let (id, failure) = (fresh_id(), length.is_none().then(StoreError::read_only));
         Self {
             database,
             mailbox: Arc::default(),
-            length,
-            lease: Mutex::new(Lease { id, ends: None, failure: None, former: Vec::new() }),
+            is_reader: length.is_none(),
+            length: length.unwrap_or_default(),
+            lease: Mutex::new(Lease { id, ends: None, failure, former: Vec::new() }),
             epochs: AtomicU64::new(fresh_id().0 | 1 << 62),
             released: Mutex::default(),
             release_queued: Notify::new(),

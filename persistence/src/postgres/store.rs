@@ -14,7 +14,7 @@ use super::batch;
 use super::database::Database;
 use super::link::{Link, query, serve};
 use super::node::Node;
-use super::rows::{self, call_id, capped, field, hash, one, unsigned, uuid};
+use super::rows::{self, call_id, capped, field, hash, unsigned, uuid};
 use crate::segment::{Page, READ_BYTES};
 use crate::{
     Append, Backend, Claim, Contents, Digest, Epoch, Inventory, Listed, LogId, Peers, Records,
@@ -43,7 +43,16 @@ impl PostgresStore {
     /// [`connect`](Self::connect), with another length of lease: how long this node's trees wait
     /// after it dies, and how long it can be out of touch without losing them.
     pub async fn connect_with_lease(url: &str, lease: Duration) -> Result<Self, StoreError> {
-        let lease = lease.clamp(Duration::from_millis(100), Duration::from_secs(86_400));
+        Self::start(url, Some(lease.clamp(Duration::from_millis(100), Duration::from_secs(86_400))))
+            .await
+    }
+
+    /// Connects for reading only. It takes no lease, and leaves the tables in the format they have.
+    pub async fn connect_read_only(url: &str) -> Result<Self, StoreError> {
+        Self::start(url, None).await
+    }
+
+    async fn start(url: &str, lease: Option<Duration>) -> Result<Self, StoreError> {
         let node = Arc::new(Node::new(Database::new(url)?, lease));
         let (stop, stopped) = (node.mailbox.closed.clone().drop_guard(), CancellationToken::new());
         let (started, start) = oneshot::channel();
@@ -172,6 +181,9 @@ impl Backend for PostgresStore {
     }
 
     async fn read(&self, log: LogId, after: u64, limit: usize) -> Result<Records, StoreError> {
+        if !self.link.has_tables {
+            return Ok(Records::default());
+        }
         self.link.run(async move |node| read(&node.database, log, after, limit).await).await
     }
 
@@ -189,6 +201,9 @@ impl Backend for PostgresStore {
     }
 
     async fn share_blob(&self, digest: Digest, bytes: Bytes) -> Result<(), StoreError> {
+        if self.link.node.is_reader {
+            return Err(StoreError::read_only());
+        }
         let sql = "INSERT INTO oda_blobs VALUES ($1, true, $2)
             ON CONFLICT (digest) DO UPDATE SET shared = true WHERE NOT oda_blobs.shared";
         query!(self.link, sql, digest.to_vec(), Vec::from(bytes)).map(drop)
@@ -254,7 +269,7 @@ impl Backend for PostgresStore {
 
     async fn waiting(&self) -> Result<u64, StoreError> {
         let sql = "SELECT count(*) FROM (SELECT DISTINCT tree FROM oda_requests) waiting";
-        unsigned(one(&query!(self.link, sql)?)?, 0)
+        query!(self.link, sql)?.first().map_or(Ok(0), |row| unsigned(row, 0))
     }
 
     async fn totals(&self, owner: &str) -> Result<Usage, StoreError> {
@@ -262,10 +277,15 @@ impl Backend for PostgresStore {
             sum(output_tokens)::text, sum(cost_micros)::text FROM oda_totals WHERE owner_hash = $1";
         let rows = query!(self.link, sql, hash(&[owner]))?;
         let sum = |index| {
-            let digits = field::<Option<&str>>(one(&rows)?, index)?;
+            let digits = rows.first().map_or(Ok(None), |row| field::<Option<&str>>(row, index))?;
             Ok::<_, StoreError>(digits.map_or(0, |digits| digits.parse().unwrap_or(u64::MAX)))
         };
         Ok(Usage::from_array([sum(0)?, sum(1)?, sum(2)?, sum(3)?]))
+    }
+
+    async fn stored_bytes(&self, owner: &str) -> Result<u64, StoreError> {
+        let sql = "SELECT greatest(sum(bytes), 0)::bigint FROM oda_sizes WHERE owner_hash = $1";
+        query!(self.link, sql, hash(&[owner]))?.first().map_or(Ok(0), |row| unsigned(row, 0))
     }
 
     fn health(&self) -> Result<(), StoreError> {

@@ -10,6 +10,18 @@ pub(crate) fn malformed() -> StoreError {
     StoreError::Damaged("a stored value is malformed".into())
 }
 
+/// What a row's value ends with.
+pub(crate) fn checksum(key: &[u8], value: &[u8]) -> [u8; 4] {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(key);
+    hasher.update(value);
+    hasher.finalize().to_le_bytes()
+}
+
+pub(crate) fn is_sound(key: &[u8], row: &[u8]) -> bool {
+    row.split_last_chunk().is_some_and(|(value, sum)| *sum == checksum(key, value))
+}
+
 /// Appends `value` to `out`.
 pub(crate) fn encode(value: &impl Serialize, out: &mut Vec<u8>) {
     postcard::to_io(value, out).expect("a vector has room, and stored types know their lengths");

@@ -31,8 +31,18 @@ pub(crate) fn fault(error: impl Into<redb::Error>) -> StoreError {
 pub(crate) fn guard<T>(call: impl FnOnce() -> Result<T, redb::Error>) -> Result<T, StoreError> {
     match panic::catch_unwind(AssertUnwindSafe(call)) {
         Ok(outcome) => outcome.map_err(fault),
-        Err(_) => Err(StoreError::Damaged("a page cannot be read".into())),
+        Err(_) => Err(damaged_page()),
     }
+}
+
+/// Damage to a page, which rebuilding the tables ends or pins on the trees that it touched.
+pub(crate) fn damaged_page() -> StoreError {
+    StoreError::Damaged("a page cannot be read".into())
+}
+
+/// Whether it is damage to the one row or tree that was asked for.
+pub(crate) fn is_local_damage(error: &StoreError) -> bool {
+    matches!(error, StoreError::Damaged(_)) && *error != damaged_page()
 }
 
 /// What callers are told after a panic in Oda's own code.

@@ -31,6 +31,8 @@ pub(crate) struct Memtable {
     pub(crate) contents: FxHashMap<Digest, Bytes>,
     pub(crate) shared: BTreeSet<Digest>,
     pub(crate) spent: BTreeMap<Arc<str>, Usage>,
+    /// By owner, the change in stored bytes.
+    pub(crate) stored: BTreeMap<Arc<str>, i64>,
     pub(crate) pins: Vec<Arc<Pin>>,
 }
 

@@ -4,14 +4,15 @@
 //! checkpoint moves a memtable to the `tables`. A read lays the memtables over the tables.
 //! `docs/storage.md` describes the files and invariants.
 //!
-//! Each module uses only those before it: `fault`, `codec`, `tables`, `files`, `memtable`,
-//! `journal`, `read`, `write`, `upkeep`, `store`.
+//! Each module uses only those before it: `fault`, `codec`, `pages`, `tables`, `files`,
+//! `memtable`, `journal`, `read`, `write`, `upkeep`, `store`.
 
 mod codec;
 pub(crate) mod fault;
 pub(crate) mod files;
 mod journal;
 mod memtable;
+mod pages;
 mod read;
 mod store;
 pub(crate) mod tables;

@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinError;
 
 use super::fault::bug;
-use super::journal::entry::INLINE_BLOB_BYTES;
+
 use super::read::pool::ReadPool;
 use super::read::view::View;
 use super::upkeep::verify::{Verification, verify};
@@ -23,6 +23,12 @@ use crate::{
     Append, Backend, Claim, Contents, Digest, Epoch, Inventory, Listed, LogId, Records, RequestKey,
     Snapshot, StoreError, StoredRequest, StoredTree, TreeId, Usage,
 };
+
+/// Content travels in the journal, and so costs no sync of its own, until a write has brought this
+/// much. More would take as much memory again, and would be written twice.
+const INLINE_BYTES: usize = 4 << 20;
+/// Content up to this size always does.
+const SMALL_BYTES: usize = 16 << 10;
 
 /// A [`Backend`] in a folder on this machine, written by one process at a time.
 ///
@@ -56,8 +62,8 @@ impl RedbStore {
     /// The handle shows the store as it was at this call, and the writer cannot reuse that space
     /// until the handle is closed. A store whose writer crashed is recovered first.
     pub fn open_read_only(dir: impl AsRef<Path>) -> Result<Self, StoreError> {
-        let (database, layers) = read_only::open(dir.as_ref())?;
-        Ok(Self::new(Arc::new(Engine::new(layers)), Driver::ReadOnly(Mutex::new(Some(database)))))
+        let (database, engine) = read_only::open(dir.as_ref())?;
+        Ok(Self::new(Arc::new(engine), Driver::ReadOnly(Mutex::new(Some(database)))))
     }
 
     /// Rewrites the store in `dir`, which nothing may be writing, without its free space or any
@@ -67,14 +73,24 @@ impl RedbStore {
     }
 
     /// Writes the store as it is at one moment into `dir`, a new or empty folder. Writes go on.
+    /// A tree that is damaged reads as damaged in the copy too.
     pub async fn backup(&self, dir: impl AsRef<Path>) -> Result<(), StoreError> {
         let dir = dir.as_ref().to_owned();
         self.offload(move |engine| copy::backup(&engine.view, &dir)).await
     }
 
+    /// Backs up the store in `from`, which is too damaged to open, and which nothing may be writing.
+    /// It blocks. If the journal, with the last moments' writes, was left out, it gives the reason.
+    pub fn salvage(
+        from: impl AsRef<Path>,
+        dir: impl AsRef<Path>,
+    ) -> Result<Option<StoreError>, StoreError> {
+        copy::salvage(from.as_ref(), dir.as_ref())
+    }
+
     /// Reads everything, checking each row's checksum, each log for gaps, and the indexes.
     pub async fn verify(&self) -> Result<Verification, StoreError> {
-        self.query(verify).await
+        self.offload(verify).await
     }
 
     /// A store with no threads, for the simulated disk.
@@ -111,9 +127,9 @@ impl RedbStore {
 
     async fn query<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&View) -> Result<T, StoreError> + Send + 'static,
+        read: impl Fn(&View) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        self.offload(|engine| engine.check_read(read(&engine.view))).await
+        self.offload(|engine| engine.check_read(engine.read(read))).await
     }
 
     fn send(&self, command: Command) -> Result<(), StoreError> {
@@ -122,16 +138,21 @@ impl RedbStore {
             #[cfg(feature = "testing")]
             Driver::Inline(writer) => {
                 // What the threads do around a command. But a frozen memtable stays until the next
-                // one is full, so that reads meet all three layers.
+                // one is full, so that reads meet all three layers, and only some deletions are erased at once.
                 let mut writer = writer.lock();
                 let writer = writer.as_mut().ok_or_else(StoreError::closed)?;
                 writer.recover();
+                let erases = matches!(
+                    command,
+                    Command::Write(Write { change: Change::Delete(TreeId(0..4), _), .. })
+                );
                 writer.run([command]);
+                if erases && writer.start_erasure() {
+                    writer.engine.erase();
+                }
                 writer.rotate(false);
             }
-            Driver::ReadOnly(_) => {
-                return Err(StoreError::Unavailable("it was opened for reading only".into()));
-            }
+            Driver::ReadOnly(_) => return Err(StoreError::read_only()),
         }
         Ok(())
     }
@@ -142,18 +163,23 @@ impl RedbStore {
         answer.await.map_err(|_| self.engine.health().err().unwrap_or_else(StoreError::closed))?
     }
 
-    /// Commits `change`, after storing the large ones of the `contents` that it brings.
+    /// Commits `change`, after storing those of its `contents` that do not fit in the journal.
     async fn write(
         &self,
         change: Change,
         mut contents: Vec<(Digest, Bytes)>,
     ) -> Result<Outcomes, StoreError> {
-        contents.retain(|(_, bytes)| bytes.len() > INLINE_BLOB_BYTES);
-        let mut pins = Vec::new();
+        let mut room = INLINE_BYTES;
+        contents.retain(|(_, bytes)| {
+            let left = room.checked_sub(bytes.len());
+            room = left.unwrap_or(room);
+            left.is_none() && bytes.len() > SMALL_BYTES
+        });
+        let mut staged = Vec::new();
         if !contents.is_empty() && !matches!(self.driver, Driver::ReadOnly(_)) {
-            pins = self.offload(move |engine| engine.stage(&contents)).await?;
+            staged = self.offload(move |engine| engine.stage(&contents)).await?;
         }
-        self.command(|reply| Command::Write(Write { change, pins, reply })).await
+        self.command(|reply| Command::Write(Write { change, staged, reply })).await
     }
 }
 
@@ -203,6 +229,10 @@ impl Backend for RedbStore {
     }
 
     async fn share_blob(&self, digest: Digest, bytes: Bytes) -> Result<(), StoreError> {
+        // A runtime shares its blobs as it starts, and must start on a full disk for chats to be deleted.
+        if self.engine.health().is_err() && self.query(move |view| view.is_shared(&digest)).await? {
+            return Ok(());
+        }
         let change = Change::Share(digest, bytes.clone());
         self.write(change, vec![(digest, bytes)]).await?.into_iter().collect()
     }
@@ -243,6 +273,11 @@ impl Backend for RedbStore {
     async fn totals(&self, owner: &str) -> Result<Usage, StoreError> {
         let owner = owner.to_owned();
         self.query(move |view| view.totals(&owner)).await
+    }
+
+    async fn stored_bytes(&self, owner: &str) -> Result<u64, StoreError> {
+        let owner = owner.to_owned();
+        self.query(move |view| view.stored_bytes(&owner)).await
     }
 
     fn health(&self) -> Result<(), StoreError> {

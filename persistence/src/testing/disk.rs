@@ -1,14 +1,16 @@
 //! A disk in memory that fails and crashes as a seed says.
 
 use std::io;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
-use redb::{BackendError, Builder, Database, StorageBackend};
+use redb::{BackendError, StorageBackend};
 
-use crate::redb_store::fault::{fault, guard};
+use crate::redb_store::fault::fault;
 use crate::redb_store::files::disk::{DatabaseFile, Disk, FORMAT};
 use crate::redb_store::tables::initialize;
+use crate::redb_store::write::engine::Open;
 use crate::redb_store::write::writer::{MemtableSize, Writer};
 use crate::{RedbStore, StoreError};
 
@@ -26,6 +28,7 @@ struct State {
     /// Counts crashes. A store opened before the last one can no longer reach the disk.
     boot: u64,
     calls: u64,
+    syncs: u64,
     crash_at: Option<u64>,
     fail_at: Option<u64>,
     failure_rate: f64,
@@ -51,8 +54,9 @@ impl SimulatedDisk {
     pub fn new(seed: u64) -> Self {
         let state = State { random: fastrand::Rng::with_seed(seed), ..State::default() };
         let disk = Self(Arc::new(Mutex::new(state)));
-        let database = disk.mount().database(DatabaseFile::Trees, &mut Builder::new());
-        database.and_then(|database| initialize(&database)).expect("no fault is set yet");
+        Open::writable(&disk.mount())
+            .and_then(|open| initialize(open.database()))
+            .expect("no fault is set yet");
         disk
     }
 
@@ -110,10 +114,15 @@ impl SimulatedDisk {
         self.0.lock().boot
     }
 
+    /// How many syncs have succeeded.
+    pub fn syncs(&self) -> u64 {
+        self.0.lock().syncs
+    }
+
     fn writer(&self) -> Result<Writer, StoreError> {
         let bytes = 1 << self.0.lock().random.u32(11..17);
         let size = MemtableSize { least_bytes: bytes, bytes_per_append: 0, most_bytes: bytes };
-        Writer::open(Box::new(self.mount()), FORMAT, size)
+        Writer::open(Arc::new(self.mount()), FORMAT, size)
     }
 
     fn mount(&self) -> Mount {
@@ -171,8 +180,8 @@ impl Disk for Mount {
         Ok(Box::new(Handle(self.clone(), file)))
     }
 
-    fn database(&self, file: DatabaseFile, builder: &mut Builder) -> Result<Database, StoreError> {
-        guard(|| Ok(builder.create_with_backend(Handle(self.clone(), file))?))
+    fn writable(&self, file: DatabaseFile) -> Result<Box<dyn StorageBackend>, StoreError> {
+        self.file(file)
     }
 
     fn empty_journal(&self) -> Result<(), StoreError> {
@@ -208,7 +217,25 @@ impl Handle {
     }
 }
 
+/// No other process uses the disk, so every lock is granted.
+macro_rules! locks {
+    ($($name:ident -> $type:ty = $answer:expr;)*) => {
+        $(fn $name(&self, _: Bound<u64>, _: Bound<u64>) -> Result<$type, BackendError> {
+            Ok($answer)
+        })*
+    };
+}
+
 impl StorageBackend for Handle {
+    locks! {
+        try_lock_range -> bool = true;
+        try_lock_shared_range -> bool = true;
+        lock_range -> () = ();
+        lock_shared_range -> () = ();
+        unlock_range -> () = ();
+        query_lock_range -> bool = false;
+    }
+
     fn len(&self) -> Result<u64, BackendError> {
         Ok(self.enter(false)?.files[self.1 as usize].cached.len() as u64)
     }
@@ -232,6 +259,7 @@ impl StorageBackend for Handle {
         let failure = match self.enter(true) {
             Ok(mut state) => {
                 state.files[self.1 as usize].flush(|| true);
+                state.syncs += 1;
                 return Ok(());
             }
             Err(failure) => failure,

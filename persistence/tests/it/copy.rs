@@ -1,7 +1,9 @@
 //! Copying one store into another.
 
 use oda_persistence::testing::SimulatedDisk;
-use oda_persistence::{Backend, CopyError, Epoch, Inventory, compare_stores, copy_store};
+use oda_persistence::{
+    Backend, CopyError, Epoch, Inventory, check_not_partial, compare_stores, copy_store,
+};
 
 use crate::model::agree;
 use crate::support::{blob, claim, create, noise, to};
@@ -36,7 +38,12 @@ async fn a_copy_that_was_cut_short_is_finished_by_the_next() {
             assert!(calls > 4);
             break;
         }
-        assert_eq!(copy_store(&source, &disk.open().unwrap()).await.unwrap().records, 2);
+        let target = disk.open().unwrap();
+        let is_empty = target.tree_ids(None, 1).await.unwrap().is_empty();
+        let is_refused = check_not_partial(&target).await.is_err();
+        assert!(is_empty || is_refused || compare_stores(&source, &target).await.is_ok());
+        assert_eq!(copy_store(&source, &target).await.unwrap().records, 2);
+        assert_eq!(check_not_partial(&target).await, Ok(()));
     }
 }
 

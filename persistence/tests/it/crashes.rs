@@ -140,3 +140,18 @@ async fn a_store_recovers_by_itself_from_a_failed_write_or_read() {
 async fn a_seed_gives_the_same_run_each_time() {
     assert_eq!(simulate(99).await, simulate(99).await);
 }
+
+#[tokio::test]
+async fn an_attachment_costs_no_sync_of_its_own() {
+    // A simulated store writes its checkpoints within its calls, and the least count has none.
+    let mut syncs = Vec::new();
+    for disk in (0..8).map(SimulatedDisk::new) {
+        let store = disk.open().unwrap();
+        for tree in 1..8 {
+            let before = disk.syncs();
+            create(tree, "ann").blob(&blob(noise(tree as u64, 20_000))).commit(&store).await;
+            syncs.push(disk.syncs() - before);
+        }
+    }
+    assert_eq!(syncs.iter().min(), Some(&1), "{syncs:?}");
+}

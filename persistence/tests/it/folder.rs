@@ -11,7 +11,7 @@ use tempfile::{TempDir, tempdir};
 use crate::model::agree;
 use crate::support::{blob, claim, create, listed, log, noise, texts, to};
 
-fn files(dir: impl AsRef<Path>) -> BTreeMap<String, Vec<u8>> {
+pub(crate) fn files(dir: impl AsRef<Path>) -> BTreeMap<String, Vec<u8>> {
     let entries = fs::read_dir(dir).unwrap().map(Result::unwrap);
     entries
         .map(|it| (it.file_name().into_string().unwrap(), fs::read(it.path()).unwrap()))
@@ -38,13 +38,26 @@ async fn small_store() -> TempDir {
     dir
 }
 
+/// Damages rows in pages that pass their checksums, as a release that did not check those could leave.
 fn spoil(dir: &TempDir, text: &[u8]) {
-    let path = dir.path().join("trees.redb");
-    let mut bytes = fs::read(&path).unwrap();
-    let found = positions(&bytes, text);
-    assert!(!found.is_empty());
-    found.into_iter().for_each(|at| bytes[at] ^= 1);
-    fs::write(path, bytes).unwrap();
+    use redb::ReadableTable;
+    let database = redb::Database::open(dir.path().join("trees.redb")).unwrap();
+    let (transaction, mut spoilt) = (database.begin_write().unwrap(), 0);
+    for name in ["trees", "segments"] {
+        let mut table =
+            transaction.open_table(redb::TableDefinition::<&[u8], &[u8]>::new(name)).unwrap();
+        let rows = table.iter().unwrap().map(Result::unwrap);
+        for (key, mut row) in
+            Vec::from_iter(rows.map(|(k, v)| (k.value().to_vec(), v.value().to_vec())))
+        {
+            for at in positions(&row, text) {
+                (row[at], spoilt) = (row[at] ^ 1, spoilt + 1);
+            }
+            table.insert(&key[..], &row[..]).unwrap();
+        }
+    }
+    assert!(spoilt > 0);
+    transaction.commit().unwrap();
 }
 
 fn refused_untouched(dir: &TempDir) -> StoreError {
@@ -305,4 +318,12 @@ async fn a_backup_that_lost_its_tables_is_refused_but_an_unfinished_creation_is_
     }
     fs::write(copy.path().join("trees.new"), "a draft").unwrap();
     assert!(listed(&RedbStore::open(&copy).unwrap(), None, None, 9).await.is_empty());
+}
+
+#[tokio::test]
+async fn the_draft_of_a_compaction_that_was_killed_is_removed() {
+    let dir = small_store().await;
+    fs::write(dir.path().join("trees.new"), "half a copy").unwrap();
+    assert_eq!(listed(&RedbStore::open(&dir).unwrap(), None, None, 9).await, [3, 2, 1]);
+    assert!(!dir.path().join("trees.new").exists());
 }

@@ -3,6 +3,8 @@
 mod contract;
 mod copy;
 mod crashes;
+mod damage;
+mod erasure;
 mod folder;
 mod model;
 mod old_journals;

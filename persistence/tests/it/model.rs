@@ -247,6 +247,13 @@ impl Model {
             }
             let spent = self.spent.get(person).copied().unwrap_or(0);
             same!(store.totals(person).await.map(|totals| totals.input_tokens), spent);
+            let size = |tree: &Tree| {
+                let held = blobs.iter().filter(|blob| tree.blobs.contains(&blob.digest));
+                let records = tree.logs.iter().flatten().map(|record| 4 + record.len());
+                records.chain(held.map(|blob| blob.bytes.as_ref().unwrap().len())).sum::<usize>()
+            };
+            let theirs = self.trees.values().filter(|tree| &*tree.stored.owner == person);
+            same!(store.stored_bytes(person).await, theirs.map(size).sum::<usize>() as u64);
         }
         let waiting = self.stored().filter(|tree| !tree.requests.is_empty()).count();
         same!(store.waiting().await, waiting as u64);

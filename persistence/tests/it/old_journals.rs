@@ -42,6 +42,10 @@ async fn check(image: &Path) {
         assert_eq!(store.blob(TreeId(1), digest).await.unwrap().unwrap(), content);
     }
     assert!(store.verify().await.unwrap().is_sound());
+    // Three records with their lengths, and a blob: before the format is raised, and after.
+    assert_eq!(store.stored_bytes("ann").await, Ok(3 * 7 + 7));
+    create(3, "ann").records(0, 0, ["new"]).commit(&store).await;
+    assert_eq!(store.stored_bytes("ann").await, Ok(4 * 7 + 7));
 }
 
 fn copy(from: &Path, to: &Path) {

@@ -139,8 +139,10 @@ impl Chat {
             self.runtime.store()?.authorized_tree(self.id, self.runtime.user()).await?;
             return Err(helper_alone());
         }
-        let (_permit, delete) =
-            (self.runtime.admit(0)?, OperationKind::Delete { idle_before_ms: None });
+        // It is admitted while the store refuses writes, since it may be what ends that.
+        let (services, delete) =
+            (self.runtime.services(), OperationKind::Delete { idle_before_ms: None });
+        let _permit = self.runtime.counted(services.admission.admit(0, services.limits()))?;
         self.runtime.counted(self.runtime.send(self.id, delete).await).map(drop)
     }
 }

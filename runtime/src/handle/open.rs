@@ -210,6 +210,7 @@ impl Runtime {
         let asked = self.key.as_ref().map(|_| format!("fork {from} at {seq:?}").into());
         let copy = async |id| {
             source?;
+            self.services().check_quota_afresh(self.user.as_ref()).await?;
             Ok(Source::Fork(Box::new(Fork::read(&*self.services().store, from, seq, id).await?)))
         };
         self.create(&owner, None, asked, copy).await
@@ -272,6 +273,7 @@ impl Runtime {
             None => {
                 let id = self.services().clock.new_chat_id();
                 let _permit = self.admit(0)?;
+                self.counted(self.services().check_quota(self.user.as_ref()).await)?;
                 let source = self.counted(source(id).await)?;
                 let _copy = match &source {
                     Source::Fork(fork) => Some(self.admit(fork.records.as_bytes().len())?),

@@ -187,6 +187,9 @@ impl Runtime {
 
     pub(super) async fn act(&self, chat: ChatId, action: Action) -> Result<Option<Text>, Error> {
         let (key, _permit) = (self.idempotency_key(&action), self.admit(action.bytes())?);
+        if matches!(action, Action::Send(_) | Action::AddContext(_) | Action::DeclareTools(_)) {
+            self.counted(self.services().check_quota(self.user.as_ref()).await)?;
+        }
         match self.counted(self.send(chat, OperationKind::Act(action, key)).await)? {
             Response::Done(reply) => Ok(reply),
             _ => unreachable!("an action is answered as done"),

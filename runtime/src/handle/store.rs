@@ -135,6 +135,17 @@ impl Store {
         Ok(Self { backend, folder: None })
     }
 
+    /// Connects to the database for reading only. It is no node, and leaves the tables in the format
+    /// that they have.
+    ///
+    /// Needs the Cargo feature `postgres`.
+    #[cfg(feature = "postgres")]
+    pub async fn connect_read_only(url: &str) -> Result<Self, Error> {
+        let backend = Arc::new(oda_persistence::PostgresStore::connect_read_only(url).await?);
+        oda_persistence::check_not_partial(&*backend).await?;
+        Ok(Self { backend, folder: None })
+    }
+
     fn in_folder(store: RedbStore, folder: &Path) -> Self {
         let store = Arc::new(store);
         Self { backend: store.clone(), folder: Some((store, folder.into())) }

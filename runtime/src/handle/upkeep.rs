@@ -4,7 +4,7 @@ use std::path::Path;
 
 use oda_chat::{ChatId, Digest};
 use oda_persistence::{
-    Claim, CopyError, LogId, RedbStore, StoreError, TreeId, copy_store, sentence,
+    Claim, CopyError, LogId, RedbStore, StoreError, TreeId, check_not_partial, copy_store, sentence,
 };
 
 use super::store::helper_alone;
@@ -66,6 +66,7 @@ impl Store {
 
     /// Reads everything, and checks it against its checksums and indexes. Writes can go on.
     pub async fn verify(&self) -> Result<Verification, Error> {
+        check_not_partial(&*self.backend).await?;
         let Some((folder, _)) = &self.folder else { return self.read_everything().await };
         let found = folder.verify().await?;
         Ok(Verification {
@@ -78,8 +79,10 @@ impl Store {
 
     /// Writes the store as it is at one moment into `folder`, which must be new or empty, and then
     /// opens as a store. Writes to a folder can go on; a database must have no other node.
+    /// A chat that is damaged reads as damaged in the copy too.
     pub async fn backup(&self, folder: impl AsRef<Path>) -> Result<(), Error> {
         let folder = folder.as_ref();
+        check_not_partial(&*self.backend).await?;
         if let Some((own, _)) = &self.folder {
             return Ok(own.backup(folder).await?);
         }
@@ -88,6 +91,15 @@ impl Store {
         let copied = self.copy_to(&copy).await;
         copy.close().await;
         copied.map(drop)
+    }
+
+    /// Backs up the store in `folder` into `copy` when it is too damaged to open. It blocks. If the
+    /// journal, with the last moments' writes, had to be left out, it gives the reason.
+    pub fn salvage(
+        folder: impl AsRef<Path>,
+        copy: impl AsRef<Path>,
+    ) -> Result<Option<Error>, Error> {
+        Ok(RedbStore::salvage(folder, copy)?.map(Error::from))
     }
 
     /// Copies everything into `target`, and then compares the two byte for byte. No runtime may use
@@ -100,9 +112,10 @@ impl Store {
         }
         match copy_store(&*self.backend, &*target.backend).await {
             Ok(all) => Ok(Copied { chats: all.trees, events: all.records, requests: all.requests }),
+            Err(CopyError::Backend(error @ StoreError::PartialCopy)) => Err(error.into()),
             Err(error @ CopyError::Differs(_)) => Err(ErrorKind::Conflict.because(sentence(error))),
             Err(error) => Err(ErrorKind::Unavailable.because(sentence(format!(
-                "The copy is incomplete, so start no runtime on it. Copying again resumes it. It \
+                "The copy is incomplete, and no runtime starts on it. Copying again resumes it. It \
                  stopped because {error}"
             )))),
         }

@@ -4,6 +4,7 @@ mod admission;
 mod clock;
 mod fair;
 pub(crate) mod hooks;
+mod quota;
 mod stats;
 mod team;
 
@@ -47,6 +48,7 @@ pub(crate) struct Services {
     pub(crate) forks: FairSemaphore,
     pub(crate) stats: Mutex<Stats>,
     pub(crate) draining: AtomicBool,
+    pub(crate) roomy: quota::Roomy,
 }
 
 impl Services {

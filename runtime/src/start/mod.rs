@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use oda_agents::internal::Protected;
-use oda_persistence::Backend;
+use oda_persistence::{Backend, check_not_partial};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
@@ -151,6 +151,10 @@ async fn open_store(builder: &mut Builder) -> Result<Store, Error> {
                 .because("The runtime has no store; give the builder a data folder."));
         }
     };
+    if let Err(error) = check_not_partial(&*store.backend).await {
+        store.close().await;
+        return Err(error.into());
+    }
     builder.hidden.extend(store.folder.as_ref().map(|(_, path)| path.to_path_buf()));
     Ok(store)
 }
@@ -191,5 +195,6 @@ async fn services(
         forks: FairSemaphore::new(4, 1),
         stats: Default::default(),
         draining: Default::default(),
+        roomy: Default::default(),
     })
 }

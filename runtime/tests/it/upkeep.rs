@@ -61,7 +61,7 @@ async fn a_list_names_the_chat_that_it_cannot_read_to_its_owner_alone() {
     let (path, title) = (folder.path().join("trees.redb"), b"title\xa6spoilt");
     let mut bytes = std::fs::read(&path).unwrap();
     while let Some(at) = bytes.windows(title.len()).position(|window| window == title) {
-        bytes[at] ^= 1;
+        bytes[at] ^= 3;
     }
     std::fs::write(path, bytes).unwrap();
 
@@ -80,4 +80,54 @@ async fn a_stores_error_is_a_sentence_like_any_other() {
     let _first = oda::Store::open(&folder).unwrap();
     let error = oda::Store::open(&folder).err().unwrap().to_string();
     assert!(error.starts_with("The store at ") && error.ends_with("another store."), "{error}");
+}
+
+#[tokio::test]
+async fn past_the_quota_a_user_can_only_decide_cancel_and_delete_and_deleting_clears_it() {
+    let limits = crate::support::limits(|limits| limits.user_stored_bytes = 50_000);
+    let folder = tempdir().unwrap();
+    let oda = Runtime::builder().agent(agent()).limits(limits).data(&folder).start().await.unwrap();
+    let ann = oda.as_user("ann");
+    let plan = format!("/plan {PRESENT}");
+    let (decided, cancelled) = (chat_with(&ann, &plan).await, chat_with(&ann, &plan).await);
+    let (review, _) = (asked(&decided).await, asked(&cancelled).await);
+    let large = ann.chat(greeted(&ann, &"x".repeat(15_000)).await);
+    let fork = large.fork(None).await.unwrap();
+
+    let refusals = [
+        large.fork(None).await.map(drop),
+        ann.open_chat().await.map(drop),
+        large.send("more").await.map(drop),
+        large.add_context("more").await,
+    ];
+    for refusal in refusals.map(Result::unwrap_err) {
+        assert_eq!(refusal.kind(), ErrorKind::TooMany);
+        assert!(refusal.to_string().contains("user_stored_bytes"), "{refusal}");
+    }
+    greeted(&oda.as_user("ben"), "hello").await;
+    ann.decide(review.id, Decision::approve()).await.unwrap();
+    cancelled.cancel().await.unwrap();
+    fork.delete().await.unwrap();
+    assert_eq!(answer(&large, "more").await, "heard more");
+}
+
+#[tokio::test]
+async fn a_copy_that_was_cut_short_is_refused_until_it_is_finished() {
+    let folder = tempdir().unwrap();
+    let oda = start(folder.path()).await;
+    greeted(&oda, "one").await;
+    oda.shutdown().await;
+    let (source, disk) =
+        (Store::open(&folder).unwrap(), oda_persistence::testing::SimulatedDisk::new(1));
+    let open = || Store::from(std::sync::Arc::new(disk.open().unwrap()));
+    let target = open();
+    disk.crash_after(8);
+    source.copy_to(&target).await.unwrap_err();
+
+    let refusal = Runtime::builder().agent(agent()).store(open()).start().await.unwrap_err();
+    assert!(refusal.to_string().contains("unfinished copy"), "{refusal}");
+    let target = open();
+    assert_eq!(target.verify().await, Err(refusal));
+    assert_eq!(source.copy_to(&target).await.unwrap().chats, 1);
+    Runtime::builder().agent(agent()).store(target).start().await.unwrap();
 }

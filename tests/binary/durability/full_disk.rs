@@ -12,6 +12,16 @@ use super::service::Service;
 use super::{eventually, setting};
 use crate::mock::Mock;
 
+/// The tests take turns on the one disk.
+static DISK: Mutex<()> = Mutex::new(());
+
+fn small_disk() -> String {
+    let disk = std::env::var("ODA_SMALL_DISK").expect("ODA_SMALL_DISK");
+    let size = rustix::fs::statvfs(&disk).unwrap();
+    assert!(size.f_blocks * size.f_frsize <= 256 << 20, "{disk} is too large to fill");
+    disk
+}
+
 /// Takes whatever room there is or comes free, until the server has been unwell for a second.
 fn fill(service: &Service, filler: &str) {
     let mut filler = File::options().create(true).append(true).open(filler).unwrap();
@@ -29,9 +39,7 @@ fn fill(service: &Service, filler: &str) {
 #[test]
 #[ignore = "needs a small file system of its own in ODA_SMALL_DISK"]
 fn a_full_disk_refuses_writes_runs_no_tool_and_mends_once_there_is_room() {
-    let disk = std::env::var("ODA_SMALL_DISK").expect("ODA_SMALL_DISK");
-    let size = rustix::fs::statvfs(&disk).unwrap();
-    assert!(size.f_blocks * size.f_frsize <= 256 << 20, "{disk} is too large to fill");
+    let (_alone, disk) = (DISK.lock().unwrap_or_else(|failed| failed.into_inner()), small_disk());
     let (data, filler) = (format!("{disk}/store"), format!("{disk}/filler"));
 
     // While this is locked, the model holds back the command of a job named `held…`.
@@ -81,10 +89,9 @@ fn a_full_disk_refuses_writes_runs_no_tool_and_mends_once_there_is_room() {
             let restarts = round % 2 == 1;
             if restarts {
                 assert_eq!(service.kill(), None);
-                service.spawn(&data);
-                assert!(!service.listens());
-                service.kill();
-                assert!(service.log().lines().last().unwrap().contains("No space left"));
+                service.start(&data);
+                fill(&service, &filler);
+                assert_eq!(service.ask("POST /v1/chats", "", "").unwrap().0, 503);
             } else {
                 let copy = format!("../copy-{round}");
                 service.user.run(&["backup", &copy, "--data", &data]).ok();
@@ -92,9 +99,6 @@ fn a_full_disk_refuses_writes_runs_no_tool_and_mends_once_there_is_room() {
             }
             fs::remove_file(&filler).unwrap();
             let freed = Instant::now();
-            if restarts {
-                service.start(&data);
-            }
             eventually("health to mend", || (service.text("/healthz").0 == 200).then_some(()));
             println!("well again after {:?}", freed.elapsed());
             eventually("the untouched chat to go on", || has_run().then_some(()));
@@ -110,7 +114,62 @@ fn a_full_disk_refuses_writes_runs_no_tool_and_mends_once_there_is_room() {
     service.kill();
     service.verify(&data, jobs.len());
     assert!(!service.log().contains("panic"));
+    fs::remove_dir_all(data).unwrap();
     let (acknowledged, refused) = (&service.acknowledged, service.refused.load(Relaxed));
     println!("{} chats, {acknowledged:?} writes acknowledged, {refused} refused", jobs.len());
     println!("{commands:?}");
+}
+
+#[test]
+#[ignore = "needs a small file system of its own in ODA_SMALL_DISK"]
+fn on_a_disk_that_forks_have_filled_deleting_works_and_then_writing_does() {
+    let _alone = DISK.lock().unwrap_or_else(|failed| failed.into_inner());
+    let data = format!("{}/forks", small_disk());
+    let mock = Mock::echo();
+    let service = Service::new(&mock);
+    service.start(&data);
+    let id = |chat: serde_json::Value| chat["id"].as_str().unwrap().to_owned();
+    let first = id(service.write("POST /v1/chats", "first", "{}"));
+    let noise =
+        |seed: u64| format!("{:x}", seed.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29));
+    let text = serde_json::json!({ "text": (0..30_000).map(noise).collect::<String>() });
+    service.write(&format!("POST /v1/chats/{first}/messages"), "text", &text.to_string());
+    eventually("an answer", || {
+        (service.read(&format!("/v1/chats/{first}"))["status"] == "idle").then_some(())
+    });
+
+    let mut forks = Vec::new();
+    for restarts in [false, true] {
+        let mut last_well = Instant::now();
+        while last_well.elapsed() < Duration::from_secs(2) {
+            match service.ask(&format!("POST /v1/chats/{first}/fork"), "", "{}").unwrap() {
+                (503, _) => thread::sleep(Duration::from_millis(50)),
+                (_, fork) => {
+                    forks.push(id(fork));
+                    last_well = Instant::now();
+                }
+            }
+        }
+        let doomed = Vec::from_iter(forks.drain(..forks.len().min(16)));
+        if restarts {
+            service.kill();
+            doomed.iter().for_each(|fork| {
+                drop(service.user.run(&["chats", "delete", fork, "--data", &data]).ok())
+            });
+            service.start(&data);
+        } else {
+            for fork in doomed {
+                assert_eq!(
+                    service.ask(&format!("DELETE /v1/chats/{fork}"), "", "").unwrap().0,
+                    204
+                );
+            }
+        }
+        assert_eq!(service.text("/healthz").0, 200);
+        forks.push(id(service.ask(&format!("POST /v1/chats/{first}/fork"), "", "{}").unwrap().1));
+    }
+    let chats = service.all("chats").len();
+    service.kill();
+    service.verify(&data, chats);
+    fs::remove_dir_all(data).unwrap();
 }

@@ -94,6 +94,8 @@ fn a_wrong_url_password_or_schema_gives_one_line_without_the_password() {
     let (database, user) = (TestPostgres::start(), User::demo());
     let (url, wrong) = (database.url(), database.url().replace("test-password", "wrong-password"));
     user.run(&["chats", "list", "--store", &url]).ok();
+    assert_eq!(database.sql("SELECT to_regclass('oda_schema') IS NULL").trim(), "t");
+    user.run(&["run", "hi", "--store", &url]).ok();
     database.sql("INSERT INTO oda_schema (version) VALUES (99)");
     let cases = [
         (vec!["serve", "--listen", "127.0.0.1:0", "--store", &wrong], "authentication failed"),

@@ -2,16 +2,19 @@
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use redb::backends::FileBackend;
-use redb::{Builder, ConcurrencyMode, Database, StorageBackend};
+use redb::{Builder, StorageBackend};
 
-use super::disk::{DatabaseFile, Disk, FORMAT};
+use super::disk::{DatabaseFile, Disk, FORMAT, Fill, write_zeros};
+use super::reserve::Reserve;
 use crate::StoreError;
-use crate::redb_store::fault::{fault, guard};
+use crate::redb_store::fault::fault;
+use crate::redb_store::pages::checked::{Pages, Role};
 use crate::redb_store::tables::{CACHE_BYTES, initialize};
 
 const FORMAT_PREFIX: &str = "oda store format ";
@@ -23,10 +26,13 @@ const LOCK_FILE: &str = "lock";
 pub(crate) const GATE_FILE: &str = "gate";
 pub(crate) const TREES_FILE: &str = "trees.redb";
 pub(crate) const JOURNAL_FILE: &str = "journal.redb";
-/// Tables being made for a new store or by compaction, until they take their place.
+/// Tables being made for a new store or to replace the old, until they take their place.
 const NEW_FILE: &str = "trees.new";
 /// Tables being made by a backup.
 const BACKUP_FILE: &str = "trees.backup";
+/// With a number after it, damaged tables that a copy has replaced but could not take everything from.
+const DAMAGED_FILE: &str = "trees.damaged-";
+const RESERVE_FILE: &str = "reserve";
 
 /// The longest that a reading process can hold commits up.
 const GATE_PATIENCE: Duration = Duration::from_millis(250);
@@ -38,6 +44,7 @@ pub(crate) struct Folder {
     dir: PathBuf,
     _lock: File,
     gate: File,
+    reserve: Reserve,
     /// The format that the folder had when it was locked.
     pub(crate) format: u32,
     /// Whether a reader has held `gate` for longer than [`GATE_PATIENCE`], and is no longer waited for.
@@ -62,33 +69,21 @@ impl Folder {
             if was_made || exists(JOURNAL_FILE) || exists(BACKUP_FILE) {
                 return Err(missing(&dir.join(TREES_FILE)));
             }
-            folder.replace_trees(NEW_FILE, |database| initialize(database))?;
+            folder.create_trees(NEW_FILE, &mut |database| initialize(database).map(|()| false))?;
+        } else if exists(NEW_FILE) {
+            fs::remove_file(dir.join(NEW_FILE)).map_err(at(dir))?;
         }
         folder.format = check_format(dir)?;
         Ok(folder)
     }
 
     /// Makes a new store in `dir` from the tables that `fill` writes, which are in `format`.
-    pub(crate) fn create(
-        dir: &Path,
-        format: u32,
-        fill: impl FnOnce(&mut Database) -> Result<(), StoreError>,
-    ) -> Result<(), StoreError> {
+    pub(crate) fn create(dir: &Path, format: u32, fill: &mut Fill<'_>) -> Result<(), StoreError> {
         if fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some()) {
             let refusal = format!("{} is not empty; name a new folder", dir.display());
             return Err(StoreError::Unavailable(refusal));
         }
-        Self::lock(dir, format)?.replace_trees(BACKUP_FILE, fill)
-    }
-
-    /// Replaces the tables with those that `fill` writes.
-    pub(crate) fn rewrite(
-        &self,
-        fill: impl FnOnce(&mut Database) -> Result<(), StoreError>,
-    ) -> Result<(), StoreError> {
-        self.replace_trees(NEW_FILE, fill).inspect_err(|_| {
-            let _ = fs::remove_file(self.dir.join(NEW_FILE));
-        })
+        Self::lock(dir, format)?.create_trees(BACKUP_FILE, fill)
     }
 
     fn lock(dir: &Path, format: u32) -> Result<Self, StoreError> {
@@ -110,26 +105,44 @@ impl Folder {
             }
         }
         let gate = private_file(&dir.join(GATE_FILE))?;
-        Ok(Self { dir: dir.into(), _lock: lock, gate, format, overstayed: AtomicBool::new(false) })
+        let (reserve, overstayed) = (Reserve::new(dir.join(RESERVE_FILE)), AtomicBool::new(false));
+        Ok(Self { dir: dir.into(), _lock: lock, gate, reserve, format, overstayed })
     }
 
-    fn replace_trees(
-        &self,
-        draft: &str,
-        fill: impl FnOnce(&mut Database) -> Result<(), StoreError>,
-    ) -> Result<(), StoreError> {
+    fn create_trees(&self, draft: &str, fill: &mut Fill<'_>) -> Result<(), StoreError> {
+        self.write_draft(draft, fill)?;
+        self.write_format(self.format)?;
+        self.install(draft)
+    }
+
+    fn write_draft(&self, draft: &str, fill: &mut Fill<'_>) -> Result<bool, StoreError> {
         let draft = self.dir.join(draft);
         let file = private_file(&draft)?;
         file.set_len(0).map_err(at(&draft))?;
-        let mut database = Builder::new()
-            .set_cache_size(CACHE_BYTES)
-            .create_with_backend(FileBackend::new(file))
-            .map_err(fault)?;
-        fill(&mut database)?;
+        let pages = Pages::new(Box::new(FileBackend::new(file)), Role::Writer);
+        let database =
+            Builder::new().set_cache_size(CACHE_BYTES).create_with_backend(pages.backend());
+        let mut database = database.map_err(fault)?;
+        let is_lossy = fill(&mut database)?;
         database.close().map_err(fault)?;
         sync_folder(&self.dir).map_err(at(&self.dir))?;
-        self.write_format(self.format)?;
-        fs::rename(&draft, self.dir.join(TREES_FILE))
+        Ok(is_lossy)
+    }
+
+    /// Gives the tables a second name, so that replacing them destroys nothing that might be recovered.
+    fn keep_damaged(&self) -> Result<(), StoreError> {
+        let mut names = (1..).map(|number| self.dir.join(format!("{DAMAGED_FILE}{number}")));
+        let kept = names.find(|name| !name.exists()).expect("the numbers do not end");
+        let trees = self.dir.join(TREES_FILE);
+        fs::hard_link(&trees, &kept)
+            .or_else(|_| fs::copy(&trees, &kept).map(drop))
+            .map_err(at(&kept))?;
+        tracing::error!(file = %kept.display(), "the damaged tables are kept until you remove them");
+        Ok(())
+    }
+
+    fn install(&self, draft: &str) -> Result<(), StoreError> {
+        fs::rename(self.dir.join(draft), self.dir.join(TREES_FILE))
             .and_then(|()| sync_folder(&self.dir))
             .and_then(|()| sync_folder(&self.dir.join("..")).or(Ok(())))
             .map_err(at(&self.dir))
@@ -163,12 +176,34 @@ impl Disk for Folder {
         }
     }
 
-    fn database(&self, file: DatabaseFile, builder: &mut Builder) -> Result<Database, StoreError> {
-        if let DatabaseFile::Trees = file {
-            builder.set_concurrency_mode(ConcurrencyMode::SingleWriter);
+    fn writable(&self, file: DatabaseFile) -> Result<Box<dyn StorageBackend>, StoreError> {
+        Ok(Box::new(FileBackend::new(private_file(&self.path(file))?)))
+    }
+
+    fn rewrite(&self, fill: &mut Fill<'_>) -> Result<(), StoreError> {
+        self.write_draft(NEW_FILE, fill)
+            .and_then(|is_lossy| if is_lossy { self.keep_damaged() } else { Ok(()) })
+            .and_then(|()| self.install(NEW_FILE))
+            .inspect_err(|_| drop(fs::remove_file(self.dir.join(NEW_FILE))))
+    }
+
+    /// Where it can, it punches holes, which also gives the space back.
+    fn erase(&self, spans: &[Range<u64>]) -> Result<(), StoreError> {
+        let path = self.path(DatabaseFile::Trees);
+        let file = private_file(&path)?;
+        #[cfg(target_os = "linux")]
+        {
+            use rustix::fs::{FallocateFlags, fallocate};
+            let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            if spans.iter().all(|it| fallocate(&file, hole, it.start, it.end - it.start).is_ok()) {
+                return file.sync_all().map_err(at(&path));
+            }
         }
-        let file = FileBackend::new(private_file(&self.path(file))?);
-        guard(|| Ok(builder.create_with_backend(file)?))
+        write_zeros(&FileBackend::new(file), spans)
+    }
+
+    fn reserve(&self) -> Option<&Reserve> {
+        Some(&self.reserve)
     }
 
     fn empty_journal(&self) -> Result<(), StoreError> {
@@ -228,7 +263,7 @@ pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> StoreError {
     move |error| StoreError::Unavailable(format!("{}: {error}", path.display()))
 }
 
-fn private_file(path: &Path) -> Result<File, StoreError> {
+pub(super) fn private_file(path: &Path) -> Result<File, StoreError> {
     let mut options = OpenOptions::new();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);

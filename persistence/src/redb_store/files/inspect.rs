@@ -1,34 +1,40 @@
 //! Opens a database without changing its file, by keeping redb's writes in memory.
 
 use std::io;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use redb::{BackendError, Builder, Database, StorageBackend};
 
 use crate::StoreError;
-use crate::redb_store::fault::{fault, guard};
+use crate::redb_store::fault::guard;
+use crate::redb_store::pages::checked::{Pages, Role, backend_fault};
 
 /// Opens and repairs a database in memory, so that a file which turns out damaged is untouched,
 /// and gives what `read` makes of it. With `verify`, every page is checked first.
 pub(crate) fn inspect<T>(
     file: Box<dyn StorageBackend>,
     verify: bool,
-    read: impl FnOnce(&Database) -> Result<T, StoreError>,
+    read: impl FnOnce(&Database, &Arc<Pages>) -> Result<T, StoreError>,
 ) -> Result<T, StoreError> {
-    let length = file.len().map_err(|error| fault(redb::StorageError::from(error)))?;
+    let length = file.len().map_err(backend_fault)?;
     if length == 0 {
         return Err(StoreError::Damaged("one of its files is empty".into()));
     }
     let changes = Mutex::new(Changes { length, unchanged: length, writes: Vec::new() });
     let mut builder = Builder::new();
     builder.set_cache_size(1 << 20).set_check_integrity_on_open(verify);
-    let database = guard(|| Ok(builder.create_with_backend(CopyOnWrite { file, changes })?))?;
-    let outcome = read(&database);
-    guard(|| {
-        drop(database);
-        Ok(())
-    })?;
-    outcome
+    let pages = Pages::new(Box::new(CopyOnWrite { file, changes }), Role::Writer);
+    let open = || {
+        let database = guard(|| Ok(builder.create_with_backend(pages.backend())?))?;
+        let outcome = read(&database, &pages);
+        guard(|| {
+            drop(database);
+            Ok(())
+        })?;
+        outcome
+    };
+    open().map_err(|error| pages.blame(error))
 }
 
 #[derive(Debug)]

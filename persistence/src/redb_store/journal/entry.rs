@@ -1,6 +1,10 @@
 //! A journal entry: all the changes of one group commit, as a run of tagged operations.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use bytes::Bytes;
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes as Slice;
 
@@ -10,9 +14,6 @@ use crate::redb_store::tables::key;
 use crate::{
     Append, Digest, Head, LogId, NewTree, RequestChange, RequestKey, StoreError, TreeId, Usage,
 };
-
-/// Content up to this size travels in the journal. Larger content goes straight to its table.
-pub(crate) const INLINE_BLOB_BYTES: usize = 16 << 10;
 
 #[derive(Serialize, Deserialize)]
 enum Operation<'a> {
@@ -33,6 +34,11 @@ enum Operation<'a> {
     },
     /// How many trees have an open request after the entry.
     Waiting(u64),
+    /// The change in the bytes that an owner has stored.
+    Stored {
+        owner: &'a str,
+        bytes: i64,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -49,15 +55,20 @@ enum Edit<'a> {
 
 /// An entry being written.
 #[derive(Default)]
-pub(crate) struct Entry(Vec<u8>);
+pub(crate) struct Entry {
+    bytes: Vec<u8>,
+    /// Content that the tables already hold, and that the entry only refers to.
+    pub(crate) staged: FxHashSet<Digest>,
+    stored: BTreeMap<Arc<str>, i64>,
+}
 
 impl Entry {
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.bytes.is_empty()
     }
 
     fn push(&mut self, item: impl Serialize) {
-        encode(&item, &mut self.0);
+        encode(&item, &mut self.bytes);
     }
 
     pub(crate) fn append(&mut self, append: &Append, owner: &str) {
@@ -113,15 +124,25 @@ impl Entry {
     }
 
     fn content(&mut self, digest: Digest, bytes: &[u8]) {
-        if bytes.len() <= INLINE_BLOB_BYTES {
+        if !self.staged.contains(&digest) {
             self.push(Operation::Content(digest, bytes.into()));
+        }
+    }
+
+    pub(crate) fn count_stored(&mut self, owner: &Arc<str>, bytes: i64) {
+        match self.stored.get_mut(owner) {
+            Some(sum) => *sum += bytes,
+            None => drop(self.stored.insert(owner.clone(), bytes)),
         }
     }
 
     /// Ends the entry with the number of trees that have an open request after it.
     pub(crate) fn finish(mut self, waiting: u64) -> Bytes {
+        for (owner, bytes) in std::mem::take(&mut self.stored) {
+            self.push(Operation::Stored { owner: &owner, bytes });
+        }
         self.push(Operation::Waiting(waiting));
-        self.0.into()
+        self.bytes.into()
     }
 }
 
@@ -149,6 +170,9 @@ pub(crate) fn apply(memtable: &mut Memtable, number: u64, entry: &Bytes) -> Resu
             }
             Operation::Spent { owner, usage } => {
                 *memtable.spent.entry(owner.into()).or_default() += Usage::from_array(usage);
+            }
+            Operation::Stored { owner, bytes } => {
+                *memtable.stored.entry(owner.into()).or_default() += bytes
             }
             Operation::Waiting(trees) => memtable.watermark.waiting = trees,
         }

@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use super::view::View;
 use crate::redb_store::codec::decode;
+use crate::redb_store::fault::is_local_damage;
 use crate::redb_store::memtable::{Delta, Memtable};
-use crate::redb_store::tables::rows::{Rows, unless_damaged};
+use crate::redb_store::tables::rows::Rows;
 use crate::redb_store::tables::{ReadTables, key};
 use crate::{Digest, Listed, RequestKey, StoreError, StoredRequest, TreeId};
 
@@ -88,7 +89,7 @@ impl View {
         limit: usize,
     ) -> Result<Vec<Listed>, StoreError> {
         self.list(owner, before, limit, |id| match self.tree(id) {
-            Err(error @ StoreError::Damaged(_)) => Ok(Some(Err((id, error)))),
+            Err(error) if is_local_damage(&error) => Ok(Some(Err((id, error)))),
             tree => Ok(tree?.filter(|it| owner.is_none_or(|owner| owner == &*it.owner)).map(Ok)),
         })
     }
@@ -123,8 +124,13 @@ impl View {
         let rows =
             table.under_from(&prefix, start.as_deref().map_or(Included(&prefix), Excluded))?;
         let indexed = rows.map(|row| key::read_request(row?.key_after(prefix.len())));
-        page(recent.into_iter(), indexed, limit, |key| {
-            Ok(unless_damaged(self.request(key))?.filter(|request| decides(&request.decider)))
+        page(recent.into_iter(), indexed, limit, |key| match self.request(key) {
+            Err(error) if is_local_damage(&error) => Ok(Some(StoredRequest {
+                key,
+                decider: decider.unwrap_or("").into(),
+                body: Vec::new(),
+            })),
+            request => Ok(request?.filter(|request| decides(&request.decider))),
         })
     }
 

@@ -7,9 +7,10 @@ use bytes::Bytes;
 use parking_lot::RwLock;
 
 use crate::redb_store::codec::{self, decode, split};
+use crate::redb_store::files::disk::FORMAT;
 use crate::redb_store::memtable::{Delta, Memtable};
 use crate::redb_store::tables::rows::Rows;
-use crate::redb_store::tables::{ReadTables, TreeRow, blobs, key, segments};
+use crate::redb_store::tables::{ReadTables, TreeRow, blobs, key, segments, sizes};
 use crate::segment::Page;
 use crate::{
     Contents, Digest, Head, LogId, NewTree, Records, RequestKey, Snapshot, StoreError,
@@ -209,6 +210,46 @@ impl View {
         Ok(totals)
     }
 
+    pub(crate) fn stored_bytes(&self, owner: &str) -> Result<u64, StoreError> {
+        let layers = self.0.read();
+        let recent = layers.memtables().filter_map(|memtable| memtable.stored.get(owner)).sum();
+        let (stored, has_sums) = (layers.stored.clone()?, layers.format == FORMAT);
+        drop(layers);
+        if has_sums {
+            return Ok(sizes::of_owner(&stored.tables, owner)?.saturating_add_signed(recent));
+        }
+        let prefix = key::named(owner, []);
+        let trees = stored.tables.owners.under(&prefix)?;
+        trees.map(|row| sizes::measure(&stored.tables, row?.key_after(prefix.len()))).sum()
+    }
+
+    /// What a tree adds to its owner's stored bytes.
+    pub(crate) fn measure(&self, tree: TreeId) -> Result<u64, StoreError> {
+        let (mut bytes, mut blobs) = (0, BTreeSet::<Digest>::new());
+        let stored = self.descend(tree, |delta| {
+            let runs = delta.logs.iter().flat_map(|log| &log.runs);
+            bytes += runs.map(|(_, run)| run.len() as u64).sum::<u64>();
+            blobs.extend(&delta.blobs);
+        })?;
+        if let Some(stored) = stored {
+            let id = key::tree(tree);
+            bytes += segments::bytes(&stored.tables.segments, &id)?;
+            for row in stored.tables.tree_blobs.under(&id)? {
+                blobs.insert(decode(row?.key_after(id.len()))?);
+            }
+        }
+        blobs.iter().try_fold(bytes, |bytes, digest| Ok(bytes + self.blob_length(digest)?))
+    }
+
+    pub(crate) fn blob_length(&self, digest: &Digest) -> Result<u64, StoreError> {
+        let mut recent = None;
+        let stored = self.layers(|it| recent = recent.or(it.contents.get(digest).map(Bytes::len)));
+        match recent {
+            Some(length) => Ok(length as u64),
+            None => blobs::length(&stored?.tables.contents, digest),
+        }
+    }
+
     pub(crate) fn contents(&self, tree: TreeId) -> Result<Contents, StoreError> {
         let (mut logs, mut blobs) = (BTreeSet::new(), BTreeSet::new());
         let stored = self.descend(tree, |delta| {
@@ -217,6 +258,7 @@ impl View {
         })?;
         if let Some(stored) = stored {
             let (tables, id) = (&stored.tables, key::tree(tree));
+            segments::check_not_lost(&tables.segments, tree)?;
             for row in tables.segments.under(&id)?.chain(tables.snapshots.under(&id)?) {
                 logs.insert(u64::from_be_bytes(decode(row?.key_after(id.len()))?));
             }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::rows::{Rows, put, put_with_tail, remove, remove_under};
+use super::rows::{Rows, put, put_with_tail, remove, remove_under, unless_damaged};
 use super::{WriteTables, key};
 use crate::redb_store::codec::{decode, split};
 use crate::{Digest, StoreError};
@@ -68,6 +68,11 @@ pub(crate) fn read(contents: &impl Rows, digest: &Digest) -> Result<Bytes, Store
     Ok(bytes.into())
 }
 
+/// The length of content, or 0 if it is damaged.
+pub(crate) fn length(contents: &impl Rows, digest: &[u8]) -> Result<u64, StoreError> {
+    Ok(unless_damaged(contents.value(&key::pair(digest, &[0; 8])))?.unwrap_or(0))
+}
+
 /// Removes the loose content that nothing refers to.
 pub(crate) fn collect_garbage(tables: &mut WriteTables<'_>, pins: &Pins) -> Result<(), StoreError> {
     let loose = tables.loose.under(&[])?.map(|row| decode(row?.key()));
@@ -79,6 +84,7 @@ pub(crate) fn collect_garbage(tables: &mut WriteTables<'_>, pins: &Pins) -> Resu
                 continue;
             }
             remove_under(&mut tables.contents, &digest)?;
+            tables.set_unerased(true)?;
         }
         remove(&mut tables.loose, &digest)?;
     }

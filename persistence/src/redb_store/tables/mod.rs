@@ -2,8 +2,11 @@
 
 pub(crate) mod blobs;
 pub(crate) mod key;
+mod repair;
 pub(crate) mod rows;
+pub(crate) mod salvage;
 pub(crate) mod segments;
+pub(crate) mod sizes;
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
@@ -12,14 +15,18 @@ use redb::{Database, ReadOnlyTable, ReadableDatabase, TableDefinition};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use self::rows::{Raw, Rows, Table, put};
+use self::rows::{Raw, Rows, Table, put, remove};
 use crate::StoreError;
 use crate::redb_store::fault::guard;
+use crate::redb_store::pages::checked::Pages;
+use crate::redb_store::pages::layout::Commit;
 
 pub(crate) const CACHE_BYTES: usize = 4 << 20;
 
-/// The key of the only row in `meta`.
-const META: &[u8] = b"progress";
+/// The row of `meta` that holds the watermark.
+const PROGRESS: &[u8] = b"progress";
+/// A row of `meta` that is there while free pages may hold something that was deleted.
+const UNERASED: &[u8] = b"unerased";
 
 /// One `T` for each table. `docs/storage.md` gives their keys and values.
 macro_rules! tables {
@@ -27,6 +34,8 @@ macro_rules! tables {
         pub(crate) struct Tables<T> {
             $(pub(crate) $name: T,)*
         }
+
+        const NAMES: &[&str] = &[$(stringify!($name)),*];
 
         impl<T> Tables<T> {
             fn open(
@@ -81,18 +90,31 @@ pub(crate) struct ReadTables {
     pub(crate) tables: Tables<ReadOnlyTable<Raw, Raw>>,
     pub(crate) watermark: Watermark,
     pub(crate) journal: JournalState,
+    pub(crate) is_unerased: bool,
+    pub(crate) pages: Arc<Pages>,
+    pub(crate) commit: Commit,
 }
 
 impl ReadTables {
-    pub(crate) fn open(database: &impl ReadableDatabase) -> Result<Self, StoreError> {
-        let tables = guard(|| {
-            let transaction = database.begin_read()?;
-            Ok(Tables::open(|definition| transaction.open_table(definition))?)
-        })?;
-        let missing = || StoreError::Damaged("its first row is missing".into());
-        let (watermark, journal) = tables.meta.value(META)?.ok_or_else(missing)?;
-        Ok(Self { tables, watermark, journal })
+    pub(crate) fn open(
+        database: &impl ReadableDatabase,
+        pages: &Arc<Pages>,
+    ) -> Result<Self, StoreError> {
+        let open = || {
+            let tables = guard(|| {
+                let transaction = database.begin_read()?;
+                Ok(Tables::open(|definition| transaction.open_table(definition))?)
+            })?;
+            let (watermark, journal) = tables.meta.value(PROGRESS)?.ok_or_else(no_progress)?;
+            let (is_unerased, commit) = (tables.meta.has(UNERASED)?, pages.commit()?);
+            Ok(Self { tables, watermark, journal, is_unerased, pages: pages.clone(), commit })
+        };
+        open().map_err(|error| pages.blame(error))
     }
+}
+
+fn no_progress() -> StoreError {
+    StoreError::Damaged("its first row is missing".into())
 }
 
 impl WriteTables<'_> {
@@ -101,7 +123,23 @@ impl WriteTables<'_> {
         watermark: Watermark,
         journal: JournalState,
     ) -> Result<(), StoreError> {
-        put(&mut self.meta, META, &(watermark, journal))
+        put(&mut self.meta, PROGRESS, &(watermark, journal))
+    }
+
+    pub(crate) fn set_unerased(&mut self, is_unerased: bool) -> Result<(), StoreError> {
+        if is_unerased {
+            put(&mut self.meta, UNERASED, &())
+        } else {
+            remove(&mut self.meta, UNERASED)
+        }
+    }
+
+    pub(crate) fn is_unerased(&self) -> Result<bool, StoreError> {
+        self.meta.has(UNERASED)
+    }
+
+    pub(crate) fn progress(&self) -> Result<(Watermark, JournalState), StoreError> {
+        self.meta.value(PROGRESS)?.ok_or_else(no_progress)
     }
 }
 

@@ -8,17 +8,18 @@ use serde::de::DeserializeOwned;
 
 use super::key;
 use crate::StoreError;
-use crate::redb_store::codec::{decode, encode};
-use crate::redb_store::fault::guard;
+use crate::redb_store::codec::{checksum, decode, encode};
+use crate::redb_store::fault::{self, damaged_page, is_local_damage};
 
 pub(crate) type Raw = &'static [u8];
 pub(crate) type Table<'a> = redb::Table<'a, Raw, Raw>;
 
-fn checksum(key: &[u8], value: &[u8]) -> [u8; 4] {
-    let mut hasher = crc32fast::Hasher::new();
-    hasher.update(key);
-    hasher.update(value);
-    hasher.finalize().to_le_bytes()
+/// Any damage that redb itself meets is in a page.
+fn guard<T>(call: impl FnOnce() -> Result<T, redb::Error>) -> Result<T, StoreError> {
+    fault::guard(call).map_err(|error| match error {
+        StoreError::Damaged(_) => damaged_page(),
+        error => error,
+    })
 }
 
 fn checked<'a>(key: &[u8], stored: &'a [u8]) -> Result<&'a [u8], StoreError> {
@@ -50,6 +51,11 @@ pub(crate) fn put(
     value: &impl Serialize,
 ) -> Result<(), StoreError> {
     put_with_tail(table, key, value, &[])
+}
+
+/// Stands in for a row that was lost. It has no checksum, so reading it is an error.
+pub(crate) fn put_damaged(table: &mut Table<'_>, key: &[u8]) -> Result<(), StoreError> {
+    guard(|| Ok(table.insert(key, &[][..]).map(drop)?))
 }
 
 pub(crate) fn remove(table: &mut Table<'_>, key: &[u8]) -> Result<(), StoreError> {
@@ -157,7 +163,7 @@ pub(crate) fn unless_damaged<T>(
     row: Result<Option<T>, StoreError>,
 ) -> Result<Option<T>, StoreError> {
     match row {
-        Err(error @ StoreError::Damaged(_)) => {
+        Err(error) if is_local_damage(&error) => {
             tracing::warn!(%error, "passing over a damaged row");
             Ok(None)
         }

@@ -8,10 +8,12 @@ use std::iter::Peekable;
 use std::ops::Bound::Included;
 
 use super::key;
-use super::rows::{Row, Rows, Scan, Table, put_with_tail, remove, unless_damaged};
+use super::rows::{
+    Row, Rows, Scan, Table, put, put_with_tail, remove, remove_under, unless_damaged,
+};
 use crate::redb_store::codec::{self, decode, malformed, split};
 use crate::segment::{self, Page};
-use crate::{LogId, StoreError};
+use crate::{LogId, StoreError, TreeId};
 
 /// Four such rows fill a page. Whole segments measured 22% more disk for chats with a slow model.
 const PART_BYTES: usize = 960;
@@ -36,9 +38,38 @@ fn last_row<'a>(
     table.between(Included(&first), Included(&last))?.next_back().transpose()
 }
 
+/// Replaces the logs of a tree that has lost part of one with a mark, whose key is the tree's alone.
+pub(super) fn mark_lost(table: &mut Table<'_>, tree: &[u8]) -> Result<(), StoreError> {
+    remove_under(table, tree)?;
+    put(table, tree, &())
+}
+
+/// Fails if finding nothing of a tree's logs does not mean that there was nothing.
+pub(crate) fn check_not_lost(table: &impl Rows, tree: TreeId) -> Result<(), StoreError> {
+    match table.has(&key::tree(tree))? {
+        true => Err(StoreError::Damaged("a log was on a damaged page".into())),
+        false => Ok(()),
+    }
+}
+
 /// How many records the table holds of `log`. Every part starts with its segment's end.
 pub(crate) fn length(table: &impl Rows, log: LogId) -> Result<u64, StoreError> {
-    last_row(table, log, u64::MAX)?.map_or(Ok(0), |row| decode(row.value()?))
+    match last_row(table, log, u64::MAX)? {
+        Some(row) => decode(row.value()?),
+        None => check_not_lost(table, log.tree).map(|()| 0),
+    }
+}
+
+/// The size of a tree's records before compression, leaving out any that are damaged.
+pub(crate) fn bytes(table: &impl Rows, tree: &[u8]) -> Result<u64, StoreError> {
+    let mut bytes = 0;
+    for row in table.under(tree)? {
+        let row = row?;
+        if let Ok((_, 0)) = place(&row) {
+            bytes += row.value().and_then(decode::<(u64, u64)>).map_or(0, |(_end, length)| length);
+        }
+    }
+    Ok(bytes)
 }
 
 /// Fills `page` from the table.
@@ -47,11 +78,15 @@ pub(crate) fn read(table: &impl Rows, log: LogId, page: &mut Page) -> Result<(),
         0 => 0,
         position => match last_row(table, log, position)? {
             Some(row) if decode::<u64>(row.value()?)? > position => place(&row)?.0,
-            _ => return Ok(()),
+            Some(_) => return Ok(()),
+            None => return check_not_lost(table, log.tree),
         },
     };
     let mut rows =
         table.under_from(&key::log(log), Included(&key::part(log, start, 0)))?.peekable();
+    if rows.peek().is_none() {
+        return check_not_lost(table, log.tree);
+    }
     while !page.is_full() && rows.peek().is_some() {
         let (position, records) = next_segment(&mut rows)?;
         page.extend(position, &records)?;

@@ -1,56 +1,69 @@
-//! Backing up and compacting, which both copy every row into a new file.
+//! Backing up and compacting, which both copy every sound row into a new file.
 
-use std::ops::Bound;
 use std::path::Path;
 
-use redb::{CompactionMode, Database, Durability, ReadableTable, TableDefinition};
-
-use super::read_only;
 use crate::StoreError;
-use crate::redb_store::fault::guard;
+use crate::redb_store::files::disk::{DatabaseFile, Disk};
 use crate::redb_store::files::folder::{self, Folder};
-use crate::redb_store::read::view::{Layers, View};
-use crate::redb_store::tables::rows::Raw;
-use crate::redb_store::tables::{JournalState, blobs, transact};
-use crate::redb_store::write::checkpoint;
+use crate::redb_store::journal;
+use crate::redb_store::memtable::Memtable;
+use crate::redb_store::read::view::View;
+use crate::redb_store::tables::salvage::{Source, shrink};
+use crate::redb_store::tables::{JournalState, Watermark, blobs, transact};
 use crate::redb_store::write::writer::Writer;
+use crate::redb_store::write::{checkpoint, rebuild};
 
 pub(crate) fn backup(view: &View, dir: &Path) -> Result<(), StoreError> {
     let layers = view.0.read().clone();
-    Folder::create(dir, layers.format, |database| copy(&layers, database))
+    let source = Source::of(layers.stored.as_ref().map_err(Clone::clone)?)?;
+    copy(&source, dir, layers.format, |_, _| layers.memtables().rev().cloned().collect())
+}
+
+/// Backs up a store that does not open. Gives the reason if its journal had to be left out.
+pub(crate) fn salvage(from: &Path, dir: &Path) -> Result<Option<StoreError>, StoreError> {
+    folder::check_format(from)?;
+    let folder = Folder::open(from)?;
+    let source =
+        rebuild::source(folder.file(DatabaseFile::Trees)?, Some((0, JournalState::InUse)))?;
+    let mut unread = None;
+    copy(&source, dir, folder.format, |watermark, state| {
+        let replayed = journal::replay(folder.file(DatabaseFile::Journal), watermark, state);
+        Vec::from_iter(replayed.map_err(|error| unread = Some(error)))
+    })?;
+    Ok(unread)
 }
 
 pub(crate) fn compact(dir: &Path) -> Result<(), StoreError> {
     folder::check_format(dir)?;
     Writer::in_folder(dir)?.close();
     let folder = Folder::open(dir)?;
-    let (_database, layers) = read_only::try_open(dir)?;
-    folder.rewrite(|database| copy(&layers, database))
+    rebuild::in_place(&folder, rebuild::progress_if_empty(folder.file(DatabaseFile::Journal)))
 }
 
-/// Writes every row and the memtables into an empty database, and seals it.
-fn copy(layers: &Layers, database: &mut Database) -> Result<(), StoreError> {
-    let stored = layers.stored.clone()?;
-    for (name, source) in stored.tables.all() {
-        guard(|| {
-            let mut transaction = database.begin_write()?;
-            transaction.set_durability(Durability::None)?;
-            let mut target = transaction.open_table(TableDefinition::<Raw, Raw>::new(name))?;
-            let mut end = target.upper_bound_mut(Bound::<&[u8]>::Unbounded)?;
-            for row in source.iter()? {
-                let (key, value) = row?;
-                end.insert_before(key.value(), value.value())?;
+/// Makes a sealed store of `source` and of the memtables that follow it, oldest first.
+fn copy(
+    source: &Source,
+    dir: &Path,
+    format: u32,
+    mut memtables: impl FnMut(Watermark, JournalState) -> Vec<Memtable>,
+) -> Result<(), StoreError> {
+    let mut is_unerased = false;
+    Folder::create(dir, format, &mut |database| {
+        source.copy_to(database)?;
+        transact(database, |tables| {
+            let (mut watermark, state) = tables.progress()?;
+            for memtable in memtables(watermark, state) {
+                checkpoint::write(tables, &memtable)?;
+                watermark = memtable.watermark;
             }
-            end.close()?;
-            drop(target);
-            Ok(transaction.commit()?)
+            blobs::collect_garbage(tables, &blobs::Pins::default())?;
+            is_unerased = tables.is_unerased()?;
+            tables.set_watermark(watermark, JournalState::Sealed)
         })?;
-    }
-    transact(database, |tables| {
-        layers.memtables().rev().try_for_each(|memtable| checkpoint::write(tables, memtable))?;
-        blobs::collect_garbage(tables, &blobs::Pins::default())?;
-        tables.set_watermark(layers.active.watermark, JournalState::Sealed)
+        shrink(database).map(|()| false)
     })?;
-    // The file grows by doubling, and this cuts off what was not used.
-    guard(|| Ok(database.compact(CompactionMode::Balanced).map(drop)?))
+    if is_unerased {
+        Writer::in_folder(dir)?.close();
+    }
+    Ok(())
 }

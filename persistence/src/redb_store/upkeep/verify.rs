@@ -1,8 +1,10 @@
 //! Checking every row, log and index of a store.
 
+use crate::redb_store::fault::is_local_damage;
 use crate::redb_store::read::view::View;
 use crate::redb_store::tables::rows::Rows;
 use crate::redb_store::tables::{ReadTables, key};
+use crate::redb_store::write::engine::Engine;
 use crate::{LogId, StoreError, TreeId};
 
 /// What [`RedbStore::verify`](crate::RedbStore::verify) found.
@@ -26,7 +28,17 @@ impl Verification {
     }
 }
 
-pub(crate) fn verify(current: &View) -> Result<Verification, StoreError> {
+pub(crate) fn verify(engine: &Engine) -> Result<Verification, StoreError> {
+    let mut found = engine.check_read(engine.read(verify_view))?;
+    if engine.reads_a_copy() {
+        found.problems.push("a page fails its checksum; compacting keeps all that is sound".into());
+    } else if engine.view.0.read().stored.as_ref().is_ok_and(|stored| stored.pages.is_flipped()) {
+        found.problems.push("a bit is flipped; nothing is lost, and compacting mends it".into());
+    }
+    Ok(found)
+}
+
+fn verify_view(current: &View) -> Result<Verification, StoreError> {
     let layers = current.0.read().clone();
     let (stored, counted) = (layers.stored.clone()?, layers.active.watermark.waiting);
     let view = View(layers.into());
@@ -61,7 +73,9 @@ pub(crate) fn verify(current: &View) -> Result<Verification, StoreError> {
 
 fn damage(outcome: Result<(), StoreError>) -> Result<Option<String>, StoreError> {
     match outcome {
-        Err(StoreError::Damaged(what)) => Ok(Some(what)),
+        Err(ref error @ StoreError::Damaged(ref what)) if is_local_damage(error) => {
+            Ok(Some(what.clone()))
+        }
         outcome => outcome.map(|()| None),
     }
 }
@@ -76,6 +90,9 @@ fn verify_tree(
     let lacking = |what: &str| StoreError::Damaged(format!("{what} is missing"));
     let tree = view.tree(id)?.ok_or_else(|| lacking("its head"))?;
     *waiting += u64::from(!tree.requests.is_empty());
+    if tree.requests.iter().any(|request| request.body.is_empty()) {
+        return Err(lacking("the text of an open request"));
+    }
     let contents = view.contents(id)?;
     for number in contents.numbers {
         let (log, mut seq) = (LogId { tree: id, number }, 0);

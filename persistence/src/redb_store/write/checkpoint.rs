@@ -3,11 +3,12 @@
 use serde_bytes::Bytes as Slice;
 
 use crate::redb_store::codec;
+use crate::redb_store::fault::is_local_damage;
 use crate::redb_store::memtable::{Delta, Memtable};
 use crate::redb_store::tables::rows::{
     Rows, put, put_with_tail, remove, remove_under, unless_damaged,
 };
-use crate::redb_store::tables::{TreeRow, WriteTables, blobs, key, segments};
+use crate::redb_store::tables::{TreeRow, WriteTables, blobs, key, segments, sizes};
 use crate::{LogId, RequestKey, StoreError, TreeId, Usage};
 
 pub(crate) fn write(tables: &mut WriteTables<'_>, memtable: &Memtable) -> Result<(), StoreError> {
@@ -30,13 +31,13 @@ pub(crate) fn write(tables: &mut WriteTables<'_>, memtable: &Memtable) -> Result
     for (owner, spent) in &memtable.spent {
         let mut totals = match tables.totals.value(owner.as_bytes()) {
             // A damaged sum is left for its readers to report.
-            Err(StoreError::Damaged(_)) => continue,
+            Err(error) if is_local_damage(&error) => continue,
             before => Usage::from_array(before?.unwrap_or_default()),
         };
         totals += *spent;
         put(&mut tables.totals, owner.as_bytes(), &totals.to_array())?;
     }
-    Ok(())
+    memtable.stored.iter().try_for_each(|(owner, bytes)| sizes::add(tables, owner, *bytes))
 }
 
 /// Writes a tree's logs, requests and references to blobs.
@@ -114,6 +115,7 @@ fn delete_tree(tables: &mut WriteTables<'_>, tree: TreeId) -> Result<(), StoreEr
     if let Ok(None) = row {
         return Ok(());
     }
+    tables.set_unerased(true)?;
     let requests = tables.requests.under(&id)?.map(|row| key::read_request(row?.key()));
     for request in requests.collect::<Result<Vec<_>, _>>()? {
         close_request(tables, request)?;

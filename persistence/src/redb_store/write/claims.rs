@@ -40,7 +40,8 @@ struct TreeState {
     resume_at_ms: Option<u64>,
     /// By number, the length of each log that has been needed.
     lengths: FxHashMap<u64, u64>,
-
+    /// Whether it was created under this claim, so that every other log is empty.
+    is_new: bool,
     /// The open requests.
     open: Vec<RequestKey>,
 }
@@ -55,7 +56,7 @@ pub(crate) struct GroupCommit {
     pub(crate) waiting: u64,
     /// The keys of the trees that it creates.
     keys: HashSet<Vec<u8>>,
-    deleted: Vec<TreeId>,
+    pub(crate) deleted: Vec<TreeId>,
 }
 
 impl GroupCommit {
@@ -132,6 +133,7 @@ impl Claims {
                 return Err(StoreError::Stale);
             }
         }
+        let bytes = added_bytes(view, append)?;
         if let Some(new) = &append.create {
             self.create(view, group, append, new)?;
         }
@@ -161,6 +163,7 @@ impl Claims {
         }
         group.waiting += u64::from(!state.open.is_empty());
         group.entry.append(append, &state.owner);
+        group.entry.count_stored(&state.owner, bytes as i64);
         held.group = group.number;
         Ok(())
     }
@@ -181,7 +184,7 @@ impl Claims {
         {
             return Err(StoreError::KeyTaken);
         }
-        let state = TreeState { owner: new.owner.clone(), ..TreeState::default() };
+        let state = TreeState { owner: new.owner.clone(), is_new: true, ..TreeState::default() };
         self.held.insert(append.tree, Held { epoch: Epoch::FIRST, group: 0, state: Some(state) });
         self.ready.remove(&append.tree);
         Ok(())
@@ -195,8 +198,20 @@ impl Claims {
         epoch: Epoch,
     ) -> Result<(), StoreError> {
         let held = self.writable(group, tree, epoch)?;
-        let waits = held.state(view, tree).map(|state| Some(!state.open.is_empty()));
-        let waits = unless_damaged(waits)?.unwrap_or(false);
+        // A tree whose head is damaged is deleted all the same.
+        let waits = match unless_damaged(held.state(view, tree).map(Some))? {
+            Some(state) => {
+                group.entry.count_stored(&state.owner, -(view.measure(tree)? as i64));
+                !state.open.is_empty()
+            }
+            None => {
+                let last_of =
+                    |tree| RequestKey { log: LogId { tree, number: u64::MAX }, call: u64::MAX };
+                let next =
+                    view.requests(None, tree.0.checked_sub(1).map(TreeId).map(last_of), 1)?;
+                next.first().is_some_and(|request| request.key.log.tree == tree)
+            }
+        };
         group.waiting = group.waiting.saturating_sub(waits.into());
         group.entry.delete(tree);
         group.deleted.push(tree);
@@ -235,6 +250,21 @@ impl Claims {
     }
 }
 
+/// What an append adds to its owner's stored bytes: its records, and the blobs that are new to its tree.
+fn added_bytes(view: &View, append: &Append) -> Result<u64, StoreError> {
+    let mut bytes = append.logs.iter().map(|log| log.records.as_bytes().len() as u64).sum();
+    let mut seen = BTreeSet::new();
+    for blob in append.blobs.iter().filter(|blob| seen.insert(blob.digest)) {
+        if append.create.is_some() || !view.refers(append.tree, &blob.digest)? {
+            bytes += match &blob.bytes {
+                Some(content) => content.len() as u64,
+                None => view.blob_length(&blob.digest)?,
+            };
+        }
+    }
+    Ok(bytes)
+}
+
 impl Held {
     fn state(&mut self, view: &View, tree: TreeId) -> Result<&mut TreeState, StoreError> {
         match &mut self.state {
@@ -256,6 +286,7 @@ impl TreeState {
     fn length(&mut self, view: &View, log: LogId) -> Result<&mut u64, StoreError> {
         Ok(match self.lengths.entry(log.number) {
             hash_map::Entry::Occupied(known) => known.into_mut(),
+            hash_map::Entry::Vacant(unknown) if self.is_new => unknown.insert(0),
             hash_map::Entry::Vacant(unknown) => unknown.insert(view.length(log)?),
         })
     }

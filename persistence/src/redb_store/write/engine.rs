@@ -1,49 +1,119 @@
 //! The state that the store's threads have in common, and every write to `trees.redb`.
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use redb::{Builder, Database};
+use redb::{Builder, ConcurrencyMode, Database};
 
-use super::checkpoint;
-use crate::redb_store::fault::guard;
+use super::{checkpoint, rebuild};
+use crate::redb_store::fault::{damaged_page, guard};
 use crate::redb_store::files::disk::{DatabaseFile, Disk};
 use crate::redb_store::files::inspect::inspect;
 use crate::redb_store::journal;
 use crate::redb_store::memtable::Memtable;
+use crate::redb_store::pages::checked::{Pages, Role};
 use crate::redb_store::read::view::{Layers, View};
 use crate::redb_store::tables::blobs::{self, Pin, Pins};
 use crate::redb_store::tables::{
-    CACHE_BYTES, JournalState, ReadTables, Watermark, WriteTables, transact,
+    CACHE_BYTES, JournalState, ReadTables, Watermark, WriteTables, sizes, transact,
 };
 use crate::{Digest, StoreError};
 
+/// The least room that is set aside for deleting on a full disk.
+const RESERVE_BYTES: usize = 4 << 20;
+
 pub(crate) struct Engine {
     pub(crate) view: View,
+    /// `None` if the store is open for reading only. The writer owns it, and with it the lock.
+    pub(super) disk: Option<Weak<dyn Disk>>,
     /// Why writes are refused.
     failure: Mutex<Option<StoreError>>,
     /// `None` until the writer opens it, and after a failure.
-    database: Mutex<Option<Database>>,
+    pub(super) database: Mutex<Option<Open>>,
     pins: Pins,
+    /// How often the tables have been rebuilt.
+    pub(super) rebuilds: AtomicU64,
+    /// When and why that last failed.
+    pub(super) failed_rebuild: Mutex<Option<(Instant, StoreError)>>,
+}
+
+/// The tables' database. It is closed under a guard, as that reads pages too.
+pub(crate) struct Open {
+    database: Option<Database>,
+    pub(super) pages: Arc<Pages>,
+}
+
+impl Open {
+    pub(crate) fn new(pages: Arc<Pages>, mode: ConcurrencyMode) -> Result<Self, StoreError> {
+        let mut builder = Builder::new();
+        builder.set_cache_size(CACHE_BYTES).set_concurrency_mode(mode);
+        let database = guard(|| Ok(builder.create_with_backend(pages.backend())?));
+        Ok(Self { database: Some(database.map_err(|error| pages.blame(error))?), pages })
+    }
+
+    pub(crate) fn writable(disk: &dyn Disk) -> Result<Self, StoreError> {
+        let pages = Pages::new(disk.writable(DatabaseFile::Trees)?, Role::Writer);
+        Self::new(pages, ConcurrencyMode::SingleWriter)
+    }
+
+    pub(crate) fn database(&self) -> &Database {
+        self.database.as_ref().expect("it is there until dropped")
+    }
+
+    pub(crate) fn read(&self) -> Result<ReadTables, StoreError> {
+        ReadTables::open(self.database(), &self.pages)
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        // Closing saves nothing that the next opening needs.
+        let _ = guard(|| {
+            drop(self.database.take());
+            Ok(())
+        });
+    }
 }
 
 impl Engine {
-    pub(crate) fn new(layers: Layers) -> Self {
-        let view = View(layers.into());
-        Self { view, failure: Mutex::default(), database: Mutex::default(), pins: Pins::default() }
+    fn new(layers: Layers, disk: Option<Weak<dyn Disk>>, database: Option<Open>) -> Self {
+        let (view, database) = (View(layers.into()), Mutex::new(database));
+        let (failure, pins, rebuilds, failed_rebuild) = Default::default();
+        Self { view, disk, failure, database, pins, rebuilds, failed_rebuild }
     }
 
-    /// Reads the journal and checks that the tables open, without writing.
-    pub(crate) fn load(disk: &dyn Disk, format: u32) -> Result<Self, StoreError> {
-        let (journal, watermark) = inspect(disk.file(DatabaseFile::Trees)?, false, |database| {
-            ReadTables::open(database).map(|stored| (stored.journal, stored.watermark))
-        })?;
-        let active = match journal {
-            JournalState::Sealed => Memtable::after(watermark),
-            JournalState::InUse => journal::replay(disk.file(DatabaseFile::Journal)?, watermark)?,
+    /// For a store that is only read. Its tables may be those of a private `copy`.
+    pub(crate) fn read_only(layers: Layers, copy: Option<Open>) -> Self {
+        Self::new(layers, None, copy)
+    }
+
+    /// Reads the journal and checks that the tables open. It writes only to rebuild those.
+    pub(crate) fn load(disk: &Arc<dyn Disk>, format: u32) -> Result<Self, StoreError> {
+        let progress = || {
+            inspect(disk.file(DatabaseFile::Trees)?, false, |database, pages| {
+                ReadTables::open(database, pages).map(|stored| (stored.journal, stored.watermark))
+            })
         };
-        Ok(Self::new(Layers { active, frozen: None, stored: Err(StoreError::closed()), format }))
+        let (state, watermark) = match progress() {
+            Err(error) if error == damaged_page() => {
+                rebuild::in_place(
+                    &**disk,
+                    rebuild::progress_if_empty(disk.file(DatabaseFile::Journal)),
+                )?;
+                progress()?
+            }
+            found => found?,
+        };
+        let active = journal::replay(disk.file(DatabaseFile::Journal), watermark, state)?;
+        let layers = Layers { active, frozen: None, stored: Err(StoreError::closed()), format };
+        Ok(Self::new(layers, Some(Arc::downgrade(disk)), None))
+    }
+
+    pub(super) fn disk(&self) -> Result<Arc<dyn Disk>, StoreError> {
+        self.disk.as_ref().and_then(Weak::upgrade).ok_or_else(StoreError::closed)
     }
 
     pub(crate) fn health(&self) -> Result<(), StoreError> {
@@ -82,15 +152,21 @@ impl Engine {
     }
 
     /// Opens the tables unless they are open. redb refuses all work after an I/O error until then.
-    pub(crate) fn reopen(&self, disk: &dyn Disk) -> Result<(), StoreError> {
+    pub(crate) fn reopen(&self) -> Result<(), StoreError> {
         let mut slot = self.database.lock();
-        if slot.is_none() {
-            let mut builder = Builder::new();
-            let database =
-                disk.database(DatabaseFile::Trees, builder.set_cache_size(CACHE_BYTES))?;
-            let opened = ReadTables::open(slot.insert(database));
-            self.publish(opened.inspect_err(|error| self.shut(&mut slot, error.clone()))?);
+        if slot.is_some() {
+            return Ok(());
         }
+        match Open::writable(&*self.disk()?).and_then(|open| self.adopt(&mut slot, open)) {
+            Err(error) if error == damaged_page() => self.rebuild(&mut slot),
+            opened => opened,
+        }
+    }
+
+    /// Makes `open` the tables that are read and written.
+    pub(super) fn adopt(&self, slot: &mut Option<Open>, open: Open) -> Result<(), StoreError> {
+        self.publish(open.read()?);
+        *slot = Some(open);
         Ok(())
     }
 
@@ -104,31 +180,43 @@ impl Engine {
         drop((checkpointed, older));
     }
 
-    /// Commits a change to the tables and publishes it. A failure closes them.
     fn write(
         &self,
-        change: impl FnOnce(&mut WriteTables<'_>) -> Result<(), StoreError>,
+        change: impl Fn(&mut WriteTables<'_>) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
-        let mut slot = self.database.lock();
-        let Some(database) = &*slot else { return self.health().and(Err(StoreError::closed())) };
-        let outcome = transact(database, change)
-            .and_then(|()| ReadTables::open(database))
-            .map(|stored| self.publish(stored));
+        self.write_to(&mut self.database.lock(), change)
+    }
+
+    /// Commits a change to the tables and publishes it. If it meets a damaged page they are rebuilt.
+    /// Any other failure closes them.
+    pub(super) fn write_to(
+        &self,
+        slot: &mut Option<Open>,
+        change: impl Fn(&mut WriteTables<'_>) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        if slot.is_none() {
+            return self.health().and(Err(StoreError::closed()));
+        }
+        let commit = |slot: &Option<Open>| {
+            let open = slot.as_ref().ok_or_else(StoreError::closed)?;
+            transact(open.database(), &change)?;
+            open.read().map(|stored| self.publish(stored))
+        };
+        let mut outcome = commit(slot);
+        if outcome.is_err() && slot.as_ref().is_some_and(|open| open.pages.is_damaged()) {
+            outcome = self.rebuild(slot).and_then(|()| commit(slot));
+        }
         if let Err(error) = &outcome {
             self.fail(error);
-            self.shut(&mut slot, error.clone());
+            self.shut(slot, error.clone());
         }
         outcome
     }
 
     /// Closes the tables. Reads that need them fail with `why` until they are reopened.
-    fn shut(&self, slot: &mut Option<Database>, why: StoreError) {
+    pub(super) fn shut(&self, slot: &mut Option<Open>, why: StoreError) {
         let stored = std::mem::replace(&mut self.view.0.write().stored, Err(why));
-        // Closing saves nothing that the next opening needs.
-        let _ = guard(|| {
-            drop((stored, slot.take()));
-            Ok(())
-        });
+        drop((stored, slot.take()));
     }
 
     pub(crate) fn close(&self) {
@@ -165,6 +253,21 @@ impl Engine {
         })
     }
 
+    /// Sets aside enough room to checkpoint two memtables like the frozen one, and then to delete.
+    pub(crate) fn grow_reserve(&self) {
+        let frozen = self.view.0.read().frozen.as_deref().map_or(0, Memtable::weight);
+        if let (Ok(()), Ok(disk)) = (self.health(), self.disk())
+            && let Some(reserve) = disk.reserve()
+        {
+            reserve.grow((RESERVE_BYTES + 2 * frozen).next_multiple_of(RESERVE_BYTES) as u64);
+        }
+    }
+
+    /// Makes the sums of stored bytes, which format 1 lacks. The memtables must be empty.
+    pub(crate) fn count_stored(&self) -> Result<(), StoreError> {
+        self.write(sizes::recount)
+    }
+
     /// Returns once no memtable is frozen.
     pub(crate) fn await_checkpoint(&self) -> Result<(), StoreError> {
         drop(self.database.lock());
@@ -191,8 +294,12 @@ impl Engine {
     }
 
     /// Stores large content ahead of the commit that will refer to it.
-    pub(crate) fn stage(&self, contents: &[(Digest, Bytes)]) -> Result<Vec<Arc<Pin>>, StoreError> {
-        let pins = contents.iter().map(|(digest, _)| self.pins.pin(*digest)).collect();
+    pub(crate) fn stage(
+        &self,
+        contents: &[(Digest, Bytes)],
+    ) -> Result<Vec<(Digest, Arc<Pin>)>, StoreError> {
+        self.health()?;
+        let pins = contents.iter().map(|(digest, _)| (*digest, self.pins.pin(*digest))).collect();
         self.write(|tables| {
             contents.iter().try_for_each(|(digest, bytes)| blobs::write(tables, digest, bytes))
         })?;

@@ -1,7 +1,9 @@
-//! Writing: claims, group commits to the journal, checkpoints and recovery.
+//! Writing: claims, group commits to the journal, checkpoints, erasure and recovery.
 
 pub(crate) mod checkpoint;
 mod claims;
 pub(crate) mod engine;
+mod erasure;
+pub(crate) mod rebuild;
 pub(crate) mod threads;
 pub(crate) mod writer;

@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, Sender, SyncSender, TrySendError, channel, sync_channel};
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -16,6 +16,12 @@ use crate::redb_store::fault::{bug, fault};
 /// How often a memtable that is not full is checkpointed, and a failed disk is tried again.
 const TICK: Duration = Duration::from_millis(500);
 
+/// What the second thread is asked to do.
+enum Chore {
+    Checkpoint,
+    Erase,
+}
+
 pub(crate) struct Threads {
     /// `None` asks the writer to close.
     commands: Sender<Option<Command>>,
@@ -24,15 +30,21 @@ pub(crate) struct Threads {
 
 impl Threads {
     pub(crate) fn start(mut writer: Writer) -> Result<Self, StoreError> {
-        let ((commands, queue), (wake_checkpointer, frozen)) = (channel(), sync_channel(1));
+        let ((commands, queue), (chores, to_do)) = (channel(), channel());
         let checkpointer = spawn("oda-store-tables", writer.engine.clone(), move |engine| {
-            for () in frozen {
-                // A failure shows in the store's health, and the writer recovers from it.
-                let _ = engine.checkpoint();
+            for chore in to_do {
+                match chore {
+                    Chore::Checkpoint => {
+                        engine.grow_reserve();
+                        // A failure shows in the store's health, and the writer recovers from it.
+                        let _ = engine.checkpoint();
+                    }
+                    Chore::Erase => engine.erase(),
+                }
             }
         })?;
         let writer = spawn("oda-store", writer.engine.clone(), move |_| {
-            serve(&mut writer, queue, wake_checkpointer);
+            serve(&mut writer, queue, chores);
             let _ = checkpointer.join();
             writer.close();
         })?;
@@ -74,7 +86,7 @@ fn spawn(
     thread::Builder::new().name(name.into()).spawn(run).map_err(fault)
 }
 
-fn serve(writer: &mut Writer, queue: Receiver<Option<Command>>, wake_checkpointer: SyncSender<()>) {
+fn serve(writer: &mut Writer, queue: Receiver<Option<Command>>, chores: Sender<Chore>) {
     let mut next_tick = Instant::now() + TICK;
     loop {
         let first = if writer.is_idle() {
@@ -94,7 +106,8 @@ fn serve(writer: &mut Writer, queue: Receiver<Option<Command>>, wake_checkpointe
             writer.trim();
         }
         let rotated = writer.rotate(ticked);
-        if rotated && wake_checkpointer.try_send(()) == Err(TrySendError::Disconnected(())) {
+        let due = [(rotated, Chore::Checkpoint), (writer.start_erasure_if_due(), Chore::Erase)];
+        if due.into_iter().any(|(is_due, chore)| is_due && chores.send(chore).is_err()) {
             // It has panicked.
             return;
         }

@@ -8,8 +8,10 @@ use tokio::sync::oneshot;
 
 use super::claims::{Claims, GroupCommit};
 use super::engine::Engine;
+use super::erasure::Schedule;
 use crate::redb_store::files::disk::{Disk, FORMAT};
 use crate::redb_store::files::folder::Folder;
+use crate::redb_store::files::reserve::Reserve;
 use crate::redb_store::journal::Journal;
 use crate::redb_store::journal::entry;
 use crate::redb_store::tables::blobs::Pin;
@@ -34,7 +36,8 @@ pub(crate) enum Command {
 /// Changes that are answered together, each with its own outcome.
 pub(crate) struct Write {
     pub(crate) change: Change,
-    pub(crate) pins: Vec<Arc<Pin>>,
+    /// The content that was stored ahead of it.
+    pub(crate) staged: Vec<(Digest, Arc<Pin>)>,
     pub(crate) reply: Reply<Outcomes>,
 }
 
@@ -62,9 +65,12 @@ impl Default for MemtableSize {
 
 pub(crate) struct Writer {
     pub(crate) engine: Arc<Engine>,
-    disk: Box<dyn Disk>,
+    disk: Arc<dyn Disk>,
     /// `None` after it has failed.
     journal: Option<Journal>,
+    /// Whether the journal has had a deletion, and so may hold what was deleted.
+    has_deleted: bool,
+    erasure: Schedule,
     claims: Claims,
     size: MemtableSize,
     groups: u64,
@@ -77,31 +83,56 @@ impl Writer {
     pub(crate) fn in_folder(dir: &Path) -> Result<Self, StoreError> {
         let folder = Folder::open(dir)?;
         let format = folder.format;
-        Self::open(Box::new(folder), format, MemtableSize::default())
+        Self::open(Arc::new(folder), format, MemtableSize::default())
     }
 
     pub(crate) fn open(
-        disk: Box<dyn Disk>,
+        disk: Arc<dyn Disk>,
         format: u32,
         size: MemtableSize,
     ) -> Result<Self, StoreError> {
-        let engine = Arc::new(Engine::load(&*disk, format)?);
-        let claims = Claims::default();
-        let mut writer =
-            Self { engine, disk, journal: None, claims, size, groups: 0, widest_group: 0 };
-        writer.restart()?;
+        let engine = Arc::new(Engine::load(&disk, format)?);
+        let (journal, has_deleted, erasure, claims, groups, widest_group) = Default::default();
+        let mut writer = Self {
+            engine,
+            disk,
+            journal,
+            has_deleted,
+            erasure,
+            claims,
+            size,
+            groups,
+            widest_group,
+        };
+        // On a full disk the store still opens, for reading and deleting.
+        if let Err(error) = writer.restart() {
+            let retried = if writer.lend_reserve() { writer.restart() } else { Err(error) };
+            match (retried, writer.take_reserve_back()) {
+                (Err(error), _) => return Err(error),
+                (Ok(()), Err(error)) => writer.engine.fail(&error),
+                (Ok(()), Ok(())) => writer.engine.resume(),
+            }
+        }
         Ok(writer)
+    }
+
+    fn lend_reserve(&self) -> bool {
+        self.disk.reserve().is_some_and(Reserve::lend)
+    }
+
+    fn take_reserve_back(&self) -> Result<(), StoreError> {
+        self.disk.reserve().map_or(Ok(()), Reserve::take_back)
     }
 
     /// Moves everything acknowledged to the tables and starts a new journal, so that nothing
     /// depends on what a failed write or sync left in the old one.
     fn restart(&mut self) -> Result<(), StoreError> {
         self.journal = None;
-        self.engine.reopen(&*self.disk)?;
+        self.engine.reopen()?;
         let watermark = self.engine.seal()?;
         let journal = Journal::create(&*self.disk, watermark.entry)?;
         self.engine.unseal(watermark)?;
-        self.journal = Some(journal);
+        (self.journal, self.has_deleted) = (Some(journal), false);
         tracing::debug!(after = watermark.entry, "started a new journal");
         Ok(())
     }
@@ -110,12 +141,12 @@ impl Writer {
     pub(crate) fn recover(&mut self) {
         if self.engine.health().is_err() {
             tracing::debug!("trying to recover from a failure");
-            match self.restart() {
+            match self.take_reserve_back().and_then(|()| self.restart()) {
                 Ok(()) => self.engine.resume(),
                 Err(error) => self.engine.fail(&error),
             }
             // Reads go on while writes cannot. If this fails, they report it.
-            let _ = self.engine.reopen(&*self.disk);
+            let _ = self.engine.reopen();
         }
     }
 
@@ -126,7 +157,8 @@ impl Writer {
             match command {
                 Command::Write(write) => writes.push(write),
                 Command::Claim(tree, reply) => {
-                    let claim = self.engine.check_read(self.claims.claim(view, tree));
+                    let claim = self.engine.read(|view| self.claims.claim(view, tree));
+                    let claim = self.engine.check_read(claim);
                     if let Err(Ok(Claim::Held(epoch))) = reply.send(claim) {
                         self.claims.release(view, tree, epoch);
                     }
@@ -134,8 +166,8 @@ impl Writer {
                 Command::Wake => {}
                 Command::Release(tree, epoch) => self.claims.release(view, tree, epoch),
                 Command::Due { now_ms, limit, reply } => {
-                    let _ =
-                        reply.send(self.engine.check_read(self.claims.due(view, now_ms, limit)));
+                    let due = self.engine.read(|view| self.claims.due(view, now_ms, limit));
+                    let _ = reply.send(self.engine.check_read(due));
                 }
             }
         }
@@ -145,40 +177,89 @@ impl Writer {
     }
 
     fn write(&mut self, writes: Vec<Write>) {
-        if let Err(error) = self.engine.health() {
-            for write in writes {
-                let _ = write.reply.send(Err(error.clone()));
-            }
-            return;
+        let (mut replies, mut changes, mut staged) = (Vec::new(), Vec::new(), Vec::new());
+        for write in writes {
+            let deletion = if let Change::Delete(tree, epoch) = write.change {
+                Some((tree, epoch))
+            } else {
+                None
+            };
+            replies.push((write.reply, deletion));
+            changes.push(write.change);
+            staged.extend(write.staged);
         }
+        match self.engine.health().and_then(|()| self.write_group(changes, staged)) {
+            Ok(answers) => {
+                replies
+                    .into_iter()
+                    .zip(answers)
+                    .for_each(|((reply, _), it)| drop(reply.send(Ok(it))));
+            }
+            Err(error) => {
+                let mut deletions = Vec::new();
+                for (reply, deletion) in replies {
+                    match deletion.filter(|_| self.disk.reserve().is_some()) {
+                        Some((tree, epoch)) => deletions.push((reply, Change::Delete(tree, epoch))),
+                        None => drop(reply.send(Err(error.clone()))),
+                    }
+                }
+                if !deletions.is_empty() {
+                    self.delete_with_reserve(deletions);
+                }
+            }
+        }
+    }
+
+    /// Deletes while other writes are refused. The space is freed at once, and if that makes up for
+    /// what was borrowed, the store takes writes again.
+    fn delete_with_reserve(&mut self, deletions: Vec<(Reply<Outcomes>, Change)>) {
+        let (replies, changes): (Vec<_>, Vec<_>) = deletions.into_iter().unzip();
+        self.lend_reserve();
+        let answers = self.restart().and_then(|()| self.write_group(changes, Vec::new()));
+        if answers.is_ok() && self.restart().is_ok() {
+            self.engine.erase();
+        }
+        self.recover();
+        for (index, reply) in replies.into_iter().enumerate() {
+            let _ = reply.send(answers.as_ref().map(|it| it[index].clone()).map_err(Clone::clone));
+        }
+    }
+
+    fn write_group(
+        &mut self,
+        changes: Vec<Change>,
+        staged: Vec<(Digest, Arc<Pin>)>,
+    ) -> Result<Vec<Outcomes>, StoreError> {
         let watermark = self.engine.view.0.read().active.watermark;
         self.groups += 1;
         let mut group = GroupCommit::new(self.groups, watermark.waiting);
-        let mut answers = Vec::with_capacity(writes.len());
-        for write in writes {
-            answers.push((write.reply, self.add(&mut group, write.change)));
-            group.pins.extend(write.pins);
-        }
-        let width = answers.iter().map(|(_, outcomes)| outcomes.len()).sum();
-        self.widest_group = self.widest_group.max(width);
+        (group.entry.staged, group.pins) = staged.into_iter().unzip();
+        let answers =
+            Vec::from_iter(changes.into_iter().map(|change| self.add(&mut group, change)));
+        self.widest_group = self.widest_group.max(answers.iter().map(Vec::len).sum());
+        self.has_deleted |= !group.deleted.is_empty();
         let committed = self.commit(&mut group, watermark.entry + 1);
         match &committed {
             Ok(()) => self.claims.committed(&group),
             Err(_) => self.claims.abandoned(&self.engine.view, &group),
         }
-        for (reply, outcomes) in answers {
-            let outcomes = outcomes.into_iter().map(|it| self.engine.check_read(it)).collect();
-            let _ = reply.send(committed.clone().map(|()| outcomes));
-        }
+        let check = |outcomes: Outcomes| {
+            outcomes.into_iter().map(|it| self.engine.check_read(it)).collect()
+        };
+        let answers = answers.into_iter().map(check).collect();
+        committed.map(|()| answers)
     }
 
     fn add(&mut self, group: &mut GroupCommit, change: Change) -> Outcomes {
-        let view = &self.engine.view;
+        let (engine, claims) = (&self.engine, &mut self.claims);
         match change {
-            Change::Append(batch) => {
-                batch.into_iter().map(|append| self.claims.append(view, group, &append)).collect()
+            Change::Append(batch) => batch
+                .into_iter()
+                .map(|it| engine.read(|view| claims.append(view, group, &it)))
+                .collect(),
+            Change::Delete(tree, epoch) => {
+                vec![engine.read(|view| claims.delete(view, group, tree, epoch))]
             }
-            Change::Delete(tree, epoch) => vec![self.claims.delete(view, group, tree, epoch)],
             Change::Share(digest, bytes) => {
                 group.entry.share(digest, &bytes);
                 vec![Ok(())]
@@ -193,6 +274,7 @@ impl Writer {
         }
         // Only a commit raises the format: earlier versions can read whatever else is done.
         if self.engine.view.0.read().format < FORMAT {
+            self.engine.count_stored()?;
             self.disk.raise_format().inspect_err(|error| self.engine.fail(error))?;
             self.engine.view.0.write().format = FORMAT;
         }
@@ -240,10 +322,33 @@ impl Writer {
     }
 
     /// Whether the tables hold everything and the journal nothing.
-    pub(crate) fn is_idle(&self) -> bool {
+    fn is_quiet(&self) -> bool {
         let newest = self.engine.view.0.read().active.watermark.entry;
+        self.journal.as_ref().is_some_and(|it| it.is_trimmed(newest))
+    }
+
+    fn needs_erasure(&self) -> bool {
+        self.has_deleted || self.engine.is_unerased()
+    }
+
+    /// Whether it has nothing to do until a command comes.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.engine.health().is_ok() && self.is_quiet() && !self.needs_erasure()
+    }
+
+    pub(crate) fn start_erasure_if_due(&mut self) -> bool {
+        self.erasure.is_due(self.needs_erasure(), self.is_quiet()) && self.start_erasure()
+    }
+
+    /// Rids the journal of what was deleted, and says whether [`Engine::erase`] should follow.
+    pub(crate) fn start_erasure(&mut self) -> bool {
+        if self.has_deleted
+            && self.engine.health().is_ok()
+            && let Err(error) = self.restart()
+        {
+            self.engine.fail(&error);
+        }
         self.engine.health().is_ok()
-            && self.journal.as_ref().is_some_and(|it| it.is_trimmed(newest))
     }
 
     /// Removes checkpointed entries when no commit has come to do it.
@@ -257,13 +362,17 @@ impl Writer {
         }
     }
 
-    /// Leaves everything in the tables. If that fails, the journal still has it.
+    /// Leaves everything in the tables, and nothing that was deleted. If that fails, the next
+    /// opening does it.
     pub(crate) fn close(mut self) {
         self.journal = None;
-        let sealed = self.engine.reopen(&*self.disk).and_then(|()| self.engine.seal());
+        let sealed = self.engine.reopen().and_then(|()| self.engine.seal());
         if let Err(error) = sealed.and_then(|_| self.disk.empty_journal()) {
             tracing::warn!(%error, "the store closed with its journal still in use");
+        } else if let Some(reserve) = self.disk.reserve().filter(|_| self.engine.health().is_ok()) {
+            reserve.remove();
         }
+        self.engine.erase();
         self.engine.close();
     }
 }

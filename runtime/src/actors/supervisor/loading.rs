@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use actix::{AsyncContext, Context, Handler};
-use oda_chat::{ChatId, Error, ErrorKind};
+use oda_chat::{ChatId, Error, ErrorKind, Right, authorize};
 use oda_persistence::{Backend, Claim, NodeId};
 
 use super::{SetAside, Slot, Supervisor};
 use crate::actors::chat::ChatActor;
 use crate::actors::messages::messages;
 use crate::jobs;
-use crate::protocol::{Envelope, Response, respond};
+use crate::protocol::{Envelope, Operation, OperationKind, Response, respond};
 use crate::services::Services;
 use crate::storage::encoding::tree_id;
 use crate::storage::{Ledger, recovery};
@@ -64,8 +64,37 @@ async fn claim_and_fold(store: &dyn Backend, root: ChatId) -> Found {
     }
 }
 
+/// Deletes a tree without loading it, which a store that refuses writes does not allow.
+async fn delete_unloaded(store: &dyn Backend, operation: &Operation) -> Result<(), Error> {
+    let id = tree_id(operation.chat);
+    let tree = store.tree(id).await?.ok_or_else(|| operation.not_found())?;
+    authorize(operation.user.as_deref(), &tree.owner, Right::Use)
+        .map_err(|_| operation.not_found())?;
+    match store.claim(id).await? {
+        Claim::Held(epoch) => {
+            Ok(store.delete(id, epoch).await.inspect_err(|_| store.release(id, epoch))?)
+        }
+        Claim::Elsewhere(_) => {
+            Err(ErrorKind::Unavailable.because("The store is recovering; try again."))
+        }
+        Claim::Missing => Err(operation.not_found()),
+    }
+}
+
 impl Supervisor {
     pub(super) fn load(&mut self, root: ChatId, first: Envelope, ctx: &Context<Self>) {
+        if let OperationKind::Delete { idle_before_ms: None } = first.0.kind
+            && let Err(failure) = self.services.store.health()
+        {
+            let Envelope(operation, responder) = first;
+            return self.work_in_store(root, Vec::new(), ctx, async move |services| {
+                let deleted = delete_unloaded(&*services.store, &operation).await;
+                let found = if deleted.is_ok() { Error::no_such_chat() } else { failure.into() };
+                services.feeds.interrupt(Some(root));
+                respond(responder, deleted.map(|()| Response::Done(None)));
+                Found::Nothing(found)
+            });
+        }
         let user = first.0.user.clone();
         self.work_in_store(root, vec![first], ctx, async move |services| {
             // Boxed, so that only a load that has begun takes the memory of one.

@@ -122,6 +122,7 @@ impl Supervisor {
                     .as_ref()
                     .map_or(user.is_none(), |owner| authorize(user, owner, Right::Use).is_ok());
                 match operation.kind {
+                    _ if !allowed && owner.is_none() => respond(responder, Err(error.clone())),
                     _ if !allowed => respond(responder, Err(operation.not_found())),
                     OperationKind::Delete { idle_before_ms: None } => {
                         let epoch = *epoch;
