@@ -127,3 +127,21 @@ async fn an_attachment_too_large_for_the_journal_is_erased_too() {
     drop(store);
     assert!(!has_trace());
 }
+
+#[tokio::test]
+#[ignore = "takes half a minute"]
+async fn a_store_that_is_never_quiet_erases_too() {
+    let (dir, store) = busy_store().await;
+    create(99, "bob").commit(&store).await;
+    delete(&store, 3).await;
+    let write = async {
+        for position in 0.. {
+            to(99, Epoch::FIRST).records(0, position, ["more"]).commit(&store).await;
+        }
+    };
+    tokio::select! {
+        () = write => {}
+        () = eventually(async || !has_trace(&dir, 3)) => {}
+    }
+    assert!(store.verify().await.unwrap().is_sound());
+}

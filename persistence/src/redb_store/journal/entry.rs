@@ -1,10 +1,9 @@
 //! A journal entry: all the changes of one group commit, as a run of tagged operations.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes as Slice;
 
@@ -59,7 +58,7 @@ pub(crate) struct Entry {
     bytes: Vec<u8>,
     /// Content that the tables already hold, and that the entry only refers to.
     pub(crate) staged: FxHashSet<Digest>,
-    stored: BTreeMap<Arc<str>, i64>,
+    stored: FxHashMap<Arc<str>, i64>,
 }
 
 impl Entry {

@@ -38,8 +38,9 @@ pub(super) enum Known {
     Nothing,
     /// It is free, and has been zeroed.
     Erased,
-    /// It was written through this backend, and this is the sum of all its bytes.
-    Written(Sum),
+    /// It was written through this backend, and this is the CRC-32 of all its bytes, which takes
+    /// less time than a [`Sum`].
+    Written(u32),
     Directory(Sum),
     Table(Sum, u8),
 }
@@ -187,7 +188,7 @@ impl Pages {
             return self.file.write(offset, data);
         }
         let page = without_leftovers(data);
-        let known = Known::Written(layout::sum(&page));
+        let known = Known::Written(crc32fast::hash(&page));
         self.state.lock().note(offset..offset + page.len() as u64, known);
         self.file.write(offset, &page)
     }
@@ -215,10 +216,13 @@ fn used(page: &[u8], known: Known) -> Option<&[u8]> {
 }
 
 pub(super) fn matches(page: &[u8], known: Known) -> bool {
-    let (Known::Written(sum) | Known::Directory(sum) | Known::Table(sum, _)) = known else {
-        return false;
-    };
-    used(page, known).is_some_and(|used| layout::sum(used) == sum)
+    match known {
+        Known::Written(crc) => crc32fast::hash(page) == crc,
+        Known::Directory(sum) | Known::Table(sum, _) => {
+            used(page, known).is_some_and(|used| layout::sum(used) == sum)
+        }
+        Known::Nothing | Known::Erased => false,
+    }
 }
 
 /// redb removes a row by moving the later ones over it, which leaves old bytes at the end of the
