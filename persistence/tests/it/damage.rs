@@ -209,7 +209,14 @@ async fn a_ruined_page_costs_only_the_trees_on_it_and_the_store_goes_on() {
             reader.backup(&backup).await.unwrap();
             let lost = damaged(&reader).await;
             assert!(files(&dir) == before, "a reader changed the store");
-            assert!(!is_leaf || lost.len() < TREES as usize * 3 / 4, "{at}: {lost:?}");
+            // The tree before a ruined leaf may have had its last rows there, for all that can be told.
+            let is_on_page = |nth: u128| {
+                let names =
+                    [&id(nth).to_be_bytes()[..], &blob(record(nth, 9)).digest].map(Vec::from);
+                names.iter().any(|name| page.windows(name.len()).any(|it| it == name))
+            };
+            let others = lost.range(1..).filter(|nth| !is_on_page(**nth)).count();
+            assert!(!is_leaf || others <= 1, "{at}: {lost:?}");
             drop(reader);
             let copy = RedbStore::open(&backup).unwrap();
             assert_eq!(damaged(&copy).await, lost);
