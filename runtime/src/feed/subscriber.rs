@@ -13,6 +13,9 @@ const QUEUED_ITEMS: usize = 256;
 /// Past this, an event is left for the subscriber to read from the log, and a piece is skipped.
 const QUEUED_BYTES: usize = 128 << 10;
 
+/// Smaller items are bounded by their number. Counting them would pass a cache line between threads.
+const COUNTED_BYTES: usize = 1 << 10;
+
 /// The sending end.
 pub(super) struct Subscriber {
     pub(super) id: u64,
@@ -37,11 +40,13 @@ impl Subscriber {
     }
 
     fn has_room_for(&self, bytes: usize) -> bool {
-        self.queued_bytes.load(Relaxed) + bytes <= QUEUED_BYTES
+        bytes < COUNTED_BYTES || self.queued_bytes.load(Relaxed) + bytes <= QUEUED_BYTES
     }
 
     fn push(&self, item: Item) -> bool {
-        self.queued_bytes.fetch_add(item.bytes(), Relaxed);
+        if let bytes @ COUNTED_BYTES.. = item.bytes() {
+            self.queued_bytes.fetch_add(bytes, Relaxed);
+        }
         self.sender.try_send(item).is_ok()
     }
 
@@ -83,7 +88,9 @@ impl Feed {
     /// `None` once it has been dropped, and has given all that it held.
     pub(crate) async fn receive(&mut self) -> Option<Item> {
         let item = self.receiver.recv().await?;
-        self.queued_bytes.fetch_sub(item.bytes(), Relaxed);
+        if let bytes @ COUNTED_BYTES.. = item.bytes() {
+            self.queued_bytes.fetch_sub(bytes, Relaxed);
+        }
         Some(item)
     }
 }

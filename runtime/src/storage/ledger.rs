@@ -11,6 +11,9 @@ use crate::protocol::{Responder, Response};
 /// A log is snapshotted at most once in this many events, and after each compaction.
 const SNAPSHOT_EVERY: u64 = 1_024;
 
+/// How many things usually wait for one commit.
+const USUAL_RELEASES: usize = 8;
+
 /// Something that the outside world may notice.
 #[derive(Debug)]
 pub(crate) enum Release {
@@ -183,6 +186,9 @@ impl Ledger {
         match (&self.staged, &mut self.after_in_flight) {
             (Some(_), _) => {
                 self.is_urgent |= matches!(release, Release::Effect(..) | Release::Response(..));
+                if self.after_staged.is_empty() {
+                    self.after_staged.reserve(USUAL_RELEASES);
+                }
                 self.after_staged.push(release);
             }
             (None, Some(after_in_flight)) => after_in_flight.push(release),

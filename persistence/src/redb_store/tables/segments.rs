@@ -109,14 +109,15 @@ fn next_segment(rows: &mut Peekable<Scan<'_>>) -> Result<(u64, Vec<u8>), StoreEr
     Ok((position.ok_or_else(malformed)?, codec::expand(&block)?))
 }
 
-/// The position and records of the log's last segment, if it is small enough to be rewritten.
-fn small_tail(table: &Table<'_>, log: LogId) -> Result<Option<(u64, Vec<u8>)>, StoreError> {
+/// The position, number of parts and records of the log's last segment, if it is small enough to be rewritten.
+fn small_tail(table: &Table<'_>, log: LogId) -> Result<Option<(u64, u32, Vec<u8>)>, StoreError> {
     let last = last_row(table, log, u64::MAX)?.as_ref().map(place).transpose()?;
-    let Some((position, _)) = last.filter(|(_, part)| *part < JOINED_PARTS) else {
+    let Some((position, last_part)) = last.filter(|(_, part)| *part < JOINED_PARTS) else {
         return Ok(None);
     };
     let rows = table.under_from(&key::log(log), Included(&key::part(log, position, 0)))?;
-    next_segment(&mut rows.peekable()).map(Some)
+    let (_, records) = next_segment(&mut rows.peekable())?;
+    Ok(Some((position, last_part + 1, records)))
 }
 
 /// Adds the runs of records that follow the log's first `position`.
@@ -124,18 +125,22 @@ pub(crate) fn append<'a>(
     table: &mut Table<'_>,
     log: LogId,
     position: u64,
-    runs: impl Iterator<Item = &'a [u8]>,
+    runs: impl Iterator<Item = &'a [u8]> + Clone,
 ) -> Result<(), StoreError> {
     // A damaged tail is left as it is, for its readers to report.
     let tail = if position > 0 { unless_damaged(small_tail(table, log))? } else { None };
-    if let Some((position, _)) = tail {
-        (0..JOINED_PARTS).try_for_each(|part| remove(table, &key::part(log, position, part)))?;
-    }
-    let (position, mut records) = tail.unwrap_or((position, Vec::new()));
+    let (position, old_parts, mut records) = tail.unwrap_or((position, 0, Vec::new()));
+    records.reserve(runs.clone().map(<[u8]>::len).sum());
     runs.for_each(|run| records.extend_from_slice(run));
     for (start, end, records) in segment::split(position, &records) {
-        for (part, bytes) in (0..).zip(codec::compress(records).chunks(PART_BYTES)) {
-            put_with_tail(table, &key::part(log, start, part), &end, bytes)?;
+        let mut parts = 0;
+        for bytes in codec::compress(records).chunks(PART_BYTES) {
+            put_with_tail(table, &key::part(log, start, parts), &end, bytes)?;
+            parts += 1;
+        }
+        // The rewritten tail may have fewer parts than the old one.
+        for part in (parts..old_parts).filter(|_| start == position) {
+            remove(table, &key::part(log, start, part))?;
         }
     }
     Ok(())

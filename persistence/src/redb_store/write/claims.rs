@@ -2,7 +2,7 @@
 //!
 //! Claims live in memory only: one process writes the store, and its claims end with it.
 
-use std::collections::{BTreeSet, HashSet, hash_map};
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -39,7 +39,7 @@ struct TreeState {
     owner: Arc<str>,
     resume_at_ms: Option<u64>,
     /// By number, the length of each log that has been needed.
-    lengths: FxHashMap<u64, u64>,
+    lengths: Vec<(u64, u64)>,
     /// Whether it was created under this claim, so that every other log is empty.
     is_new: bool,
     /// The open requests.
@@ -284,10 +284,11 @@ impl Held {
 
 impl TreeState {
     fn length(&mut self, view: &View, log: LogId) -> Result<&mut u64, StoreError> {
-        Ok(match self.lengths.entry(log.number) {
-            hash_map::Entry::Occupied(known) => known.into_mut(),
-            hash_map::Entry::Vacant(unknown) if self.is_new => unknown.insert(0),
-            hash_map::Entry::Vacant(unknown) => unknown.insert(view.length(log)?),
-        })
+        let index = self.lengths.partition_point(|(number, _)| *number < log.number);
+        if self.lengths.get(index).is_none_or(|(number, _)| *number != log.number) {
+            self.lengths
+                .insert(index, (log.number, if self.is_new { 0 } else { view.length(log)? }));
+        }
+        Ok(&mut self.lengths[index].1)
     }
 }
