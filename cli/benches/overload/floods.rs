@@ -46,6 +46,7 @@ fn message_with_pictures() -> Bytes {
     let picture = |number: u8| {
         let mut png = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\x04\0\0\0\x04\0".to_vec();
         png.resize(2 << 20, number);
+        png.extend(b"IEND");
         json!({ "name": "a.png", "media_type": "image/png", "data": BASE64_STANDARD.encode(png) })
     };
     let attachments: Vec<_> = (0..10).map(picture).collect();

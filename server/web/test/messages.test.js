@@ -33,7 +33,7 @@ scenario("the command menu describes commands and completes them by keyboard", a
 
 scenario("a chat says when it waits for the model's rate limit", async (world) => {
   const page = await world.tab(await world.chat());
-  world.model.script("main", ...Array(3).fill({ status: 429, text: "Slow down." }));
+  world.model.script("main", { status: 429, headers: { "Retry-After": "4" } });
   await say(page, "Hello.");
   await shows(page, "Waiting for the model's rate limit");
   world.model.script("main", { text: "At last." });

@@ -14,6 +14,7 @@ import { setTimeout as sleep } from "node:timers/promises";
  * @property {string} [reasoning]
  * @property {[string, object][]} [calls] Each tool's name and arguments.
  * @property {number} [status] Fails with this status, and `text` as the message.
+ * @property {Record<string, string>} [headers] Those of the failure.
  * @property {boolean} [breaks] Drops the connection after the text.
  */
 
@@ -70,8 +71,13 @@ export class MockModel {
  * @param {Step} step
  * @param {number} tokens
  */
-async function answer(response, { text = "", reasoning, calls = [], status, breaks }, tokens) {
-  if (status) return response.writeHead(status).end(JSON.stringify({ error: { message: text } }));
+async function answer(
+  response,
+  { text = "", reasoning, calls = [], status, headers, breaks },
+  tokens,
+) {
+  if (status)
+    return response.writeHead(status, headers).end(JSON.stringify({ error: { message: text } }));
   response.writeHead(200, { "Content-Type": "text/event-stream" });
   /** @type {(delta: object, finish_reason?: string, usage?: object) => void} */
   const send = (delta, finish_reason, usage) =>
