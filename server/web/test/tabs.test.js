@@ -103,7 +103,10 @@ scenario(
 scenario("a message whose answer was lost is stored once, across a reload", async (world) => {
   const chat = await world.chat();
   const page = await world.tab(chat);
+  // The route stays, since taking it away while the page loads can leave a request hanging.
+  let losesAnswers = true;
   await page.route("**/messages", async (route) => {
+    if (!losesAnswers) return route.continue();
     await route
       .fetch()
       .then(() => route.abort())
@@ -114,7 +117,7 @@ scenario("a message whose answer was lost is stored once, across a reload", asyn
   await becomes(async () => (await logged(world, chat, "message")).length, 1);
   await box(page).fill("Still typing");
   await page.reload();
-  await page.unrouteAll();
+  losesAnswers = false;
   await becomes(() => conversation(page).getByText("Only once").count(), 1);
   assert.equal(await box(page).inputValue(), "Still typing");
   assert.equal((await logged(world, chat, "message")).length, 1);
