@@ -155,10 +155,11 @@ impl Client {
         let is_page = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"));
         let mut deadline = None;
         let whole = loop {
+            let next = stream.show_while(response.next());
             let piece = match deadline {
-                None => response.next().await.map_err(|error| stream.charge(error))?,
+                None => next.await.map_err(|error| stream.charge(error))?,
                 // The reply is complete, so a stream that now stalls or breaks loses nothing.
-                Some(deadline) => match timeout_at(deadline, response.next()).await {
+                Some(deadline) => match timeout_at(deadline, next).await {
                     Ok(Ok(piece)) => piece,
                     _ => break false,
                 },

@@ -164,8 +164,9 @@ impl Progress for Listener<'_> {
     }
 
     fn wrote_cache(&mut self, tokens: u64) {
-        self.report.cache_written_tokens = tokens;
-        self.pass_usage_on();
+        if std::mem::replace(&mut self.report.cache_written_tokens, tokens) != tokens {
+            self.pass_usage_on();
+        }
     }
 
     fn identified(&mut self, id: &str, model: &str) {

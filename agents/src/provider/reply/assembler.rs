@@ -35,6 +35,8 @@ pub(crate) struct Assembler<'a> {
     deltas: Deltas,
     text: String,
     reasoning: String,
+    /// How much of the reasoning, and of the text, `progress` has been given.
+    shown_bytes: (usize, usize),
     calls: Vec<PartialCall>,
     ending: Option<Ending>,
     ended: bool,
@@ -60,6 +62,7 @@ impl<'a> Assembler<'a> {
             deltas: Deltas::default(),
             text: String::new(),
             reasoning: String::new(),
+            shown_bytes: (0, 0),
             calls: Vec::new(),
             ending: None,
             ended: false,
@@ -107,7 +110,21 @@ impl<'a> Assembler<'a> {
         self.bytes += text.len();
         self.is_reasoning = false;
         self.text.push_str(text);
-        if self.is_hidden { self.progress.alive() } else { self.progress.text(text) }
+    }
+
+    /// Passes on what has been written since the last call. Deltas that came together go as one.
+    pub(crate) fn show(&mut self) {
+        let all = (self.reasoning.len(), self.text.len());
+        let shown = std::mem::replace(&mut self.shown_bytes, all);
+        if self.is_hidden && shown != all {
+            return self.progress.alive();
+        }
+        if shown.0 < all.0 {
+            self.progress.reasoning(&self.reasoning[shown.0..]);
+        }
+        if shown.1 < all.1 {
+            self.progress.text(&self.text[shown.1..]);
+        }
     }
 
     /// Returns the reasoning that was in `delta`.
@@ -129,7 +146,6 @@ impl<'a> Assembler<'a> {
             self.bytes += text.len();
             self.is_reasoning = true;
             self.reasoning.push_str(text);
-            if self.is_hidden { self.progress.alive() } else { self.progress.reasoning(text) }
         }
     }
 
@@ -278,6 +294,7 @@ impl<'a> Assembler<'a> {
         origin: &Text,
         prefix: Option<Digest>,
     ) -> Result<Reply, ModelError> {
+        self.show();
         let failed = |message| Err(ModelError::new(ModelErrorKind::Transient, message));
         let stop = match self.ending {
             None if !self.ended => {

@@ -1,6 +1,9 @@
 //! Reads a response's body into a reply: an event stream, or plain JSON from a server that
 //! does not stream.
 
+use std::future::poll_fn;
+use std::pin::pin;
+
 use oda_chat::{Digest, Reply, Text};
 
 use super::assembler::{Assembler, Phase};
@@ -84,8 +87,22 @@ impl<'a> ReplyStream<'a> {
     }
 
     /// Gives `error` what the server has said that the reply used.
-    pub(crate) fn charge(&self, error: ModelError) -> ModelError {
+    pub(crate) fn charge(&mut self, error: ModelError) -> ModelError {
+        self.reply.show();
         ModelError { usage: self.reply.usage(), ..error }
+    }
+
+    /// Waits for `next`. Unless that is ready at once, what has been fed is shown first.
+    pub(crate) async fn show_while<T>(&mut self, next: impl Future<Output = T>) -> T {
+        let mut next = pin!(next);
+        poll_fn(|context| {
+            let polled = next.as_mut().poll(context);
+            if polled.is_pending() {
+                self.reply.show();
+            }
+            polled
+        })
+        .await
     }
 
     pub(crate) fn phase(&self) -> Phase {

@@ -312,8 +312,7 @@ impl Writer {
         if bytes == 0 || (bytes < limit && !aged) || self.engine.health().is_err() {
             return false;
         }
-        // Writes wait for the tables only once they are well ahead of them.
-        if busy && (bytes < limit + limit / 2 || self.engine.await_checkpoint().is_err()) {
+        if busy && (bytes < limit || self.engine.await_checkpoint().is_err()) {
             return false;
         }
         self.engine.freeze();
