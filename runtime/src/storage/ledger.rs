@@ -201,9 +201,18 @@ impl Ledger {
         let mut append = self.staged.take_if(|_| self.after_in_flight.is_none())?;
         (append.tree, append.epoch) = (tree_id(self.tree.root().id()), self.epoch);
         if std::mem::take(&mut self.head_changed) {
-            let summary = encode(&self.tree.summary());
-            let resume_at_ms = if self.trusted { self.tree.resume_at_ms() } else { Some(0) };
-            append.head = Some(Head { resume_at_ms, summary });
+            let (mut summary, mut resume_at_ms) = (self.tree.summary(), self.tree.resume_at_ms());
+            if let (false, Some(HeadFields { standing, .. })) = (self.trusted, self.head) {
+                // The tree may be ahead of what was staged.
+                Standing {
+                    status: summary.status,
+                    mode: summary.mode,
+                    pending_mode: summary.pending_mode,
+                    ..
+                } = standing;
+                resume_at_ms = Some(0);
+            }
+            append.head = Some(Head { resume_at_ms, summary: encode(&summary) });
         }
         for log in &mut append.logs {
             log.snapshot = self.snapshot_if_due(ChatId::from_parts(append.tree.0, log.number));
