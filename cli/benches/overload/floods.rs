@@ -78,7 +78,8 @@ pub(crate) async fn run(case: &str, user: User, scale: usize) -> Vec<Option<Resp
             let message =
                 Bytes::from(json!({ "text": megabyte(), "delivery": "queue" }).to_string());
             for _ in 0..scale {
-                let path = format!("{}/messages", chat_with(user, STALL).await.unwrap());
+                let Some(chat) = chat_with(user, STALL).await else { continue };
+                let path = format!("{chat}/messages");
                 repeat(256, 8, |_| user.post(&path, message.clone())).await;
             }
         }

@@ -11,7 +11,8 @@ use super::{WriteTables, key};
 use crate::redb_store::codec::{decode, split};
 use crate::{Digest, StoreError};
 
-/// redb gives a row a power of two of pages, so a part nearly fills 64 KiB.
+/// redb gives a row a power of two of pages, so a part nearly fills 64 KiB. Whole rows of 2.2 MB
+/// measured 89% more disk.
 const PART_BYTES: usize = (64 << 10) - 128;
 
 /// While it lives, content is kept although no row refers to it yet.
