@@ -12,6 +12,9 @@ mod person;
 mod wire;
 mod world;
 
+#[path = "../seeds.rs"]
+mod seeds;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -42,15 +45,6 @@ impl Tally {
     }
 }
 
-fn chosen_seeds() -> Option<Range<u64>> {
-    let seeds = std::env::var("ODA_SEEDS").ok()?;
-    let number = |text: &str| text.parse::<u64>().expect("ODA_SEEDS is N or FROM..TO");
-    Some(match seeds.split_once("..") {
-        Some((from, to)) => number(from)..number(to),
-        None => number(&seeds)..number(&seeds) + 1,
-    })
-}
-
 fn run(seed: u64) -> Tally {
     let format = FORMATS[seed as usize % FORMATS.len()];
     std::panic::catch_unwind(|| world::run(seed, format))
@@ -69,9 +63,9 @@ fn run_all(seeds: Range<u64>) -> Tally {
 
 #[test]
 fn no_misbehaviour_loses_unseen_bytes_runs_what_was_not_asked_for_or_leaves_a_chat_stuck() {
-    let tally = run_all(chosen_seeds().unwrap_or(FIXED_SEEDS));
+    let tally = run_all(seeds::chosen().unwrap_or(FIXED_SEEDS));
     println!("{tally:#?}");
-    if chosen_seeds().is_some() {
+    if seeds::chosen().is_some() {
         return;
     }
     let misbehaviours = FORMATS

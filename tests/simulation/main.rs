@@ -13,6 +13,9 @@ mod seen;
 mod slow_store;
 mod world;
 
+#[path = "../seeds.rs"]
+mod seeds;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -25,15 +28,6 @@ fn now<T>(call: impl Future<Output = T>) -> T {
     call.now_or_never().expect("the simulated store never waits")
 }
 
-fn chosen_seeds() -> Option<Range<u64>> {
-    let seeds = std::env::var("ODA_SEEDS").ok()?;
-    let number = |text: &str| text.parse::<u64>().expect("ODA_SEEDS is N or FROM..TO");
-    Some(match seeds.split_once("..") {
-        Some((from, to)) => number(from)..number(to),
-        None => number(&seeds)..number(&seeds) + 1,
-    })
-}
-
 fn run(seed: u64) -> BTreeMap<String, u64> {
     std::panic::catch_unwind(|| world::run(seed))
         .unwrap_or_else(|_| panic!("seed {seed} failed; repeat it with ODA_SEEDS={seed}"))
@@ -42,11 +36,11 @@ fn run(seed: u64) -> BTreeMap<String, u64> {
 #[test]
 fn no_crash_loses_what_was_acknowledged_runs_a_tool_twice_or_leaves_a_chat_stuck() {
     let mut tally = BTreeMap::<String, u64>::new();
-    for (what, count) in chosen_seeds().unwrap_or(FIXED_SEEDS).flat_map(run) {
+    for (what, count) in seeds::chosen().unwrap_or(FIXED_SEEDS).flat_map(run) {
         *tally.entry(what).or_default() += count;
     }
     println!("{tally:#?}");
-    if chosen_seeds().is_none() {
+    if seeds::chosen().is_none() {
         let faults = ["crashes", "failed commits", "deletes", "shutdowns", "unknown outcomes"];
         let bugs = ["panics in chats", "panics in helpers", "abandoned helpers", "time-outs"];
         let events = ["forked", "compacted", "helper_ended", "message_returned", "request_closed"];
