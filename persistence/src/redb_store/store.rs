@@ -230,7 +230,10 @@ impl Backend for RedbStore {
 
     async fn share_blob(&self, digest: Digest, bytes: Bytes) -> Result<(), StoreError> {
         // A runtime shares its blobs as it starts, and must start on a full disk for chats to be deleted.
-        if self.engine.health().is_err() && self.query(move |view| view.is_shared(&digest)).await? {
+        let is_stored = move |view: &View| {
+            Ok(view.is_shared(&digest)? && view.blob(TreeId::default(), &digest)?.is_some())
+        };
+        if self.query(is_stored).await == Ok(true) {
             return Ok(());
         }
         let change = Change::Share(digest, bytes.clone());

@@ -113,6 +113,17 @@ async fn a_full_disk_refuses_writes_until_there_is_room() {
 }
 
 #[tokio::test]
+async fn sharing_a_blob_again_needs_no_room() {
+    let (disk, setup) = (SimulatedDisk::new(1), blob(noise(1, 100)));
+    let store = disk.open().unwrap();
+    let share = async || store.share_blob(setup.digest, setup.bytes.clone().unwrap()).await;
+    share().await.unwrap();
+    // The store has not found out yet.
+    disk.set_full(true);
+    assert_eq!(share().await, Ok(()));
+}
+
+#[tokio::test]
 async fn a_store_recovers_by_itself_from_a_failed_write_or_read() {
     let disk = SimulatedDisk::new(1);
     let larger_than_the_cache = 10 << 20;
