@@ -125,7 +125,8 @@ impl ModelRequest {
     /// A guess at the tokens that it takes. It reads back only to the newest reply that was counted.
     pub(super) fn estimated_tokens(&self) -> u64 {
         let mut tokens: u64 = 0;
-        for entry in self.history.iter().rev() {
+        let (encoded, bytes) = self.history.encoded().map_or((0, 0), |it| (it.entries, it.bytes()));
+        for entry in self.history.outline()[encoded..].iter().rev() {
             match entry {
                 Entry::Reply(reply) if reply.usage.tokens() > 0 => {
                     return tokens.saturating_add(reply.usage.tokens());
@@ -133,6 +134,6 @@ impl ModelRequest {
                 _ => tokens += entry.estimated_tokens(),
             }
         }
-        tokens + self.setup.estimated_tokens()
+        tokens + bytes as u64 / BYTES_PER_TOKEN + self.setup.estimated_tokens()
     }
 }

@@ -2,18 +2,21 @@
 
 use std::time::Duration;
 
+use bytes::Buf;
 use hyper::StatusCode;
 use hyper::header::CONTENT_TYPE;
 use oda_chat::{Digest, Reply, Text};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::formats::draft::{Draft, Finished};
 use super::formats::preamble::Preambles;
-use super::http::budgets::{self, BodyRoom};
+use super::http::body::Pieces;
+use super::http::budgets;
 use super::http::connect::Route;
 use super::http::endpoint::Endpoint;
 use super::http::transport::{Response, Transport};
 use super::reply::{Assembler, Phase, ReplyStream};
-use super::request::{Files, Size, messages};
+use super::request::Files;
 use super::settings::Settings;
 use super::{Format, ProviderError, failure, formats};
 use crate::model::{ModelError, ModelErrorKind, ModelRequest, Progress};
@@ -62,22 +65,21 @@ impl Client {
     ) -> Result<Reply, ModelError> {
         let (user, media) = (&request.chat.owner, settings.media());
         let _connection = budgets::connections().lease(user, 1, progress).await?;
-        let size = Size::of(request, media);
         let (mut files, mut may_reuse) = (Files::default(), true);
         // The request is made again, without counting as a retry, for as long as each refusal names a
         // field or a file that it can do without.
         loop {
             let preamble = self.preambles.get(settings, &request.setup);
-            let room =
-                BodyRoom::reserve(user, size.peak_bytes(preamble.json.len()), progress).await?;
-            files.load(request, media, &self.origin).await?;
-            let (body, prefix) = {
-                let messages = messages::of(&request.history, &files, &self.origin);
-                formats::body(settings, &preamble, request, &messages, size)
-            };
-            files.unload();
-            let body_bytes = body.len();
-            let response = self.transport.post(room.fill(body), may_reuse).await;
+            let draft =
+                Draft::new(settings, &preamble, &self.origin, request, !files.are_suspected());
+            let mut lease = budgets::write_body(user, draft.size.peak_bytes(), progress).await?;
+            files.load(request, draft.entries_with_files(), media, &self.origin).await?;
+            let Finished { pieces, new_bytes, prefix, extension } =
+                draft.finish(settings, &preamble, &mut files);
+            lease.iter_mut().for_each(|lease| lease.settle(new_bytes as u64));
+            let body = Pieces::new(pieces, lease);
+            let body_bytes = body.remaining();
+            let response = self.transport.post(body, may_reuse).await;
             let Some(response) = response.map_err(|error| self.present(error))? else {
                 may_reuse = false;
                 continue;
@@ -100,6 +102,7 @@ impl Client {
                 }
                 Ok(reply) => {
                     files.tell(progress);
+                    extension.into_iter().for_each(|it| request.history.offer(it));
                     return Ok(reply);
                 }
                 Err(error) => {

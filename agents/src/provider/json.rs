@@ -1,4 +1,4 @@
-//! Reading JSON leniently and writing it directly, with few copies either way.
+//! Reading JSON leniently, with few copies.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -108,50 +108,6 @@ fn first_half(escaped: &str) -> Option<usize> {
     let unit = u16::from_str_radix(escaped.get(at..)?.strip_prefix("\\u")?, 16).ok()?;
     let backslashes = escaped[..at].bytes().rev().take_while(|&byte| byte == b'\\').count();
     ((0xd800..0xdc00).contains(&unit) && backslashes % 2 == 0).then_some(at)
-}
-
-/// Appends JSON to a request's body.
-pub(super) trait WriteJson {
-    fn raw(&mut self, json: &str) -> &mut Self;
-
-    fn string(&mut self, text: &str) -> &mut Self;
-
-    /// Starts the next item of the array that is open.
-    fn item(&mut self, json: &str) -> &mut Self;
-
-    /// Writes `,"name":"value"` if there is a value.
-    fn optional(&mut self, name: &str, value: Option<&str>) -> &mut Self;
-}
-
-impl WriteJson for Vec<u8> {
-    fn raw(&mut self, json: &str) -> &mut Self {
-        self.extend_from_slice(json.as_bytes());
-        self
-    }
-
-    fn string(&mut self, text: &str) -> &mut Self {
-        // Most text needs no escape, and a scan with no early exit is vectorised.
-        let special = |byte: u8| byte < b' ' || byte == b'"' || byte == b'\\';
-        if !text.bytes().fold(false, |found, byte| found | special(byte)) {
-            return self.raw("\"").raw(text).raw("\"");
-        }
-        serde_json::to_writer(&mut *self, text).expect("a string can be written to memory");
-        self
-    }
-
-    fn item(&mut self, json: &str) -> &mut Self {
-        if self.last() != Some(&b'[') {
-            self.push(b',');
-        }
-        self.raw(json)
-    }
-
-    fn optional(&mut self, name: &str, value: Option<&str>) -> &mut Self {
-        match value {
-            Some(value) => self.raw(",").string(name).raw(":").string(value),
-            None => self,
-        }
-    }
 }
 
 /// Whether `json` is a JSON object that a server would take.

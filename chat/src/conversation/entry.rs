@@ -1,34 +1,13 @@
-//! The conversation as a model reads it.
+//! The messages of a conversation, as a model reads them.
 
-use std::ops::{AddAssign, Deref};
+use std::ops::AddAssign;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Attachment, CallId, Text, is_default};
 
-/// A chat's messages, oldest first. A clone shares them.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, derive_more::From)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(transparent)]
-#[from(Vec<Entry>)]
-pub struct History(Arc<Vec<Entry>>);
-
-impl History {
-    pub(crate) fn edit(&mut self) -> &mut Vec<Entry> {
-        Arc::make_mut(&mut self.0)
-    }
-}
-
-impl Deref for History {
-    type Target = [Entry];
-
-    fn deref(&self) -> &[Entry] {
-        &self.0
-    }
-}
-
-/// One message of a [`History`]. A reply with calls is followed by one result for each, in order.
+/// One message of a [`History`](crate::History). A reply with calls is followed by one result for each, in order.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
@@ -71,6 +50,19 @@ impl Entry {
             Self::User { attachments, .. } => attachments,
             Self::Reply(_) => &[],
             Self::Result(result) => &result.attachments,
+        }
+    }
+
+    /// Each of its texts that can be long. It stops sharing its reply or result.
+    pub(super) fn texts_mut(&mut self) -> Vec<&mut Text> {
+        match self {
+            Self::User { text, .. } => vec![text],
+            Self::Result(result) => vec![&mut Arc::make_mut(result).text],
+            Self::Reply(reply) => {
+                let Reply { text, reasoning, calls, replay, .. } = Arc::make_mut(reply);
+                let arguments = calls.iter_mut().map(|call| &mut call.arguments);
+                [text, reasoning].into_iter().chain(replay).chain(arguments).collect()
+            }
         }
     }
 

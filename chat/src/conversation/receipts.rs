@@ -18,12 +18,12 @@ impl Receipts {
     /// The receipts, newest first.
     pub fn iter(&self) -> impl Iterator<Item = &str> {
         let earlier =
-            self.history.iter().flat_map(|history| history.iter().rev()).filter_map(|entry| {
-                match entry {
+            self.history.iter().flat_map(|history| history.outline().iter().rev()).filter_map(
+                |entry| match entry {
                     Entry::Result(result) => result.receipt.as_deref(),
                     Entry::User { .. } | Entry::Reply(_) => None,
-                }
-            });
+                },
+            );
         self.step.iter().rev().map(|receipt| &**receipt).chain(earlier)
     }
 }

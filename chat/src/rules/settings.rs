@@ -87,7 +87,8 @@ impl Rules<'_> {
             return Err("/compact takes nothing after it.".into());
         }
         self.profile(ROOT).map_err(|error| error.to_string())?;
-        if !self.state(ROOT).history.iter().any(|entry| matches!(entry, Entry::Reply(_))) {
+        if !self.state(ROOT).history.outline().iter().any(|entry| matches!(entry, Entry::Reply(_)))
+        {
             return Ok("There is nothing to compact yet.".into());
         }
         self.emit(ROOT, Event::CompactionRequested);

@@ -68,8 +68,9 @@ impl State {
         let setup = self.setup_tokens;
         let guess =
             |history: &[Entry]| setup + history.iter().map(Entry::estimated_tokens).sum::<u64>();
-        let before = guess(&self.history).max(1);
-        edit(self.history.edit());
+        let history = self.history.edit();
+        let before = guess(history).max(1);
+        edit(history);
         self.context_tokens = self.context_tokens.saturating_mul(guess(&self.history)) / before;
         self.text_tokens = self.history.iter().map(Entry::text_tokens).sum();
     }

@@ -166,7 +166,7 @@ impl State {
     pub(super) fn push(&mut self, entry: Entry) {
         self.context_tokens = self.context_tokens.saturating_add(entry.estimated_tokens());
         self.text_tokens += entry.text_tokens();
-        self.history.edit().push(entry);
+        self.history.push(entry);
     }
 
     /// A `/plan` or `/plan off` sent to a busy chat waits for the end of the step.

@@ -316,6 +316,6 @@ impl State {
         let is_theirs = |entry: &Entry| {
             matches!(entry, Entry::User { from: Author::Person | Author::Caller, .. })
         };
-        self.history.iter().rposition(is_theirs)
+        self.history.outline().iter().rposition(is_theirs)
     }
 }

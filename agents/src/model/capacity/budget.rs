@@ -5,7 +5,7 @@ use std::convert::Infallible;
 
 use oda_chat::Text;
 
-use super::gate::{Gate, Load};
+use super::gate::{Gate, Load, Verdict};
 use super::wait::{Wait, announced};
 use crate::model::{ModelError, Progress};
 
@@ -33,6 +33,16 @@ impl Budget {
         self.total
     }
 
+    fn admit(&self, load: Load) -> Verdict<()> {
+        load.fits(self.total, self.reserve).then_some(()).ok_or(None)
+    }
+
+    /// Takes `amount`, if that needs no waiting.
+    pub(crate) fn try_lease(&'static self, user: &Text, amount: u64) -> Option<Lease> {
+        self.gate.try_enter(user, amount, |(), load| self.admit(load))?;
+        Some(Lease { budget: self, user: user.clone(), amount })
+    }
+
     /// Waits for `amount`, or for all that one user can have if that is less. It fails if `progress`
     /// has withdrawn the request meanwhile.
     pub(crate) async fn lease(
@@ -42,16 +52,13 @@ impl Budget {
         progress: &mut dyn Progress,
     ) -> Result<Lease, ModelError> {
         let amount = amount.min(self.total - self.reserve);
-        let rule =
-            |(): &mut (), load: Load| load.fits(self.total, self.reserve).then_some(()).ok_or(None);
-        let lease = || Lease { budget: self, user: user.clone(), amount };
-        if self.gate.try_enter(user, amount, rule).is_some() {
-            return Ok(lease());
+        if let Some(lease) = self.try_lease(user, amount) {
+            return Ok(lease);
         }
         progress.queued();
         let turn = async {
-            self.gate.enter(user, amount, 0, rule).await;
-            lease()
+            self.gate.enter(user, amount, 0, |(), load| self.admit(load)).await;
+            Lease { budget: self, user: user.clone(), amount }
         };
         let why = || Ok::<_, Infallible>(Wait::Busy);
         // Boxed, so that a request that does not wait does not carry its size.

@@ -2,41 +2,16 @@
 
 pub(super) mod anthropic;
 mod chat;
+pub(super) mod draft;
 pub(super) mod preamble;
 mod responses;
 
-use oda_chat::{Digest, Reply};
+use oda_chat::Reply;
 
 use super::failure;
 use super::format::Format;
 use super::reply::{Assembler, Decoder, ReplyStream};
-use super::request::{Message, Size};
-use super::settings::Settings;
-use crate::model::{ModelError, ModelRequest};
-use preamble::Preamble;
-
-/// The body of a request, and its hash if the format binds reasoning to that.
-pub(super) fn body(
-    settings: &Settings,
-    preamble: &Preamble,
-    request: &ModelRequest,
-    messages: &[Message],
-    size: Size,
-) -> (Vec<u8>, Option<Digest>) {
-    let mut body = Vec::with_capacity(size.body_bytes(preamble.json.len()));
-    body.extend(preamble.json.as_bytes());
-    let mut prefix = None;
-    match settings.api {
-        Format::OpenAi => {
-            let field = preamble.reasoning_field(settings);
-            chat::write(&mut body, messages, settings, field, &request.setup);
-        }
-        Format::OpenAiResponses => responses::write(&mut body, messages),
-        Format::Anthropic => prefix = Some(anthropic::write(&mut body, messages, &request.setup)),
-    }
-    body.extend(b"]}");
-    (body, prefix)
-}
+use crate::model::ModelError;
 
 pub(super) fn decoder(api: Format) -> Box<dyn Decoder> {
     match api {

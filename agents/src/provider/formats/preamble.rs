@@ -1,9 +1,9 @@
-//! The preamble of a request: its body up to the first message. It is cached, and leaves out the
+//! The preamble of a request: its body up to the chat's first message. It is cached, and leaves out the
 //! optional fields that the server has refused.
 
-use std::sync::Arc;
-
-use oda_chat::{Digest, Entry};
+use bytes::Bytes;
+use memchr::memmem;
+use oda_chat::{Digest, Entry, History};
 use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 use serde_json::Value;
@@ -53,12 +53,12 @@ pub(crate) struct Preambles(RwLock<Cache>);
 
 #[derive(Default)]
 struct Cache {
-    written: FxHashMap<Digest, Arc<str>>,
+    written: FxHashMap<Digest, Bytes>,
     refused: Refused,
 }
 
 pub(crate) struct Preamble {
-    pub(crate) json: Arc<str>,
+    pub(crate) json: Bytes,
     /// What was known to be refused when it was written.
     refused: Refused,
 }
@@ -74,7 +74,7 @@ impl Preambles {
         if cache.written.len() >= MAX_CACHED {
             cache.written.clear();
         }
-        let json: Arc<str> = write_preamble(settings, setup, cache.refused).into();
+        let json = Bytes::from(write_preamble(settings, setup, cache.refused));
         cache.written.insert(setup.digest(), json.clone());
         Preamble { json, refused: cache.refused }
     }
@@ -85,7 +85,7 @@ impl Preambles {
         error: &ModelError,
         preamble: &Preamble,
         settings: &Settings,
-        history: &[Entry],
+        history: &History,
     ) -> bool {
         if error.kind != ModelErrorKind::Fatal {
             return false;
@@ -93,7 +93,9 @@ impl Preambles {
         let message = error.message.to_lowercase();
         let mut fields = REFUSED_FIELDS.iter().zip(preamble.refused.fields);
         let found = fields.position(|((field, words, _), known)| {
-            !known && message.contains(words) && preamble.json.contains(&format!(r#""{field}":"#))
+            !known
+                && message.contains(words)
+                && memmem::find(&preamble.json, format!(r#""{field}":"#).as_bytes()).is_some()
         });
         let mut cache = self.0.write();
         if let Some(found) = found {
@@ -104,6 +106,7 @@ impl Preambles {
         let sent_reasoning = settings.api == Format::OpenAi
             && preamble.reasoning_field(settings) == ReasoningField::Auto
             && history
+                .entries()
                 .iter()
                 .any(|e| matches!(e, Entry::Reply(reply) if !reply.reasoning.is_empty()));
         let mut words = message.split(|c: char| !c.is_alphanumeric() && c != '_');
@@ -149,7 +152,8 @@ fn write_preamble(settings: &Settings, setup: &Setup, refused: Refused) -> Strin
     }
     let mut preamble = body.to_string();
     preamble.pop();
-    preamble + &format!(r#","{list}":["#)
+    let system = (settings.api == Format::OpenAi).then(|| chat::system_message(setup)).flatten();
+    preamble + &format!(r#","{list}":[{}"#, system.unwrap_or_default())
 }
 
 /// Sets a field of `object` as a JSON merge patch would.

@@ -2,18 +2,21 @@
 
 use std::sync::{LazyLock, OnceLock};
 
-use bytes::Bytes;
 use oda_chat::Text;
 
 use crate::model::capacity::{Budget, Lease};
 use crate::model::{ModelError, Progress};
 
 const BODY_BYTES: u64 = 256 << 20;
+/// For the files that histories keep in encoded form. Past it, a file is read for each request.
+const KEPT_FILE_BYTES: u64 = 128 << 20;
 /// A body this small is not counted, so that it never waits behind pictures.
 const FREE_BODY_BYTES: u64 = 16 << 10;
 
 static CONNECTIONS: OnceLock<Budget> = OnceLock::new();
 static BODIES: LazyLock<Budget> = LazyLock::new(|| Budget::new(BODY_BYTES, BODY_BYTES / 4));
+static KEPT_FILES: LazyLock<Budget> =
+    LazyLock::new(|| Budget::new(KEPT_FILE_BYTES, KEPT_FILE_BYTES / 2));
 
 /// Sets how many connections this process may have open to all model servers together. Further
 /// requests wait their turn. The default is half of the soft limit on open files.
@@ -41,37 +44,19 @@ fn open_file_limit() -> Option<u64> {
     None
 }
 
-/// Leave to make one request's body.
-pub(crate) struct BodyRoom(Option<Lease>);
-
-struct CountedBody {
-    bytes: Vec<u8>,
-    _lease: Lease,
+/// Waits until `user` may write so many `bytes` of a request's body.
+pub(crate) async fn write_body(
+    user: &Text,
+    bytes: u64,
+    progress: &mut dyn Progress,
+) -> Result<Option<Lease>, ModelError> {
+    if bytes <= FREE_BODY_BYTES {
+        return Ok(None);
+    }
+    BODIES.lease(user, bytes, progress).await.map(Some)
 }
 
-impl AsRef<[u8]> for CountedBody {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
-}
-
-impl BodyRoom {
-    /// Waits until `user` may use so many `bytes`.
-    pub(crate) async fn reserve(
-        user: &Text,
-        bytes: u64,
-        progress: &mut dyn Progress,
-    ) -> Result<Self, ModelError> {
-        if bytes <= FREE_BODY_BYTES {
-            return Ok(Self(None));
-        }
-        Ok(Self(Some(BODIES.lease(user, bytes, progress).await?)))
-    }
-
-    /// The body, which keeps its part of the budget until the last of it has been sent.
-    pub(crate) fn fill(self, bytes: Vec<u8>) -> Bytes {
-        let Some(mut lease) = self.0 else { return bytes.into() };
-        lease.settle(bytes.capacity() as u64);
-        Bytes::from_owner(CountedBody { bytes, _lease: lease })
-    }
+/// Room for one of `user`'s chats to keep so many `bytes` of files, if there is any.
+pub(crate) fn keep_files(user: &Text, bytes: u64) -> Option<Lease> {
+    KEPT_FILES.try_lease(user, bytes)
 }

@@ -23,6 +23,7 @@ use hyper::{Method, Request, Uri};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::body::Pieces;
 use super::budgets;
 use super::connect::{BoxError, Route, Socket};
 use crate::model::{ModelError, ModelErrorKind};
@@ -51,7 +52,7 @@ struct Pool {
 }
 
 struct Connection {
-    sender: http1::SendRequest<Full<Bytes>>,
+    sender: http1::SendRequest<Full<Pieces>>,
     /// None once the connection has closed.
     driver: Option<Box<Driver>>,
     _counted: Counted,
@@ -78,7 +79,7 @@ impl Drop for Counted {
     }
 }
 
-type Driver = http1::Connection<Box<dyn Socket>, Full<Bytes>>;
+type Driver = http1::Connection<Box<dyn Socket>, Full<Pieces>>;
 
 /// Dropping it closes the connection, which tells the server to stop.
 pub(crate) struct Response {
@@ -101,7 +102,7 @@ impl Transport {
     /// connection that it went on, which is no failure of the request.
     pub(crate) async fn post(
         &self,
-        body: Bytes,
+        body: Pieces,
         may_reuse: bool,
     ) -> Result<Option<Response>, ModelError> {
         if may_reuse && let Some(connection) = self.reuse().await {
@@ -112,7 +113,7 @@ impl Transport {
         sent.map(Some).map_err(|error| broken("gave no answer", &error))
     }
 
-    fn request(&self, body: Bytes) -> Request<Full<Bytes>> {
+    fn request(&self, body: Pieces) -> Request<Full<Pieces>> {
         let mut request = Request::new(Full::new(body));
         *request.method_mut() = Method::POST;
         *request.uri_mut() = self.target.clone();
@@ -187,7 +188,7 @@ impl Connection {
         }
     }
 
-    async fn send(mut self, request: Request<Full<Bytes>>) -> hyper::Result<Response> {
+    async fn send(mut self, request: Request<Full<Pieces>>) -> hyper::Result<Response> {
         let mut answer = pin!(self.sender.send_request(request));
         let response = poll_fn(|cx| {
             self.drive(cx);

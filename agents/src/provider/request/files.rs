@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::bisect::Bisection;
 use super::blame::{self, Suspects};
-use super::part::{Encoded, Part};
+use super::part::{Base64File, Part};
 use crate::model::media::plain_text;
 use crate::model::{Media, ModelError, ModelErrorKind, ModelRequest, Progress};
 use crate::provider::replay::{LeftOut, Replay};
@@ -42,23 +42,24 @@ enum Content {
     Base64(String),
     /// Why the model is not shown the file.
     Withheld(String),
-    /// It has been sent, and is read again if the request is.
+    /// It has been written already, and is read again if that is.
     Unloaded,
 }
 
 impl<'a> Files<'a> {
-    /// Reads the files, or after [`Files::unload`] reads them again.
+    /// Reads the files of `entries`, but not of the first `written`, whose JSON is at hand.
     pub(crate) async fn load(
         &mut self,
-        request: &'a ModelRequest,
+        request: &ModelRequest,
+        (entries, written): (&'a [Entry], usize),
         media: Media,
         origin: &str,
     ) -> Result<(), ModelError> {
         if self.contents.is_empty() {
-            *self = Self::read(request, media, origin).await?;
+            *self = Self::read(request, (entries, written), media, origin).await?;
             return Ok(());
         }
-        for file in request.history.iter().flat_map(Entry::attachments) {
+        for file in entries[written..].iter().flat_map(Entry::attachments) {
             if let Some(content @ Content::Unloaded) =
                 self.contents.get_mut(&(file.digest, &*file.media_type))
             {
@@ -79,14 +80,17 @@ impl<'a> Files<'a> {
 
     /// Reads the files, except those that the model `origin` has refused before.
     async fn read(
-        request: &'a ModelRequest,
+        request: &ModelRequest,
+        (entries, written): (&'a [Entry], usize),
         media: Media,
         origin: &str,
     ) -> Result<Self, ModelError> {
         let (mut files, mut bytes) = (Self::default(), 0);
-        let left_out = left_out_so_far(&request.history, origin);
-        for file in request.history.iter().rev().flat_map(|entry| entry.attachments().iter().rev())
-        {
+        let left_out = left_out_so_far(entries, origin);
+        let all = entries.iter().enumerate();
+        let all =
+            all.flat_map(|(at, entry)| entry.attachments().iter().map(move |file| (at, file)));
+        for (at, file) in Vec::from_iter(all).into_iter().rev() {
             let key = (file.digest, &*file.media_type);
             let was_refused = left_out.get(&file.digest).copied();
             let check = match was_refused {
@@ -102,11 +106,15 @@ impl<'a> Files<'a> {
                 continue;
             }
             let content = match check {
+                Ok(()) if at < written => Content::Unloaded,
                 Ok(()) => Content::read(request, file, media).await?,
                 Err(reason) => Content::Withheld(reason),
             };
             match &content {
                 Content::Base64(_) => files.media.push(file),
+                Content::Unloaded if !file.is_text() && was_refused.is_none() => {
+                    files.media.push(file)
+                }
                 Content::Withheld(why) if was_refused.is_none() => {
                     files.untold.push((file, why.clone()));
                 }
@@ -144,6 +152,11 @@ impl<'a> Files<'a> {
         };
         self.select();
         can_retry
+    }
+
+    /// Whether the server has refused this request's files, so that they are being left out in turn.
+    pub(crate) fn are_suspected(&self) -> bool {
+        self.bisection.is_some()
     }
 
     /// Whether the next request may lack good files, so that its reply is of no use.
@@ -204,9 +217,9 @@ impl<'a> Files<'a> {
                 Content::Unloaded => unreachable!("files are loaded before a body is written"),
                 Content::Base64(_) if self.is_omitted(file) => note(REFUSED),
                 Content::Base64(base64) if file.is_pdf() => {
-                    Part::Pdf(Encoded { name, media_type, base64 })
+                    Part::Pdf(Base64File { name, media_type, base64 })
                 }
-                Content::Base64(base64) => Part::Image(Encoded { name, media_type, base64 }),
+                Content::Base64(base64) => Part::Image(Base64File { name, media_type, base64 }),
             });
         }
         if parts.is_empty() {
@@ -214,6 +227,14 @@ impl<'a> Files<'a> {
         }
         parts
     }
+}
+
+/// The files among `entries` that the model `origin` has refused, in order of their digests.
+pub(crate) fn refused(entries: &[Entry], origin: &str) -> Vec<[u8; 32]> {
+    let left_out = left_out_so_far(entries, origin).into_iter();
+    let mut refused = Vec::from_iter(left_out.filter_map(|(file, is)| is.then_some(file.0)));
+    refused.sort_unstable();
+    refused
 }
 
 /// The files that earlier replies went without, and whether the server refused each. One that a

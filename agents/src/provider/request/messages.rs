@@ -4,9 +4,10 @@
 //! What an entry becomes depends only on the entries before it, so requests extend each other.
 
 use std::borrow::Cow;
+use std::hash::BuildHasher;
 
 use oda_chat::{Entry, Reply, ToolCall};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 use serde_json::json;
 
 use super::files::Files;
@@ -43,22 +44,28 @@ pub(crate) enum Block<'a> {
     Call { call: &'a SentCall<'a>, id: Option<&'a str> },
 }
 
-pub(crate) fn of<'a>(history: &'a [Entry], files: &'a Files, origin: &str) -> Vec<Message<'a>> {
-    let mut messages = Vec::with_capacity(history.len());
-    let mut used_ids = FxHashSet::default();
+/// The hashes of the ids that calls have been sent with.
+pub(crate) type UsedIds = FxHashSet<u64>;
+
+/// The messages for `entries`, which start the history or start with a reply that [`is_sent`].
+pub(crate) fn of<'a>(
+    entries: &'a [Entry],
+    files: &'a Files,
+    origin: &str,
+    used_ids: &mut UsedIds,
+) -> Vec<Message<'a>> {
+    let mut messages = Vec::with_capacity(entries.len());
     let mut unanswered = Vec::new().into_iter();
-    for entry in history {
+    for entry in entries {
         match entry {
             Entry::User { .. } => match messages.last_mut() {
                 Some(Message::User(parts)) => parts.extend(files.parts(entry, "(no text)")),
                 _ => messages.push(Message::User(files.parts(entry, "(no text)"))),
             },
-            // Servers refuse a message with nothing in it.
-            Entry::Reply(reply) if reply.calls.is_empty() && reply.text.trim().is_empty() => {}
+            Entry::Reply(reply) if !is_sent(reply) => {}
             Entry::Reply(reply) => {
                 let own = Replay::load(reply, origin);
-                let calls =
-                    reply.calls.iter().map(|c| SentCall::of(c, own.is_some(), &mut used_ids));
+                let calls = reply.calls.iter().map(|c| SentCall::of(c, own.is_some(), used_ids));
                 let calls: Vec<_> = calls.collect();
                 unanswered = calls.iter().map(|c| c.id.clone()).collect::<Vec<_>>().into_iter();
                 messages.push(Message::Assistant(Assistant { reply, own, calls }));
@@ -73,13 +80,19 @@ pub(crate) fn of<'a>(history: &'a [Entry], files: &'a Files, origin: &str) -> Ve
     messages
 }
 
+/// Servers refuse a message with nothing in it.
+pub(crate) fn is_sent(reply: &Reply) -> bool {
+    !reply.calls.is_empty() || !reply.text.trim().is_empty()
+}
+
 impl<'a> SentCall<'a> {
-    fn of(call: &'a ToolCall, is_own: bool, used_ids: &mut FxHashSet<Cow<'a, str>>) -> Self {
+    fn of(call: &'a ToolCall, is_own: bool, used_ids: &mut UsedIds) -> Self {
         let given = call.provider_id.as_deref().filter(|_| is_own).map(Cow::Borrowed);
         // Nine letters and digits are the one form that every provider takes.
         let first = call.id.0.max(used_ids.len() as u64);
         let minted = (0..).map(|n| format!("c{:08x}", first.wrapping_add(n) as u32).into());
-        let id = given.into_iter().chain(minted).find(|id| used_ids.insert(id.clone()));
+        let id =
+            given.into_iter().chain(minted).find(|id| used_ids.insert(FxBuildHasher.hash_one(id)));
         Self {
             id: id.unwrap_or_default(),
             // A model can make up a name that its own server would refuse to be shown again.
@@ -104,6 +117,13 @@ fn valid_arguments(call: &ToolCall) -> Cow<'_, str> {
 }
 
 impl Assistant<'_> {
+    /// The same `json` within the reply's own text, so that the history can give up its copy. It
+    /// keeps one that lists files, since each request reads that list.
+    fn as_stored<'s>(&'s self, json: &'s str) -> &'s str {
+        let has_no_list = self.own.as_ref().is_some_and(|own| own.left_out.is_empty());
+        let stored = self.reply.replay.as_deref().filter(|_| has_no_list);
+        stored.and_then(|stored| stored.matches(json).next()).unwrap_or(json)
+    }
     /// The blocks as the model wrote them if `as_written`, or else just its text and calls. Blank
     /// text is left out, and so is reasoning that led to nothing.
     pub(crate) fn blocks(&self, as_written: bool) -> Vec<Block<'_>> {
@@ -112,7 +132,7 @@ impl Assistant<'_> {
         let mut blocks = Vec::new();
         for piece in layout {
             match piece {
-                Piece::Opaque(json) => blocks.push(Block::Opaque(json.get())),
+                Piece::Opaque(json) => blocks.push(Block::Opaque(self.as_stored(json.get()))),
                 Piece::Text { bytes, id, phase } => {
                     let text;
                     (text, rest) = rest.split_at(*bytes);

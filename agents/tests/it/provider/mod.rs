@@ -6,6 +6,7 @@ mod captures;
 mod endings;
 mod errors;
 mod framing;
+mod growing;
 mod local_model;
 mod reasoning;
 mod refused_files;

@@ -76,7 +76,7 @@ impl Builtin for Delegate {
         // The last entry is the reply that makes this call, whose results are not there yet.
         let history = with_history
             .filter(|&wanted| wanted)
-            .map(|_| caller.history[..caller.history.len() - 1].to_vec());
+            .map(|_| caller.history.entries()[..caller.history.len() - 1].to_vec());
         let state = State::new(caller.id.child(call.id));
         let helper = rules.tree.add_helper(state);
         rules.emit(helper, Event::Opened(Arc::new(opening)));

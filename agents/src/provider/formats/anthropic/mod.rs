@@ -4,4 +4,4 @@ mod read;
 mod write;
 
 pub(crate) use read::Reader;
-pub(crate) use write::{DEFAULT_MAX_TOKENS, fields, write};
+pub(crate) use write::{CACHE_MARKER, DEFAULT_MAX_TOKENS, Prefix, fields, write};

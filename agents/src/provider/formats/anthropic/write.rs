@@ -4,12 +4,14 @@ use oda_chat::Digest;
 use serde_json::{Value, json};
 
 use crate::model::Setup;
-use crate::provider::json::WriteJson;
-use crate::provider::request::{Assistant, Block, Message, Part, is_text, schema, write_content};
+
+use crate::provider::request::{
+    Assistant, Block, Message, Part, Writer, is_text, schema, write_content,
+};
 use crate::provider::settings::Settings;
 
 pub(crate) const DEFAULT_MAX_TOKENS: u64 = 16_384;
-const CACHE_MARKER: &str = r#","cache_control":{"type":"ephemeral"}"#;
+pub(crate) const CACHE_MARKER: &str = r#","cache_control":{"type":"ephemeral"}"#;
 
 /// The body's own fields. Null ones are left out.
 pub(crate) fn fields(settings: &Settings, setup: &Setup) -> Vec<(&'static str, Value)> {
@@ -35,42 +37,49 @@ pub(crate) fn fields(settings: &Settings, setup: &Setup) -> Vec<(&'static str, V
     ]
 }
 
-/// Returns the hash of all that the model is shown.
-///
-/// Anthropic binds a thinking block to everything before it, and refuses the request if that has
-/// changed, as it has after compaction. So a block goes back only while that hash still matches.
-pub(crate) fn write(out: &mut Vec<u8>, messages: &[Message], setup: &Setup) -> Digest {
-    let mut hasher = blake3::Hasher::new();
-    hasher.update(&setup.digest().0);
-    let mut hashed = out.len();
-    let mut prefix = |out: &[u8]| {
-        hasher.update(&out[std::mem::replace(&mut hashed, out.len())..]);
-        Digest(hasher.finalize().into())
-    };
-    let mut user_ends = Vec::new();
+/// What is known of the messages written so far.
+#[derive(Clone)]
+pub(crate) struct Prefix {
+    /// Anthropic binds a thinking block to everything before it, and refuses the request if that has
+    /// changed, as it has after compaction. So a block goes back only while this hash still matches.
+    hasher: blake3::Hasher,
+    /// Where a [`CACHE_MARKER`] goes, in the last two of the user's messages. The last writes the
+    /// cache. The one before finds what the request before wrote, which the server would miss behind
+    /// more than 20 new blocks.
+    pub(crate) markers: [Option<usize>; 2],
+}
+
+impl Prefix {
+    pub(crate) fn new(setup: &Setup) -> Self {
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(&setup.digest().0);
+        Self { hasher, markers: [None; 2] }
+    }
+
+    /// The hash of all that the model is shown.
+    pub(crate) fn hash(&self) -> Digest {
+        Digest(self.hasher.finalize().into())
+    }
+}
+
+pub(crate) fn write(out: &mut Writer, messages: &[Message], prefix: &mut Prefix) {
     let is_user = |message: &Message| !matches!(message, Message::Assistant(_));
     for group in messages.chunk_by(|a, b| is_user(a) && is_user(b)) {
+        let start = out.json.len();
         if let [Message::Assistant(message)] = group {
             let bound_to = message.own.as_ref().and_then(|own| own.prefix);
-            let is_valid = bound_to.is_some_and(|hash| hash == prefix(out));
-            assistant(out, message, is_valid);
+            assistant(out, message, bound_to.is_some_and(|hash| hash == prefix.hash()));
         } else {
             out.item(r#"{"role":"user","content":["#);
             group.iter().for_each(|message| user_blocks(out, message));
-            user_ends.push(out.len() - "}".len());
+            prefix.markers = [prefix.markers[1], Some(out.position() - "}".len())];
             out.raw("]}");
         }
+        prefix.hasher.update(&out.json[start..]);
     }
-    let whole = prefix(out);
-    // The last marker writes the cache. The one before finds what the request before wrote, which
-    // the server would miss behind more than 20 new blocks.
-    for &end in user_ends.iter().rev().take(2) {
-        out.splice(end..end, CACHE_MARKER.bytes());
-    }
-    whole
 }
 
-fn user_blocks(out: &mut Vec<u8>, message: &Message) {
+fn user_blocks(out: &mut Writer, message: &Message) {
     match message {
         Message::User(parts) => parts.iter().for_each(|part| block(out, part)),
         Message::Result { id, is_error, parts } => {
@@ -84,7 +93,7 @@ fn user_blocks(out: &mut Vec<u8>, message: &Message) {
     }
 }
 
-fn block(out: &mut Vec<u8>, part: &Part) {
+fn block(out: &mut Writer, part: &Part) {
     let (kind, file) = match part {
         Part::Text(text) => {
             out.item(r#"{"type":"text","text":"#).string(text).raw("}");
@@ -94,19 +103,19 @@ fn block(out: &mut Vec<u8>, part: &Part) {
         Part::Pdf(file) => ("document", file),
     };
     out.item(r#"{"type":"#).string(kind).raw(r#","source":{"type":"base64","media_type":"#);
-    out.string(file.media_type).raw(r#","data":"#).string(file.base64).raw("}}");
+    out.string(file.media_type).raw(r#","data":""#).raw(file.base64).raw("\"}}");
 }
 
-fn assistant(out: &mut Vec<u8>, message: &Assistant, with_thinking: bool) {
+fn assistant(out: &mut Writer, message: &Assistant, with_thinking: bool) {
     out.item(r#"{"role":"assistant","content":["#);
     for block in message.blocks(with_thinking) {
         match block {
-            Block::Opaque(json) => out.item(json),
+            Block::Opaque(json) => out.item("").value(json),
             Block::Text { text, .. } => out.item(r#"{"type":"text","text":"#).string(text).raw("}"),
             Block::Call { call, .. } => {
                 out.item(r#"{"type":"tool_use","id":"#).string(&call.id);
                 out.raw(r#","name":"#).string(&call.name);
-                out.raw(r#","input":"#).raw(&call.arguments).raw("}")
+                out.raw(r#","input":"#).value(&call.arguments).raw("}")
             }
         };
     }

@@ -4,4 +4,4 @@ mod read;
 mod write;
 
 pub(crate) use read::Reader;
-pub(crate) use write::{fields, write};
+pub(crate) use write::{fields, system_message, write};

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use crate::model::Setup;
 use crate::provider::ReasoningField;
-use crate::provider::json::WriteJson;
+
 use crate::provider::replay::Field;
-use crate::provider::request::{Assistant, Message, Part, joined_text, schema, write_content};
+use crate::provider::request::{Assistant, Message, Part, Writer, schema, write_content};
 use crate::provider::settings::Settings;
 
 /// Some templates refuse a user's message straight after a tool's result.
@@ -29,20 +29,22 @@ pub(crate) fn fields(settings: &Settings, setup: &Setup) -> Vec<(&'static str, V
     ]
 }
 
+/// The first message, which every chat of an agent shares.
+pub(crate) fn system_message(setup: &Setup) -> Option<String> {
+    let text = Some(setup.instructions()).filter(|text| !text.trim().is_empty())?;
+    Some(format!(r#"{{"role":"system","content":{}}}"#, Value::from(text)))
+}
+
 pub(crate) fn write(
-    out: &mut Vec<u8>,
+    out: &mut Writer,
     messages: &[Message],
     settings: &Settings,
     field: ReasoningField,
-    setup: &Setup,
 ) {
-    if !setup.instructions().trim().is_empty() {
-        out.item(r#"{"role":"system","content":"#).string(setup.instructions()).raw("}");
-    }
     // A tool's message holds only text, so its images and PDFs follow in the user's role.
     let mut carried = Vec::new();
     let mut after_result = false;
-    let user = |out: &mut Vec<u8>, parts: &[Part], after_result: bool| {
+    let user = |out: &mut Writer, parts: &[Part], after_result: bool| {
         if after_result && !parts.is_empty() {
             let is_needed = field == ReasoningField::ReasoningContent;
             out.item(BRIDGE).optional("reasoning_content", is_needed.then_some("")).raw("}");
@@ -61,15 +63,15 @@ pub(crate) fn write(
                 assistant(out, message, settings, field);
             }
             Message::Result { id, parts, .. } => {
-                let mut text = joined_text(parts);
+                out.item(r#"{"role":"tool","tool_call_id":"#).string(id);
+                out.raw(r#","content":"#).paragraphs(parts.iter().filter_map(Part::text));
                 for part in parts {
                     let (Part::Image(file) | Part::Pdf(file)) = part else { continue };
-                    *text.to_mut() += &format!("\n[The file {:?} follows.]", file.name);
+                    out.extend_string(&format!("\n[The file {:?} follows.]", file.name));
                     let label = format!("[A tool gave this file, {:?}:]", file.name);
                     carried.extend([Part::Text(label.into()), part.clone()]);
                 }
-                out.item(r#"{"role":"tool","tool_call_id":"#).string(id);
-                out.raw(r#","content":"#).string(&text).raw("}");
+                out.raw("}");
             }
         }
         after_result = matches!(message, Message::Result { .. });
@@ -77,7 +79,7 @@ pub(crate) fn write(
     user(out, &carried, true);
 }
 
-fn user(out: &mut Vec<u8>, parts: &[Part]) {
+fn user(out: &mut Writer, parts: &[Part]) {
     if parts.is_empty() {
         return;
     }
@@ -86,18 +88,18 @@ fn user(out: &mut Vec<u8>, parts: &[Part]) {
             Part::Text(text) => out.item(r#"{"type":"text","text":"#).string(text).raw("}"),
             Part::Image(image) => {
                 out.item(r#"{"type":"image_url","image_url":{"url":"#);
-                out.string(&image.data_url()).raw("}}")
+                image.data_url(out).raw("}}")
             }
             Part::Pdf(pdf) => {
                 out.item(r#"{"type":"file","file":{"filename":"#).string(pdf.name);
-                out.raw(r#","file_data":"#).string(&pdf.data_url()).raw("}}")
+                pdf.data_url(out.raw(r#","file_data":"#)).raw("}}")
             }
         };
     });
     out.raw("}");
 }
 
-fn assistant(out: &mut Vec<u8>, message: &Assistant, settings: &Settings, field: ReasoningField) {
+fn assistant(out: &mut Writer, message: &Assistant, settings: &Settings, field: ReasoningField) {
     out.item(r#"{"role":"assistant","content":"#);
     match message.reply.text.trim() {
         "" => out.raw("null"),
@@ -121,7 +123,7 @@ fn assistant(out: &mut Vec<u8>, message: &Assistant, settings: &Settings, field:
     out.raw("}");
 }
 
-fn reasoning(out: &mut Vec<u8>, message: &Assistant, setting: ReasoningField) {
+fn reasoning(out: &mut Writer, message: &Assistant, setting: ReasoningField) {
     let came_as = message.own.as_ref().and_then(|own| own.field);
     let text = came_as.map(|_| &*message.reply.reasoning);
     let details =

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::model::Setup;
-use crate::provider::json::WriteJson;
-use crate::provider::request::{Assistant, Block, Message, Part, schema, write_content};
+
+use crate::provider::request::{Assistant, Block, Message, Part, Writer, schema, write_content};
 use crate::provider::settings::Settings;
 
 /// The body's own fields. Null ones are left out.
@@ -28,7 +28,7 @@ pub(crate) fn fields(settings: &Settings, setup: &Setup) -> Vec<(&'static str, V
     ]
 }
 
-pub(crate) fn write(out: &mut Vec<u8>, messages: &[Message]) {
+pub(crate) fn write(out: &mut Writer, messages: &[Message]) {
     for message in messages {
         match message {
             Message::User(parts) => content(out.item(r#"{"role":"user","content":"#), parts),
@@ -42,17 +42,17 @@ pub(crate) fn write(out: &mut Vec<u8>, messages: &[Message]) {
 }
 
 /// Writes the last field of an item, and closes the item.
-fn content(out: &mut Vec<u8>, parts: &[Part]) {
+fn content(out: &mut Writer, parts: &[Part]) {
     write_content(out, parts, |out, part| {
         match part {
             Part::Text(text) => out.item(r#"{"type":"input_text","text":"#).string(text),
             Part::Image(image) => {
                 out.item(r#"{"type":"input_image","detail":"auto","image_url":"#);
-                out.string(&image.data_url())
+                image.data_url(out)
             }
             Part::Pdf(pdf) => {
                 out.item(r#"{"type":"input_file","filename":"#).string(pdf.name);
-                out.raw(r#","file_data":"#).string(&pdf.data_url())
+                pdf.data_url(out.raw(r#","file_data":"#))
             }
         }
         .raw("}");
@@ -60,10 +60,10 @@ fn content(out: &mut Vec<u8>, parts: &[Part]) {
     out.raw("}");
 }
 
-fn assistant(out: &mut Vec<u8>, message: &Assistant) {
+fn assistant(out: &mut Writer, message: &Assistant) {
     for block in message.blocks(true) {
         match block {
-            Block::Opaque(json) => out.item(json),
+            Block::Opaque(json) => out.item("").value(json),
             Block::Text { text, id, phase } => {
                 out.item(r#"{"type":"message","role":"assistant","status":"completed""#);
                 out.optional("id", id).optional("phase", phase);
