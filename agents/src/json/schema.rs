@@ -32,6 +32,12 @@ impl<'a> Schema<'a> {
         self.expand(&|_| true).iter().fold(0, |any, parts| any | allowed(parts))
     }
 
+    /// Whether it says outright that a member is a string, which saves expanding it.
+    pub(crate) fn wants_string(&self, name: &str) -> bool {
+        let says_so = |part: &&Value| part["properties"][name]["type"] == "string";
+        self.alternatives.iter().all(|parts| parts.iter().any(says_so))
+    }
+
     /// The expanded alternatives that can be meant for an object with `members`.
     pub(crate) fn for_object(&self, members: &Members) -> Self {
         self.narrow(OBJECT, |part| suits(members, part))

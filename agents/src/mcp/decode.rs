@@ -3,7 +3,10 @@
 //! rmcp's own decoder drops a message that it cannot parse, which leaves its call waiting. Here a
 //! response is repaired, or else becomes an error for its call.
 
-use rmcp::model::{ContentBlock, ErrorCode, ErrorData, RequestId, ServerJsonRpcMessage};
+use rmcp::model::{
+    CallToolResult, ContentBlock, ErrorCode, ErrorData, RequestId, ServerJsonRpcMessage,
+    ServerResult,
+};
 use serde::Deserialize;
 use serde_json::{Deserializer, Value, json};
 
@@ -65,6 +68,13 @@ fn message(mut value: Value) -> Option<ServerJsonRpcMessage> {
         return Some(unreadable(Some(id), "it has neither a result nor an error"));
     };
     adapt(&mut result);
+    // rmcp would try most other kinds of result first.
+    if result["content"].is_array()
+        && result.get("resultType").is_none_or(|kind| kind == "complete")
+        && let Ok(called) = CallToolResult::deserialize(&result)
+    {
+        return Some(ServerJsonRpcMessage::response(ServerResult::CallToolResult(called), id));
+    }
     Some(match serde_json::from_value(result) {
         Ok(result) => ServerJsonRpcMessage::response(result, id),
         Err(error) => unreadable(Some(id), &error.to_string()),

@@ -19,6 +19,9 @@ pub fn fit_arguments(arguments: &str, schema: &Value) -> Option<String> {
 
 fn fit_members(json: &str, schema: &Schema, depth: usize) -> Option<String> {
     let members = Members::parse(json)?;
+    if members.0.iter().all(|(name, json)| json.starts_with('"') && schema.wants_string(name)) {
+        return None;
+    }
     let schema = schema.for_object(&members);
     let (mut kept, mut changed) = (Vec::new(), false);
     for (name, value) in &members.0 {

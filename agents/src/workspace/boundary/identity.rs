@@ -1,6 +1,6 @@
 //! Identifying files by device and inode, and finding their hard links.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use cap_fs_ext::MetadataExt;
 use ignore::WalkBuilder;
@@ -17,6 +17,21 @@ impl FileId {
     pub(crate) fn at(path: &Path) -> Option<Self> {
         path.symlink_metadata().ok().as_ref().map(Self::of)
     }
+}
+
+/// The ids of `path` and of the folders between it and `base`, if it is canonical already: they all
+/// exist, none is a link, and it is spelt in the one plain way.
+pub(crate) fn if_canonical(base: &Path, path: &Path) -> Option<Vec<FileId>> {
+    let plain =
+        path.components().filter(|part| matches!(part, Component::RootDir | Component::Normal(_)));
+    if !path.is_absolute() || PathBuf::from_iter(plain).as_os_str() != path.as_os_str() {
+        return None;
+    }
+    let id = |step: &Path| step.symlink_metadata().ok().filter(|it| !it.is_symlink());
+    path.ancestors()
+        .take_while(|step| *step != base)
+        .map(|step| Some(FileId::of(&id(step)?)))
+        .collect()
 }
 
 /// The files at or below `paths` that have a second name somewhere.

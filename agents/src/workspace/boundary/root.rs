@@ -39,8 +39,13 @@ impl PathSet {
     }
 
     fn covers(&self, path: &Path) -> bool {
+        self.covers_any(path, path.ancestors().filter_map(FileId::at))
+    }
+
+    /// The same, given the `ids` of the path and of the folders above it.
+    fn covers_any(&self, path: &Path, ids: impl IntoIterator<Item = FileId>) -> bool {
         self.paths.iter().any(|guarded| path.starts_with(guarded))
-            || path.ancestors().filter_map(FileId::at).any(|id| self.ids.contains(&id))
+            || ids.into_iter().any(|id| self.ids.contains(&id))
     }
 }
 
@@ -54,10 +59,15 @@ impl Root {
         let failed = |error| {
             ToolError(format!("The workspace {} cannot be opened: {error}.", given.display()))
         };
-        let path = given.canonicalize().map_err(failed)?;
+        let ids = identity::if_canonical(Path::new(""), given);
+        let path = if ids.is_some() {
+            given.to_path_buf()
+        } else {
+            given.canonicalize().map_err(failed)?
+        };
         let dir = Dir::open_ambient_dir(&path, cap_std::ambient_authority()).map_err(failed)?;
         let hidden = PathSet::new(context.protected.hidden.to_vec(), &path);
-        if hidden.covers(&path) {
+        if ids.map_or_else(|| hidden.covers(&path), |ids| hidden.covers_any(&path, ids)) {
             return Err(ToolError::new(
                 "The workspace is the folder of the chat store, which no tool may use.",
             ));
@@ -76,6 +86,13 @@ impl Root {
         }
         let path = Path::new(given);
         let relative = self.strip_workspace(path).unwrap_or(path);
+        let absolute = self.path.join(relative);
+        if relative.is_relative()
+            && let Some(ids) = identity::if_canonical(&self.path, &absolute)
+            && !self.hidden.covers_any(&absolute, ids)
+        {
+            return Ok(relative.into());
+        }
         let resolved = self.follow(relative).map_err(|error| explain(given, &error))?;
         if self.hidden.covers(&self.path.join(&resolved)) {
             return Err(explain(given, &part_of_store()));

@@ -13,6 +13,11 @@ pub(crate) trait Operation: JsonSchema + DeserializeOwned + Send + 'static {
     const DESCRIPTION: &str;
 
     fn run(self, root: &Root) -> Result<ToolOutput, ToolError>;
+
+    /// Whether it does too little to be worth a thread of its own, or to need cancelling.
+    fn is_brief(&self) -> bool {
+        false
+    }
 }
 
 /// An operation that changes one file.
@@ -34,7 +39,12 @@ pub(crate) trait Change {
 }
 
 pub(crate) fn read_tool<O: Operation>() -> FnTool {
-    let run = |operation: O, context| in_workspace(context, |root| operation.run(root));
+    let run = |operation: O, context| async move {
+        match operation.is_brief() {
+            true => operation.run(&Root::open(context)?),
+            false => in_workspace(context, |root| operation.run(root)).await,
+        }
+    };
     tool_with_context(O::NAME, O::DESCRIPTION, run).read_only().idempotent()
 }
 

@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use memchr::{memchr, memchr_iter, memrchr};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -39,11 +40,16 @@ impl Operation for ReadFile {
         file, ask for a range of lines. Remarks in square brackets after the text are not part of \
         the file.";
 
+    /// There is no telling how long the lines before an offset are.
+    fn is_brief(&self) -> bool {
+        self.offset.unwrap_or(1) <= 1 && self.skip_bytes.is_none()
+    }
+
     fn run(self, root: &Root) -> Result<ToolOutput, ToolError> {
         let resolved = root.resolve(&self.path)?;
         let failed = |error| near_miss::explain_path(root, &self.path, &error);
         let (mut file, metadata) = root.open_file(&resolved).map_err(failed)?;
-        let mut start = Vec::new();
+        let mut start = Vec::with_capacity(SNIFFED_BYTES);
         (&mut file).take(SNIFFED_BYTES as u64).read_to_end(&mut start).map_err(failed)?;
 
         let size = metadata.len();
@@ -65,7 +71,7 @@ impl Operation for ReadFile {
             .utf8_passthru(true)
             .strip_bom(true)
             .build(start.as_slice().chain(file));
-        let page = self.read_page(BufReader::new(decoded), root).map_err(failed)?;
+        let page = self.read_page(BufReader::new(decoded), size, root).map_err(failed)?;
         let receipt = seen::receipt(&resolved, size, page.start, &page.bytes);
         let (text, exact) = self.present(page, encoding)?;
         Ok(ToolOutput { receipt: exact.then_some(receipt), ..ToolOutput::text(text) })
@@ -93,7 +99,7 @@ enum PageEnd {
 }
 
 impl ReadFile {
-    fn read_page(&self, mut reader: impl BufRead, root: &Root) -> io::Result<Page> {
+    fn read_page(&self, mut reader: impl BufRead, size: u64, root: &Root) -> io::Result<Page> {
         let mut page = Page::default();
         while page.skipped + 1 < self.offset.unwrap_or(1) && !root.is_cancelled() {
             match reader.skip_until(b'\n')? {
@@ -107,26 +113,22 @@ impl ReadFile {
         page.start += passed as usize;
         // A longer result would be clipped, and would then not count as seen.
         let most = root.context.result_bytes.saturating_sub(REMARK_BYTES).clamp(16, PAGE_BYTES);
-        let mut shown_bytes = 0;
-        while page.taken < self.limit.unwrap_or(usize::MAX).max(1) {
-            let start = page.bytes.len();
-            if reader.by_ref().take(most as u64 + 4).read_until(b'\n', &mut page.bytes)? == 0 {
-                break;
-            }
-            let fitting = fitting_bytes(&page.bytes[start..], most, &mut shown_bytes);
-            if start + fitting < page.bytes.len() {
-                (page.taken, page.end) = match page.taken {
-                    0 => (1, PageEnd::CutLine(passed as usize + fitting)),
-                    whole_lines => (whole_lines, PageEnd::MoreLines),
-                };
-                page.bytes.truncate(if start == 0 { fitting } else { start });
-                return Ok(page);
-            }
-            page.taken += 1;
-        }
-        if !reader.fill_buf()?.is_empty() {
-            page.end = PageEnd::MoreLines;
-        }
+        let past_the_page = (most + char::MAX.len_utf8()) as u64;
+        page.bytes.reserve(size.min(past_the_page) as usize);
+        reader.take(past_the_page).read_to_end(&mut page.bytes)?;
+        let last_line =
+            self.limit.and_then(|limit| memchr_iter(b'\n', &page.bytes).nth(limit.max(1) - 1));
+        let asked = last_line.map_or(page.bytes.len(), |end| end + 1);
+        let fitting = fitting_bytes(&page.bytes[..asked], most);
+        let length;
+        (length, page.end) = match memrchr(b'\n', &page.bytes[..fitting]) {
+            _ if fitting == page.bytes.len() => (fitting, PageEnd::EndOfFile),
+            Some(end) => (end + 1, PageEnd::MoreLines),
+            None => (fitting, PageEnd::CutLine(passed as usize + fitting)),
+        };
+        page.bytes.truncate(length);
+        let is_unended = page.bytes.last().is_some_and(|last| *last != b'\n');
+        page.taken = memchr_iter(b'\n', &page.bytes).count() + usize::from(is_unended);
         Ok(page)
     }
 
@@ -137,9 +139,11 @@ impl ReadFile {
             let path = &self.path;
             return Err(ToolError(format!("{path} ends at line {skipped}. Give a lower offset.")));
         }
-        let valid = str::from_utf8(&bytes).is_ok();
-        let mut text = String::from_utf8_lossy(&bytes).into_owned();
-        let crlf = text.contains("\r\n");
+        let (mut text, valid) = match String::from_utf8(bytes) {
+            Ok(text) => (text, true),
+            Err(invalid) => (String::from_utf8_lossy(invalid.as_bytes()).into_owned(), false),
+        };
+        let crlf = memchr(b'\r', text.as_bytes()).is_some() && text.contains("\r\n");
         if crlf {
             text = text.replace("\r\n", "\n");
         }
@@ -172,15 +176,18 @@ impl ReadFile {
     }
 }
 
-/// How many bytes of `line` can be added to `shown_bytes` without passing `most`. It splits no
-/// character, and counts bytes that are not UTF-8 as the character that is shown for them.
-fn fitting_bytes(line: &[u8], most: usize, shown_bytes: &mut usize) -> usize {
-    let mut fitting = 0;
-    for chunk in line.utf8_chunks() {
-        let valid = chunk.valid().floor_char_boundary(most.saturating_sub(*shown_bytes));
+/// How many of `bytes` can be shown in `most`. It splits no character, and counts bytes that are not
+/// UTF-8 as the character that is shown for them.
+fn fitting_bytes(bytes: &[u8], most: usize) -> usize {
+    if let Ok(text) = str::from_utf8(bytes) {
+        return text.floor_char_boundary(most);
+    }
+    let (mut fitting, mut shown) = (0, 0);
+    for chunk in bytes.utf8_chunks() {
+        let valid = chunk.valid().floor_char_boundary(most - shown);
         let replacement = if chunk.invalid().is_empty() { 0 } else { '\u{fffd}'.len_utf8() };
-        *shown_bytes += chunk.valid().len() + replacement;
-        if *shown_bytes > most {
+        shown += chunk.valid().len() + replacement;
+        if shown > most {
             return fitting + valid;
         }
         fitting += valid + chunk.invalid().len();
