@@ -29,7 +29,8 @@ pub(crate) fn peak_rss_mib() -> Option<f64> {
     status_mib("VmHWM:")
 }
 
-/// The disk space that the files under `folder` take. Holes in them take none.
+/// The disk space that the files under `folder` take. Holes in them take none, and a store's
+/// reserve holds nothing.
 pub(crate) fn disk_bytes(folder: &Path) -> u64 {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     let size = |entry: std::fs::DirEntry| match entry.metadata() {
@@ -37,7 +38,7 @@ pub(crate) fn disk_bytes(folder: &Path) -> u64 {
         Ok(metadata) => metadata.blocks() * 512,
         Err(_) => 0,
     };
-    entries.map(size).sum()
+    entries.filter(|entry| entry.file_name() != "reserve").map(size).sum()
 }
 
 /// Raises the limit on open files as far as is allowed, and gives it.

@@ -271,17 +271,12 @@ pub enum Event {
 }
 
 impl Event {
-    /// For a returned message whose text was not in memory: the `seq` of the event that has the text,
-    /// and where a reader puts it.
+    /// Whether it returns a message whose text was not in memory. A reader of the log fills that in.
     #[doc(hidden)]
-    pub fn missing_text(&mut self) -> Option<(u64, &mut Text)> {
-        match self {
-            Self::MessageReturned { message, text, .. } if text.is_empty() => {
-                Some((*message, text))
-            }
-            _ => None,
-        }
+    pub fn lacks_text(&self) -> bool {
+        matches!(self, Self::MessageReturned { text, .. } if text.is_empty())
     }
+
     /// The tokens that it adds to the totals of the chat's owner.
     #[doc(hidden)]
     pub fn usage(&self) -> Option<Usage> {

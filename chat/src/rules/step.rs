@@ -174,7 +174,7 @@ impl<'a> Rules<'a> {
         self.settle_mode(at);
         let chat = &mut self.tree[at];
         debug_assert!(
-            !matches!(chat.model, ModelPhase::InFlight(..)),
+            !matches!(chat.model, ModelPhase::InFlight(..) | ModelPhase::ReadingMessage(_)),
             "no request outlives its turn"
         );
         (chat.model, chat.compactions) = (ModelPhase::Idle, 0);

@@ -17,8 +17,8 @@ use tokio::time::{sleep, timeout};
 use server::{Server, User};
 
 /// The default budgets that one user can fill, and room for the process itself: `pending_bytes`,
-/// `resting_bytes`, `user_running_bytes`, `user_body_bytes` and the models' request bodies.
-const MOST_MIB: u64 = 256 + 128 + 1_024 + 128 + 256 + 128;
+/// `resting_bytes`, `user_running_bytes`, `user_body_bytes`, and the models' request bodies and files.
+const MOST_MIB: u64 = 256 + 128 + 1_024 + 128 + 256 + 128 + 128;
 /// How long the other user is watched alone, and at least how long beside the flood.
 const WATCH: Duration = Duration::from_secs(4);
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(2);

@@ -1,6 +1,7 @@
 //! The store's handle, which sends writes to the writer and reads to the read pool.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use tokio::task::JoinError;
 
 use super::fault::bug;
 
-use super::read::pool::ReadPool;
+use super::read::pool::{Pace, ReadPool};
 use super::read::view::View;
 use super::upkeep::verify::{Verification, verify};
 use super::upkeep::{copy, read_only};
@@ -37,6 +38,7 @@ pub struct RedbStore {
     engine: Arc<Engine>,
     driver: Driver,
     pool: ReadPool,
+    pace: Arc<Pace>,
 }
 
 /// What runs the writer.
@@ -105,7 +107,7 @@ impl RedbStore {
     }
 
     fn new(engine: Arc<Engine>, driver: Driver) -> Self {
-        Self { engine, driver, pool: ReadPool::new() }
+        Self { engine, driver, pool: ReadPool::new(), pace: Arc::default() }
     }
 
     /// Runs work that may wait for the disk.
@@ -130,6 +132,22 @@ impl RedbStore {
         read: impl Fn(&View) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
         self.offload(|engine| engine.check_read(engine.read(read))).await
+    }
+
+    /// A query about one tree or owner, which is tried on the caller's thread while those are quick.
+    async fn look_up<T: Send + 'static>(
+        &self,
+        read: impl Fn(&View) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        if matches!(self.driver, Driver::Threads(_)) && self.pace.is_quick() {
+            tokio::task::coop::consume_budget().await;
+            let read = AssertUnwindSafe(|| self.pace.time(|| read(&self.engine.view)));
+            if let Ok(Ok(found)) = catch_unwind(read) {
+                return Ok(found);
+            }
+        }
+        let pace = self.pace.clone();
+        self.query(move |view| pace.time(|| read(view))).await
     }
 
     fn send(&self, command: Command) -> Result<(), StoreError> {
@@ -217,11 +235,11 @@ impl Backend for RedbStore {
     }
 
     async fn read(&self, log: LogId, after: u64, limit: usize) -> Result<Records, StoreError> {
-        self.query(move |view| view.read(log, after, limit)).await
+        self.look_up(move |view| view.read(log, after, limit)).await
     }
 
     async fn snapshot(&self, log: LogId) -> Result<Option<Snapshot>, StoreError> {
-        self.query(move |view| view.snapshot(log)).await
+        self.look_up(move |view| view.snapshot(log)).await
     }
 
     async fn blob(&self, tree: TreeId, digest: Digest) -> Result<Option<Bytes>, StoreError> {
@@ -241,12 +259,12 @@ impl Backend for RedbStore {
     }
 
     async fn tree(&self, tree: TreeId) -> Result<Option<StoredTree>, StoreError> {
-        self.query(move |view| view.tree(tree)).await
+        self.look_up(move |view| view.tree(tree)).await
     }
 
     async fn find(&self, owner: &str, key: &str) -> Result<Option<TreeId>, StoreError> {
         let (owner, key) = (owner.to_owned(), key.to_owned());
-        self.query(move |view| view.find(&owner, &key)).await
+        self.look_up(move |view| view.find(&owner, &key)).await
     }
 
     async fn trees(
@@ -275,12 +293,12 @@ impl Backend for RedbStore {
 
     async fn totals(&self, owner: &str) -> Result<Usage, StoreError> {
         let owner = owner.to_owned();
-        self.query(move |view| view.totals(&owner)).await
+        self.look_up(move |view| view.totals(&owner)).await
     }
 
     async fn stored_bytes(&self, owner: &str) -> Result<u64, StoreError> {
         let owner = owner.to_owned();
-        self.query(move |view| view.stored_bytes(&owner)).await
+        self.look_up(move |view| view.stored_bytes(&owner)).await
     }
 
     fn health(&self) -> Result<(), StoreError> {

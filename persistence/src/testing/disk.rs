@@ -10,7 +10,7 @@ use redb::{BackendError, StorageBackend};
 use crate::redb_store::fault::fault;
 use crate::redb_store::files::disk::{DatabaseFile, Disk, FORMAT};
 use crate::redb_store::tables::initialize;
-use crate::redb_store::write::engine::Open;
+use crate::redb_store::write::open::Open;
 use crate::redb_store::write::writer::{MemtableSize, Writer};
 use crate::{RedbStore, StoreError};
 

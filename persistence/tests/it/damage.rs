@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use fastrand::Rng;
-use oda_persistence::{Backend, Epoch, RedbStore, StoreError, TreeId};
+use oda_persistence::{Backend, RedbStore, StoreError, TreeId};
 use tempfile::{TempDir, tempdir};
 
 use crate::folder::files;
@@ -241,20 +241,59 @@ async fn a_ruined_page_costs_only_the_trees_on_it_and_the_store_goes_on() {
     assert!(losses > 0);
 }
 
+/// Ruins every page that names `tree` in the given tables, which are told by the length of their keys.
+fn ruin(bytes: &mut [u8], tree: u128, key_lengths: &[u32]) {
+    for page in bytes.chunks_mut(PAGE_BYTES).filter(|page| page[0] == 1) {
+        let end = |nth: usize| u32::from_le_bytes(page[4 * nth..][..4].try_into().unwrap());
+        let first_key = end(1).wrapping_sub(4 + 8 * u32::from(page[2]));
+        if key_lengths.contains(&first_key) && page.windows(16).any(|it| it == tree.to_be_bytes()) {
+            page.fill(0);
+        }
+    }
+}
+
+#[tokio::test]
+async fn what_is_lost_together_with_its_index_entry_is_named_in_every_list() {
+    let [closed, _] = images().await;
+    let (tree, [heads, owners, logs, requests, inboxes_and_logs]) =
+        (TreeId(id(8)), [16, 20, 36, 32, 36]);
+    for tables in [&[heads, owners][..], &[heads, owners, logs], &[requests, inboxes_and_logs]] {
+        let dir = restore(&closed, "trees.redb", |bytes| ruin(bytes, tree.0, tables));
+        let store = RedbStore::open(&dir).unwrap();
+        let unreadable = async || {
+            let listed = store.trees(Some(owner(8)), None, 99).await.unwrap().into_iter();
+            let open = store.requests(Some(owner(8)), None, 99).await.unwrap().into_iter();
+            let open = open.filter(|it| it.body.is_empty()).map(|it| it.key.log.tree);
+            BTreeSet::from_iter(listed.filter_map(|it| Some(it.err()?.0)).chain(open))
+        };
+        let named = unreadable().await;
+        let is_traceless = tables.len() == 3;
+        assert!(named.contains(&tree) || (is_traceless && !named.is_empty()), "{tables:?}");
+        assert!(store.tree(tree).await.is_err() || !tables.contains(&heads));
+        assert_eq!(store.claim(tree).await.is_err(), is_traceless);
+        assert!(dir.path().join("trees.damaged-1").exists());
+
+        for tree in named {
+            store.delete(tree, claim(&store, tree.0).await).await.unwrap();
+        }
+        assert_eq!(unreadable().await, BTreeSet::new());
+        store.close().await;
+        assert!(!dir.path().join("trees.damaged-1").exists(), "it holds what was deleted");
+    }
+}
+
 #[tokio::test]
 async fn damage_under_a_running_store_is_mended_by_the_read_or_the_checkpoint_that_meets_it() {
     for reads_first in [true, false] {
         let [closed, _] = images().await;
         let dir = restore(&closed, "", |_| {});
         let store = RedbStore::open(&dir).unwrap();
-        let (epoch, larger_than_the_cache) = (claim(&store, id(7)).await, blob(noise(1, 9 << 20)));
-        create(u128::MAX, "cy").blob(&larger_than_the_cache).commit(&store).await;
-        store.blob(TreeId(u128::MAX), larger_than_the_cache.digest).await.unwrap();
+        let epoch = claim(&store, id(7)).await;
         let path = dir.path().join("trees.redb");
         let (bytes, file) =
             (fs::read(&path).unwrap(), fs::File::options().write(true).open(&path).unwrap());
         let text = &record(7, 9)[100..108];
-        for at in (0..closed["trees.redb"].len()).filter(|at| bytes[*at..].starts_with(text)) {
+        for at in (0..bytes.len()).filter(|at| bytes[*at..].starts_with(text)) {
             std::io::Seek::seek(&mut &file, std::io::SeekFrom::Start(at as u64)).unwrap();
             std::io::Write::write_all(&mut &file, b"ruined").unwrap();
         }
@@ -263,7 +302,7 @@ async fn damage_under_a_running_store_is_mended_by_the_read_or_the_checkpoint_th
             assert!(matches!(read, Err(StoreError::Damaged(_))), "{read:?}");
         }
         to(id(7), epoch).blob(&blob(record(7, 9))).commit(&store).await;
-        to(u128::MAX, Epoch::FIRST).records(0, 0, ["more"]).commit(&store).await;
+        create(u128::MAX, "cy").records(0, 0, ["more"]).commit(&store).await;
         store.close().await;
         assert!(
             files(&dir)["journal.redb"].is_empty() && dir.path().join("trees.damaged-1").exists()

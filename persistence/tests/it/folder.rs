@@ -19,7 +19,7 @@ pub(crate) fn files(dir: impl AsRef<Path>) -> BTreeMap<String, Vec<u8>> {
 }
 
 fn size(dir: impl AsRef<Path>) -> usize {
-    files(dir).values().map(Vec::len).sum()
+    files(dir).iter().filter(|(name, _)| *name != "reserve").map(|(_, bytes)| bytes.len()).sum()
 }
 
 fn positions(bytes: &[u8], wanted: &[u8]) -> Vec<usize> {

@@ -38,6 +38,15 @@ pub(crate) struct Piece {
     pub(crate) wait: Option<Wait>,
 }
 
+impl Piece {
+    /// Adds the piece that follows it.
+    pub(crate) fn extend(&mut self, reasoning: &str, text: &str, wait: Option<Wait>) {
+        self.reasoning += reasoning;
+        self.text += text;
+        self.wait = wait;
+    }
+}
+
 /// One try at a reply, as far as it has been written.
 #[derive(Debug, Default)]
 pub(crate) struct Streamed {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use oda_chat::{ChatId, ChatSummary, ChatView, Digest, Record, Request, Right, authorize};
+use oda_chat::{ChatId, ChatSummary, ChatView, Digest, Event, Record, Request, Right, authorize};
 use oda_persistence::{Inventory, Listed, RedbStore, StoreError, StoredTree};
 
 use crate::storage::encoding::{
@@ -180,7 +180,15 @@ impl Store {
             let tree = listed.map_err(|(_, error)| Error::from(error));
             tree.and_then(|tree| summary(&tree)).map_err(|error| (chat, error))
         });
-        Ok(Page::new(read, next))
+        let mut page = Page::new(read, next);
+        // The store names a damaged chat to everyone if it no longer knows whose it is.
+        for (chat, error) in std::mem::take(&mut page.damaged) {
+            let found = recovery::owner(&*self.backend, chat).await.ok().flatten();
+            if owner.zip(found).is_none_or(|(owner, found)| owner == &*found) {
+                page.damaged.push((chat, error));
+            }
+        }
+        Ok(page)
     }
 
     /// Open requests, those of the oldest chat first: one decider's, or everyone's.
@@ -232,8 +240,10 @@ impl Store {
         let (mut page, mut bytes) = (Vec::new(), 0);
         for stored in records.iter() {
             let mut record = decode_record(chat, stored)?;
-            if let Some((seq, text)) = record.event.missing_text() {
-                *text = recovery::message_text(&*self.backend, chat, seq).await?;
+            if record.event.lacks_text()
+                && let Event::MessageReturned { message, text, .. } = &mut record.event
+            {
+                *text = recovery::message_text(&*self.backend, chat, *message).await?;
                 bytes += text.len();
             }
             page.push(record);

@@ -68,11 +68,6 @@ fn is_written_here(chat: &Chat) -> bool {
     chat.runtime.running.dispatcher.cluster.is_none() && !chat.id.is_helper()
 }
 
-/// Whether only a read of the log gives it whole; see [`Event::missing_text`].
-fn lacks_text(record: &Record) -> bool {
-    matches!(&record.event, Event::MessageReturned { text, .. } if text.is_empty())
-}
-
 impl Subscription {
     pub(super) async fn start(chat: Chat, after: u64) -> Result<Self, Error> {
         let mut subscription = Self::join(chat, after);
@@ -195,7 +190,7 @@ impl Subscription {
         let Some(feed) = &mut self.feed else { return self.behind = true };
         match feed.receive().await {
             Some(Item::Record(record, _))
-                if record.seq == self.cursor + 1 && !lacks_text(&record) =>
+                if record.seq == self.cursor + 1 && !record.event.lacks_text() =>
             {
                 self.backlog.push_back(record)
             }
@@ -209,11 +204,7 @@ impl Subscription {
                 self.behind = seq > self.cursor || (seq == self.cursor && differs);
             }
             Some(Item::Piece(piece)) => match self.early.back_mut().filter(|_| !piece.restarts) {
-                Some(last) => {
-                    last.reasoning += &piece.reasoning;
-                    last.text += &piece.text;
-                    last.wait = piece.wait;
-                }
+                Some(last) => last.extend(&piece.reasoning, &piece.text, piece.wait),
                 None => self.early.push_back(*piece),
             },
             None => (self.feed, self.behind) = (None, true),

@@ -4,11 +4,12 @@ use std::path::Path;
 
 use oda_chat::{ChatId, Digest};
 use oda_persistence::{
-    Claim, CopyError, LogId, RedbStore, StoreError, TreeId, check_not_partial, copy_store, sentence,
+    CopyError, LogId, RedbStore, StoreError, TreeId, check_not_partial, copy_store, sentence,
 };
 
 use super::store::helper_alone;
-use crate::storage::encoding::{root_id, tree_id};
+use crate::storage::encoding::root_id;
+use crate::storage::recovery;
 use crate::{Error, ErrorKind, Store};
 
 /// What [`Store::verify`] found.
@@ -56,12 +57,7 @@ impl Store {
         if chat.is_helper() {
             return Err(helper_alone());
         }
-        match self.backend.claim(tree_id(chat)).await? {
-            Claim::Held(epoch) => Ok(self.backend.delete(tree_id(chat), epoch).await?),
-            Claim::Elsewhere(_) => Err(ErrorKind::Locked
-                .because(format!("Another node holds chat {chat}; delete it through a runtime."))),
-            Claim::Missing => Ok(()),
-        }
+        recovery::delete(&*self.backend, chat).await
     }
 
     /// Reads everything, and checks it against its checksums and indexes. Writes can go on.

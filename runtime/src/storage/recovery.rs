@@ -1,9 +1,9 @@
-//! Reading logs back into states: to load a tree, and to fork a chat.
+//! Reading logs back into states: to load a tree, and to fork a chat. And what needs no loading.
 
 use std::collections::BTreeSet;
 
 use oda_chat::{ChatId, Event, Record, State, Text, Tree};
-use oda_persistence::{Backend, Blob, Epoch, Records};
+use oda_persistence::{Backend, Blob, Claim, Epoch, Records};
 
 use super::encoding::{decode, decode_record, log_id, summary, tree_id};
 use super::ledger::{HeadFields, Ledger};
@@ -145,5 +145,31 @@ impl Fork {
         let blobs =
             digests.into_iter().map(|digest| Blob { digest: digest.0, bytes: None }).collect();
         Ok(Self { from, state, records, blobs })
+    }
+}
+
+/// Whose chat it is, if there is one. Its log tells if its head is damaged.
+pub(crate) async fn owner(store: &dyn Backend, root: ChatId) -> Result<Option<Text>, Error> {
+    let unreadable = match store.tree(tree_id(root)).await {
+        Ok(tree) => return Ok(tree.map(|tree| tree.owner)),
+        Err(error) => error,
+    };
+    let first = store.read(log_id(root), 0, 1).await?;
+    match first.iter().next().map(|record| decode_record(root, record)).transpose()? {
+        Some(Record { event: Event::Opened(opening), .. }) => Ok(Some(opening.owner.clone())),
+        _ => Err(unreadable.into()),
+    }
+}
+
+/// Removes a tree that nobody has loaded, if it exists.
+pub(crate) async fn delete(store: &dyn Backend, root: ChatId) -> Result<(), Error> {
+    let id = tree_id(root);
+    match store.claim(id).await? {
+        Claim::Held(epoch) => {
+            Ok(store.delete(id, epoch).await.inspect_err(|_| store.release(id, epoch))?)
+        }
+        Claim::Elsewhere(_) => Err(ErrorKind::Locked
+            .because(format!("Another node holds chat {root}; delete it through a runtime."))),
+        Claim::Missing => Ok(()),
     }
 }

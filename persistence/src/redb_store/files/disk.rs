@@ -34,7 +34,7 @@ pub(crate) trait Disk: Send + Sync + 'static {
         Err(StoreError::Unavailable("its tables cannot be replaced".into()))
     }
 
-    /// Makes parts of the tables' file read as zeros, durably.
+    /// Makes parts of the tables' file read as zeros, durably, and removes any older copy of it.
     fn erase(&self, spans: &[Range<u64>]) -> Result<(), StoreError> {
         write_zeros(&*self.writable(DatabaseFile::Trees)?, spans)
     }

@@ -1,6 +1,6 @@
 //! The store's folder: its private files, its format version and its locks.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use redb::backends::FileBackend;
 use redb::{Builder, StorageBackend};
 
+use super::access::{at, missing, private_file, sync_folder};
 use super::disk::{DatabaseFile, Disk, FORMAT, Fill, write_zeros};
 use super::reserve::Reserve;
 use crate::StoreError;
@@ -137,7 +138,7 @@ impl Folder {
         fs::hard_link(&trees, &kept)
             .or_else(|_| fs::copy(&trees, &kept).map(drop))
             .map_err(at(&kept))?;
-        tracing::error!(file = %kept.display(), "the damaged tables are kept until you remove them");
+        tracing::error!(file = %kept.display(), "the damaged tables are kept until a chat is next deleted");
         Ok(())
     }
 
@@ -189,6 +190,11 @@ impl Disk for Folder {
 
     /// Where it can, it punches holes, which also gives the space back.
     fn erase(&self, spans: &[Range<u64>]) -> Result<(), StoreError> {
+        for entry in fs::read_dir(&self.dir).map_err(at(&self.dir))?.flatten() {
+            if entry.file_name().to_string_lossy().starts_with(DAMAGED_FILE) {
+                fs::remove_file(entry.path()).map_err(at(&entry.path()))?;
+            }
+        }
         let path = self.path(DatabaseFile::Trees);
         let file = private_file(&path)?;
         #[cfg(target_os = "linux")]
@@ -253,23 +259,4 @@ pub(crate) fn check_format(dir: &Path) -> Result<u32, StoreError> {
         Some(found) if found > FORMAT => Err(StoreError::NewerFormat { found, supported: FORMAT }),
         _ => Err(StoreError::Damaged(format!("{} names no format", path.display()))),
     }
-}
-
-pub(crate) fn missing(path: &Path) -> StoreError {
-    StoreError::Damaged(format!("{} is missing", path.display()))
-}
-
-pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> StoreError {
-    move |error| StoreError::Unavailable(format!("{}: {error}", path.display()))
-}
-
-pub(super) fn private_file(path: &Path) -> Result<File, StoreError> {
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.read(true).write(true).create(true).truncate(false).open(path).map_err(at(path))
-}
-
-fn sync_folder(dir: &Path) -> io::Result<()> {
-    if cfg!(unix) { File::open(dir)?.sync_all() } else { Ok(()) }
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use parking_lot::Mutex;
 
-use super::folder::{at, private_file};
+use super::access::{at, private_file};
 use crate::StoreError;
 
 /// It is taken back in steps of this size, so that it gets what there is even if that is not all.
@@ -48,11 +48,6 @@ impl Reserve {
         let file = private_file(&self.path)?;
         let mut steps = (1..=bytes.div_ceil(STEP_BYTES)).map(|step| step * STEP_BYTES);
         steps.try_for_each(|length| extend(&file, length)).map_err(at(&self.path))
-    }
-
-    pub(crate) fn remove(&self) {
-        *self.bytes.lock() = 0;
-        let _ = fs::remove_file(&self.path);
     }
 }
 

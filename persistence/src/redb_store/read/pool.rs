@@ -1,5 +1,9 @@
 //! The few threads on which a store waits for the disk, other than to commit.
 
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 
@@ -32,5 +36,32 @@ impl Drop for ReadPool {
         if let Some(runtime) = self.0.take() {
             runtime.shutdown_background();
         }
+    }
+}
+
+/// Tells whether lookups have lately found their pages in memory. Such a lookup takes less time
+/// than waking a thread for it, so its caller does it.
+#[derive(Default)]
+pub(crate) struct Pace {
+    /// How many quick ones it takes before that is so again.
+    distrust: AtomicU32,
+}
+
+impl Pace {
+    const QUICK: Duration = Duration::from_micros(250);
+    const DISTRUST: u32 = 16;
+
+    pub(crate) fn is_quick(&self) -> bool {
+        self.distrust.load(Relaxed) == 0
+    }
+
+    pub(crate) fn time<T>(&self, lookup: impl FnOnce() -> T) -> T {
+        let (start, found) = (Instant::now(), lookup());
+        if start.elapsed() > Self::QUICK {
+            self.distrust.store(Self::DISTRUST, Relaxed);
+        } else {
+            let _ = self.distrust.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
+        }
+        found
     }
 }

@@ -11,8 +11,9 @@ use crate::redb_store::codec::decode;
 use crate::redb_store::fault::is_local_damage;
 use crate::redb_store::memtable::{Delta, Memtable};
 use crate::redb_store::tables::rows::Rows;
+use crate::redb_store::tables::unindexed::{self, Lost};
 use crate::redb_store::tables::{ReadTables, key};
-use crate::{Digest, Listed, RequestKey, StoreError, StoredRequest, TreeId};
+use crate::{Digest, Listed, LogId, RequestKey, StoreError, StoredRequest, TreeId};
 
 impl View {
     /// What `pick` takes from each memtable, and the tables under them.
@@ -61,13 +62,12 @@ impl View {
         limit: usize,
         check: impl Fn(TreeId) -> Result<Option<T>, StoreError>,
     ) -> Result<Vec<T>, StoreError> {
-        let (recent, stored) = self.changed_trees(|id, delta| {
-            before.is_none_or(|before| id < before)
-                && delta
-                    .created
-                    .as_ref()
-                    .is_some_and(|new| owner.is_none_or(|it| it == &*new.owner))
+        let (mut recent, stored) = self.changed_trees(|_, delta| {
+            delta.created.as_ref().is_some_and(|new| owner.is_none_or(|it| it == &*new.owner))
         })?;
+        recent.extend(unindexed::trees(&stored.tables.meta, Lost::Head)?);
+        recent.retain(|id| before.is_none_or(|before| *id < before));
+        recent.sort_unstable();
         let (table, prefix) = match owner {
             Some(owner) => (&stored.tables.owners, key::named(owner, [])),
             None => (&stored.tables.trees, Vec::new()),
@@ -109,13 +109,18 @@ impl View {
         limit: usize,
     ) -> Result<Vec<StoredRequest>, StoreError> {
         let decides = |other: &str| decider.is_none_or(|decider| decider == other);
-        let (recent, stored) = self.candidates(|memtable, found| {
+        let (mut recent, stored) = self.candidates(|memtable, found| {
             for (key, opened) in memtable.trees.values().flat_map(|delta| &delta.requests) {
-                if Some(*key) > after && opened.as_ref().is_some_and(|it| decides(&it.decider)) {
+                if opened.as_ref().is_some_and(|it| decides(&it.decider)) {
                     found.push(*key);
                 }
             }
         })?;
+        let stand_in = |tree| RequestKey { log: LogId { tree, number: 0 }, call: 0 };
+        let lost = unindexed::trees(&stored.tables.meta, Lost::Request)?;
+        recent.extend(lost.iter().copied().map(stand_in));
+        recent.retain(|key| Some(*key) > after);
+        recent.sort_unstable();
         let (table, prefix) = match decider {
             Some(decider) => (&stored.tables.inboxes, key::named(decider, [])),
             None => (&stored.tables.requests, Vec::new()),
@@ -124,12 +129,13 @@ impl View {
         let rows =
             table.under_from(&prefix, start.as_deref().map_or(Included(&prefix), Excluded))?;
         let indexed = rows.map(|row| key::read_request(row?.key_after(prefix.len())));
+        let unreadable =
+            |key| StoredRequest { key, decider: decider.unwrap_or("").into(), body: Vec::new() };
         page(recent.into_iter(), indexed, limit, |key| match self.request(key) {
-            Err(error) if is_local_damage(&error) => Ok(Some(StoredRequest {
-                key,
-                decider: decider.unwrap_or("").into(),
-                body: Vec::new(),
-            })),
+            Err(error) if is_local_damage(&error) => Ok(Some(unreadable(key))),
+            Ok(None) if key == stand_in(key.log.tree) && lost.contains(&key.log.tree) => {
+                Ok(self.exists(key.log.tree)?.then(|| unreadable(key)))
+            }
             request => Ok(request?.filter(|request| decides(&request.decider))),
         })
     }

@@ -10,7 +10,7 @@ use crate::redb_store::codec::{self, decode, split};
 use crate::redb_store::files::disk::FORMAT;
 use crate::redb_store::memtable::{Delta, Memtable};
 use crate::redb_store::tables::rows::Rows;
-use crate::redb_store::tables::{ReadTables, TreeRow, blobs, key, segments, sizes};
+use crate::redb_store::tables::{ReadTables, TreeRow, blobs, key, segments, sizes, unindexed};
 use crate::segment::Page;
 use crate::{
     Contents, Digest, Head, LogId, NewTree, Records, RequestKey, Snapshot, StoreError,
@@ -85,9 +85,10 @@ impl View {
         })?;
         let mut head =
             head.map(|(resume_at_ms, summary)| Head { resume_at_ms, summary: summary.to_vec() });
-        if let Some(stored) = stored
-            && let Some(row) = stored.tables.trees.value::<TreeRow>(&key::tree(id))?
-        {
+        if let Some(stored) = stored {
+            let Some(row) = stored.tables.trees.value::<TreeRow>(&key::tree(id))? else {
+                return unindexed::check_not_lost(&stored.tables.meta, id).map(|()| None);
+            };
             identity = Some(NewTree { owner: row.owner, key: row.key });
             head.get_or_insert(Head {
                 resume_at_ms: row.resume_at_ms,

@@ -7,6 +7,7 @@ pub(crate) mod rows;
 pub(crate) mod salvage;
 pub(crate) mod segments;
 pub(crate) mod sizes;
+pub(crate) mod unindexed;
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;

@@ -7,10 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Included, Unbounded};
 
 use super::rows::{Rows, Table, put, put_damaged, remove_under};
+use super::unindexed::{self, Lost};
 use super::{JournalState, PROGRESS, TreeRow, Watermark, WriteTables, blobs, key, segments, sizes};
-use crate::StoreError;
+
 use crate::redb_store::codec::{decode, split};
 use crate::redb_store::fault::is_local_damage;
+use crate::{StoreError, TreeId};
 
 const TREE_BYTES: usize = 16;
 const DIGEST_BYTES: usize = 32;
@@ -27,6 +29,12 @@ impl Gap {
     fn covers(&self, key: &[u8]) -> bool {
         self.after.as_deref().is_none_or(|after| after < key)
             && self.before.as_deref().is_none_or(|before| key < before)
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        let starts_before_end =
+            |a: &Self, b: &Self| a.after.is_none() || b.before.is_none() || a.after < b.before;
+        starts_before_end(self, other) && starts_before_end(other, self)
     }
 
     /// The trees that may have had a row in it, in a table whose keys start with a tree.
@@ -77,6 +85,9 @@ pub(super) fn repair(
     if gaps.any(&["trees", "totals"]) {
         mark_heads_and_totals(tables, gaps)?;
     }
+    if gaps.any(&["owners"]) {
+        note_unowned(tables, gaps)?;
+    }
     mark_logs(tables, gaps)?;
     if gaps.any(&["owners", "keys", "due"]) {
         index_heads(tables)?;
@@ -112,6 +123,34 @@ fn mark_heads_and_totals(tables: &mut WriteTables<'_>, gaps: &Gaps) -> Result<()
         }
     }
     Ok(())
+}
+
+/// Finds the damaged heads that are in no owner's list. Where the logs are lost too, a made-up tree
+/// stands for however many there were.
+fn note_unowned(tables: &mut WriteTables<'_>, gaps: &Gaps) -> Result<(), StoreError> {
+    let mut unowned = BTreeMap::new();
+    for row in tables.trees.under(&[])? {
+        let row = row?;
+        if let (Err(_), tree) = (row.value(), key::read_tree(row.key())?) {
+            unowned.insert(tree, tree);
+        }
+    }
+    for row in tables.owners.under(&[])? {
+        unowned.remove(&key::read_tree(split::<&str>(row?.key())?.1)?);
+    }
+    let has_lost_logs = |gap: &&Gap| gaps.of("segments").iter().any(|logs| logs.overlaps(gap));
+    for gap in gaps.of("trees").iter().filter(has_lost_logs) {
+        let [after, before] =
+            [&gap.after, &gap.before].map(|key| key.as_deref().map(key::read_tree));
+        let first = TreeId(after.transpose()?.map_or(0, |tree| tree.0 + 1));
+        let last = TreeId(before.transpose()?.map_or(u128::MAX, |tree| tree.0.saturating_sub(1)));
+        if first <= last {
+            put_damaged(&mut tables.trees, &key::tree(last))?;
+            unowned.insert(last, first);
+        }
+    }
+    let meta = &mut tables.meta;
+    unowned.into_iter().try_for_each(|(tree, first)| unindexed::note(meta, Lost::Head, first, tree))
 }
 
 /// A tree loses its logs with any part of one, or with a row that its index cannot give back.
@@ -158,6 +197,12 @@ fn match_requests(tables: &mut WriteTables<'_>, gaps: &Gaps) -> Result<(), Store
         let row = row?;
         if let Ok(decider) = row.value().and_then(decode::<&str>) {
             put(&mut tables.inboxes, &key::named(decider, row.key()), &())?;
+        }
+    }
+    for gap in gaps.of("requests").iter().filter(|_| gaps.any(&["inboxes"])) {
+        for tree in gap.trees(&tables.trees)? {
+            let tree = key::read_tree(&tree)?;
+            unindexed::note(&mut tables.meta, Lost::Request, tree, tree)?;
         }
     }
     Ok(())

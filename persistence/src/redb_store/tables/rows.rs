@@ -2,7 +2,7 @@
 
 use std::ops::Bound;
 
-use redb::{AccessGuard, ReadableTable, StorageError};
+use redb::{AccessGuard, CursorError, ReadableTable, StorageError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -36,12 +36,70 @@ pub(crate) fn put_with_tail(
     value: &impl Serialize,
     tail: &[u8],
 ) -> Result<(), StoreError> {
-    let value_bytes = postcard::experimental::serialized_size(value).unwrap_or_default();
-    let mut row = Vec::with_capacity(value_bytes + tail.len() + size_of::<u32>());
-    encode(value, &mut row);
-    row.extend_from_slice(tail);
-    row.extend(checksum(key, &row));
+    let mut row = Vec::with_capacity(tail.len() + 256);
+    write_row(&mut row, key, value, tail);
     guard(|| Ok(table.insert(key, &row[..]).map(drop)?))
+}
+
+fn write_row(out: &mut Vec<u8>, key: &[u8], value: &impl Serialize, tail: &[u8]) {
+    let start = out.len();
+    encode(value, out);
+    out.extend_from_slice(tail);
+    out.extend(checksum(key, &out[start..]));
+}
+
+/// New rows, to be inserted together. redb then builds each page once for a run of adjacent keys.
+#[derive(Default)]
+pub(crate) struct NewRows {
+    bytes: Vec<u8>,
+    /// Where each row's key starts, where its value starts, and where that ends.
+    rows: Vec<[usize; 3]>,
+}
+
+impl NewRows {
+    const MOST_BYTES: usize = 128 << 10;
+
+    /// Adds a row as [`put_with_tail`] would, by the time of the next [`NewRows::flush`].
+    pub(crate) fn put(
+        &mut self,
+        table: &mut Table<'_>,
+        key: &[u8],
+        value: &impl Serialize,
+        tail: &[u8],
+    ) -> Result<(), StoreError> {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(key);
+        write_row(&mut self.bytes, key, value, tail);
+        self.rows.push([start, start + key.len(), self.bytes.len()]);
+        if self.bytes.len() < Self::MOST_BYTES { Ok(()) } else { self.flush(table) }
+    }
+
+    pub(crate) fn flush(&mut self, table: &mut Table<'_>) -> Result<(), StoreError> {
+        let bytes = &self.bytes;
+        let rows =
+            self.rows.drain(..).map(|[key, value, end]| (&bytes[key..value], &bytes[value..end]));
+        let mut rows = rows.peekable();
+        while let Some(&(first, _)) = rows.peek() {
+            guard(|| {
+                let mut gap = table.lower_bound_mut(Bound::Included(first))?;
+                // What is left of a damaged tree can be in the way.
+                if gap.peek_next()?.is_some_and(|(key, _)| key.value() == first) {
+                    gap.remove_next()?;
+                }
+                while let Some(&(key, row)) = rows.peek() {
+                    match gap.insert_before(key, row) {
+                        Err(CursorError::UnorderedKey) if key != first => break,
+                        inserted => inserted?,
+                    }
+                    rows.next();
+                }
+                Ok(gap.close()?)
+            })?;
+        }
+        drop(rows);
+        self.bytes.clear();
+        Ok(())
+    }
 }
 
 /// Stores a value. An index row is only a key, so its value is `()`.

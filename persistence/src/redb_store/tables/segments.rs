@@ -9,7 +9,7 @@ use std::ops::Bound::Included;
 
 use super::key;
 use super::rows::{
-    Row, Rows, Scan, Table, put, put_with_tail, remove, remove_under, unless_damaged,
+    NewRows, Row, Rows, Scan, Table, put, put_with_tail, remove, remove_under, unless_damaged,
 };
 use crate::redb_store::codec::{self, decode, malformed, split};
 use crate::segment::{self, Page};
@@ -122,7 +122,7 @@ fn small_tail(table: &Table<'_>, log: LogId) -> Result<Option<(u64, u32, Vec<u8>
 
 /// Adds the runs of records that follow the log's first `position`.
 pub(crate) fn append<'a>(
-    table: &mut Table<'_>,
+    (table, new): (&mut Table<'_>, &mut NewRows),
     log: LogId,
     position: u64,
     runs: impl Iterator<Item = &'a [u8]> + Clone,
@@ -135,7 +135,11 @@ pub(crate) fn append<'a>(
     for (start, end, records) in segment::split(position, &records) {
         let mut parts = 0;
         for bytes in codec::compress(records).chunks(PART_BYTES) {
-            put_with_tail(table, &key::part(log, start, parts), &end, bytes)?;
+            let key = key::part(log, start, parts);
+            match start == position && parts < old_parts {
+                true => put_with_tail(table, &key, &end, bytes)?,
+                false => new.put(table, &key, &end, bytes)?,
+            }
             parts += 1;
         }
         // The rewritten tail may have fewer parts than the old one.

@@ -11,7 +11,8 @@ use redb::{
 
 use crate::StoreError;
 use crate::redb_store::fault::{damaged_page, fault, guard};
-use crate::redb_store::files::folder::{self, GATE_FILE, JOURNAL_FILE, TREES_FILE, at};
+use crate::redb_store::files::access::{at, missing};
+use crate::redb_store::files::folder::{self, GATE_FILE, JOURNAL_FILE, TREES_FILE};
 use crate::redb_store::journal;
 use crate::redb_store::pages::checked::{Pages, Role, backend_fault};
 use crate::redb_store::read::view::Layers;
@@ -38,7 +39,7 @@ pub(crate) fn open(dir: &Path) -> Result<(ReadOnlyDatabase, Engine), StoreError>
 
 fn try_open(dir: &Path) -> Result<(ReadOnlyDatabase, Engine), StoreError> {
     if matches!(dir.join(TREES_FILE).try_exists(), Ok(false)) {
-        return Err(folder::missing(&dir.join(TREES_FILE)));
+        return Err(missing(&dir.join(TREES_FILE)));
     }
     let mut builder = Builder::new();
     builder.set_cache_size(CACHE_BYTES).set_concurrency_mode(ConcurrencyMode::SingleWriter);

@@ -6,9 +6,9 @@ use crate::redb_store::codec;
 use crate::redb_store::fault::is_local_damage;
 use crate::redb_store::memtable::{Delta, Memtable};
 use crate::redb_store::tables::rows::{
-    Rows, put, put_with_tail, remove, remove_under, unless_damaged,
+    NewRows, Rows, put, put_with_tail, remove, remove_under, unless_damaged,
 };
-use crate::redb_store::tables::{TreeRow, WriteTables, blobs, key, segments, sizes};
+use crate::redb_store::tables::{TreeRow, WriteTables, blobs, key, segments, sizes, unindexed};
 use crate::{LogId, RequestKey, StoreError, TreeId, Usage};
 
 pub(crate) fn write(tables: &mut WriteTables<'_>, memtable: &Memtable) -> Result<(), StoreError> {
@@ -18,10 +18,14 @@ pub(crate) fn write(tables: &mut WriteTables<'_>, memtable: &Memtable) -> Result
     for (id, _) in trees.iter().filter(|(_, delta)| delta.deleted) {
         delete_tree(tables, *id)?;
     }
+    let [mut heads, mut owners, mut segments] = <[NewRows; 3]>::default();
     for (id, delta) in trees {
-        write_head(tables, id, delta)?;
-        write_tree(tables, id, delta)?;
+        write_head(tables, (&mut heads, &mut owners), id, delta)?;
+        write_tree(tables, &mut segments, id, delta)?;
     }
+    heads.flush(&mut tables.trees)?;
+    owners.flush(&mut tables.owners)?;
+    segments.flush(&mut tables.segments)?;
     for (digest, bytes) in &memtable.contents {
         blobs::write(tables, digest, bytes)?;
     }
@@ -41,12 +45,17 @@ pub(crate) fn write(tables: &mut WriteTables<'_>, memtable: &Memtable) -> Result
 }
 
 /// Writes a tree's logs, requests and references to blobs.
-fn write_tree(tables: &mut WriteTables<'_>, tree: TreeId, delta: &Delta) -> Result<(), StoreError> {
+fn write_tree(
+    tables: &mut WriteTables<'_>,
+    new: &mut NewRows,
+    tree: TreeId,
+    delta: &Delta,
+) -> Result<(), StoreError> {
     for log in &delta.logs {
         let id = LogId { tree, number: log.number };
         if let Some((first, _)) = log.runs.first() {
             let runs = log.runs.iter().map(|(_, run)| &run[..]);
-            segments::append(&mut tables.segments, id, first.start, runs)?;
+            segments::append((&mut tables.segments, new), id, first.start, runs)?;
         }
         if let Some((seq, bytes)) = &log.snapshot {
             put_with_tail(&mut tables.snapshots, &key::log(id), seq, &codec::compress(bytes))?;
@@ -69,10 +78,15 @@ fn write_tree(tables: &mut WriteTables<'_>, tree: TreeId, delta: &Delta) -> Resu
     Ok(())
 }
 
-fn write_head(tables: &mut WriteTables<'_>, tree: TreeId, delta: &Delta) -> Result<(), StoreError> {
+fn write_head(
+    tables: &mut WriteTables<'_>,
+    (heads, owners): (&mut NewRows, &mut NewRows),
+    tree: TreeId,
+    delta: &Delta,
+) -> Result<(), StoreError> {
     let id = key::tree(tree);
     let (owner, name, was_due_ms) = if let Some(new) = &delta.created {
-        put(&mut tables.owners, &key::named(&new.owner, id), &())?;
+        owners.put(&mut tables.owners, &key::named(&new.owner, id), &(), &[])?;
         if let Some(name) = &new.key {
             put(&mut tables.keys, &key::named(&new.owner, &**name), &id)?;
         }
@@ -94,7 +108,10 @@ fn write_head(tables: &mut WriteTables<'_>, tree: TreeId, delta: &Delta) -> Resu
         }
     }
     let row = TreeRow { owner, key: name, resume_at_ms, summary: Slice::new(&summary) };
-    put(&mut tables.trees, &id, &row)
+    match delta.created {
+        Some(_) => heads.put(&mut tables.trees, &id, &row, &[]),
+        None => put(&mut tables.trees, &id, &row),
+    }
 }
 
 fn close_request(tables: &mut WriteTables<'_>, id: RequestKey) -> Result<(), StoreError> {
@@ -135,6 +152,7 @@ fn delete_tree(tables: &mut WriteTables<'_>, tree: TreeId) -> Result<(), StoreEr
         remove(&mut tables.blob_trees, &key::pair(digest, &id))?;
         put(&mut tables.loose, digest, &())?;
     }
+    unindexed::forget(&mut tables.meta, tree)?;
     remove_under(&mut tables.tree_blobs, &id)?;
     remove_under(&mut tables.segments, &id)?;
     remove_under(&mut tables.snapshots, &id)?;

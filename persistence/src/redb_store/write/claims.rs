@@ -68,7 +68,8 @@ impl GroupCommit {
 impl Claims {
     pub(crate) fn claim(&mut self, view: &View, tree: TreeId) -> Result<Claim, StoreError> {
         if !view.exists(tree)? {
-            return Ok(Claim::Missing);
+            // Reading it fails if it may have been lost.
+            return view.tree(tree).map(|_| Claim::Missing);
         }
         self.claims_made += 1;
         let epoch = Epoch(Epoch::FIRST.0 + self.claims_made);

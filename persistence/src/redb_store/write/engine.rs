@@ -1,81 +1,47 @@
 //! The state that the store's threads have in common, and every write to `trees.redb`.
 
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use redb::{Builder, ConcurrencyMode, Database};
 
+use super::open::Open;
 use super::{checkpoint, rebuild};
-use crate::redb_store::fault::{damaged_page, guard};
+use crate::redb_store::fault::damaged_page;
 use crate::redb_store::files::disk::{DatabaseFile, Disk};
 use crate::redb_store::files::inspect::inspect;
 use crate::redb_store::journal;
 use crate::redb_store::memtable::Memtable;
-use crate::redb_store::pages::checked::{Pages, Role};
+
 use crate::redb_store::read::view::{Layers, View};
 use crate::redb_store::tables::blobs::{self, Pin, Pins};
+use crate::redb_store::tables::salvage::Source;
 use crate::redb_store::tables::{
-    CACHE_BYTES, JournalState, ReadTables, Watermark, WriteTables, sizes, transact,
+    JournalState, ReadTables, Watermark, WriteTables, sizes, transact,
 };
 use crate::{Digest, StoreError};
 
 /// The least room that is set aside for deleting on a full disk.
 const RESERVE_BYTES: usize = 4 << 20;
 
+/// How long a rebuild that failed, as for lack of room, is not tried again.
+const REBUILD_PAUSE: Duration = Duration::from_secs(10);
+
 pub(crate) struct Engine {
     pub(crate) view: View,
     /// `None` if the store is open for reading only. The writer owns it, and with it the lock.
-    pub(super) disk: Option<Weak<dyn Disk>>,
+    disk: Option<Weak<dyn Disk>>,
     /// Why writes are refused.
     failure: Mutex<Option<StoreError>>,
     /// `None` until the writer opens it, and after a failure.
     pub(super) database: Mutex<Option<Open>>,
     pins: Pins,
     /// How often the tables have been rebuilt.
-    pub(super) rebuilds: AtomicU64,
+    rebuilds: AtomicU64,
     /// When and why that last failed.
-    pub(super) failed_rebuild: Mutex<Option<(Instant, StoreError)>>,
-}
-
-/// The tables' database. It is closed under a guard, as that reads pages too.
-pub(crate) struct Open {
-    database: Option<Database>,
-    pub(super) pages: Arc<Pages>,
-}
-
-impl Open {
-    pub(crate) fn new(pages: Arc<Pages>, mode: ConcurrencyMode) -> Result<Self, StoreError> {
-        let mut builder = Builder::new();
-        builder.set_cache_size(CACHE_BYTES).set_concurrency_mode(mode);
-        let database = guard(|| Ok(builder.create_with_backend(pages.backend())?));
-        Ok(Self { database: Some(database.map_err(|error| pages.blame(error))?), pages })
-    }
-
-    pub(crate) fn writable(disk: &dyn Disk) -> Result<Self, StoreError> {
-        let pages = Pages::new(disk.writable(DatabaseFile::Trees)?, Role::Writer);
-        Self::new(pages, ConcurrencyMode::SingleWriter)
-    }
-
-    pub(crate) fn database(&self) -> &Database {
-        self.database.as_ref().expect("it is there until dropped")
-    }
-
-    pub(crate) fn read(&self) -> Result<ReadTables, StoreError> {
-        ReadTables::open(self.database(), &self.pages)
-    }
-}
-
-impl Drop for Open {
-    fn drop(&mut self) {
-        // Closing saves nothing that the next opening needs.
-        let _ = guard(|| {
-            drop(self.database.take());
-            Ok(())
-        });
-    }
+    failed_rebuild: Mutex<Option<(Instant, StoreError)>>,
 }
 
 impl Engine {
@@ -164,7 +130,7 @@ impl Engine {
     }
 
     /// Makes `open` the tables that are read and written.
-    pub(super) fn adopt(&self, slot: &mut Option<Open>, open: Open) -> Result<(), StoreError> {
+    fn adopt(&self, slot: &mut Option<Open>, open: Open) -> Result<(), StoreError> {
         self.publish(open.read()?);
         *slot = Some(open);
         Ok(())
@@ -214,7 +180,7 @@ impl Engine {
     }
 
     /// Closes the tables. Reads that need them fail with `why` until they are reopened.
-    pub(super) fn shut(&self, slot: &mut Option<Open>, why: StoreError) {
+    fn shut(&self, slot: &mut Option<Open>, why: StoreError) {
         let stored = std::mem::replace(&mut self.view.0.write().stored, Err(why));
         drop((stored, slot.take()));
     }
@@ -304,5 +270,88 @@ impl Engine {
             contents.iter().try_for_each(|(digest, bytes)| blobs::write(tables, digest, bytes))
         })?;
         Ok(pins)
+    }
+}
+
+/// Damaged pages.
+impl Engine {
+    /// Does `read`, and if that fails on a damaged page, rebuilds the tables and does it again.
+    pub(crate) fn read<T>(
+        &self,
+        mut read: impl FnMut(&View) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        let rebuilds = self.rebuilds.load(SeqCst);
+        read(&self.view).or_else(|error| {
+            if self.has_damaged_page() {
+                let mut slot = self.database.lock();
+                if self.has_damaged_page() {
+                    // It logs its failure, and the caller is told of the damage.
+                    let _ = self.rebuild(&mut slot);
+                }
+            }
+            if self.rebuilds.load(SeqCst) == rebuilds { Err(error) } else { read(&self.view) }
+        })
+    }
+
+    fn has_damaged_page(&self) -> bool {
+        self.view.0.read().stored.as_ref().is_ok_and(|stored| stored.pages.is_damaged())
+    }
+
+    /// Whether this reader has had to make a copy of the tables.
+    pub(crate) fn reads_a_copy(&self) -> bool {
+        self.disk.is_none() && self.database.lock().is_some()
+    }
+
+    /// Reads of sound pages go on meanwhile, and so do commits until the memtable is full.
+    fn rebuild(&self, slot: &mut Option<Open>) -> Result<(), StoreError> {
+        if let Some((_, error)) =
+            self.failed_rebuild.lock().as_ref().filter(|it| it.0.elapsed() < REBUILD_PAUSE)
+        {
+            return Err(error.clone());
+        }
+        let stored = self.view.0.read().stored.clone();
+        let rebuilt = match self.disk {
+            None => stored
+                .and_then(|stored| self.replace(slot, rebuild::in_private(&Source::of(&stored)?))),
+            Some(_) => self.disk().and_then(|disk| {
+                tracing::error!("a page of the store is damaged, so its tables are being rebuilt");
+                let copied = rebuild::in_place(
+                    &*disk,
+                    stored.ok().map(|it| (it.watermark.entry, it.journal)),
+                );
+                // Even after a failure the file may be the new one, so the old is written no more.
+                if let Some(old) = slot {
+                    old.pages.retire();
+                }
+                if copied.is_err() {
+                    self.shut(
+                        slot,
+                        StoreError::Unavailable("its tables are being reopened".into()),
+                    );
+                }
+                let replaced = self.replace(slot, Open::writable(&*disk));
+                if let Err(error) = &replaced {
+                    self.fail(error);
+                    self.shut(slot, error.clone());
+                }
+                copied.and(replaced)
+            }),
+        };
+        rebuilt.inspect_err(|error| {
+            tracing::error!(%error, "the store's tables could not be rebuilt");
+            *self.failed_rebuild.lock() = Some((Instant::now(), error.clone()));
+        })
+    }
+
+    fn replace(
+        &self,
+        slot: &mut Option<Open>,
+        new: Result<Open, StoreError>,
+    ) -> Result<(), StoreError> {
+        // The old tables close last, so a read that fails for that sees that it must try again.
+        let _old = slot.take();
+        self.adopt(slot, new?)?;
+        self.rebuilds.fetch_add(1, SeqCst);
+        Ok(())
     }
 }

@@ -6,7 +6,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::engine::{Engine, Open};
+use super::engine::Engine;
+use super::open::Open;
 use crate::StoreError;
 
 /// Deletions within this time share one erasure.

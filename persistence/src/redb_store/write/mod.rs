@@ -4,6 +4,7 @@ pub(crate) mod checkpoint;
 mod claims;
 pub(crate) mod engine;
 mod erasure;
+pub(crate) mod open;
 pub(crate) mod rebuild;
 pub(crate) mod threads;
 pub(crate) mod writer;

@@ -368,9 +368,8 @@ impl Writer {
         let sealed = self.engine.reopen().and_then(|()| self.engine.seal());
         if let Err(error) = sealed.and_then(|_| self.disk.empty_journal()) {
             tracing::warn!(%error, "the store closed with its journal still in use");
-        } else if let Some(reserve) = self.disk.reserve().filter(|_| self.engine.health().is_ok()) {
-            reserve.remove();
         }
+        self.engine.grow_reserve();
         self.engine.erase();
         self.engine.close();
     }

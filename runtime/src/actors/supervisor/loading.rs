@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use actix::{AsyncContext, Context, Handler};
-use oda_chat::{ChatId, Error, ErrorKind, Right, authorize};
+use oda_chat::{ChatId, Error, ErrorKind};
 use oda_persistence::{Backend, Claim, NodeId};
 
 use super::{SetAside, Slot, Supervisor};
@@ -54,7 +54,7 @@ async fn claim_and_fold(store: &dyn Backend, root: ChatId) -> Found {
         Ok(ledger) => Found::Loaded(Box::new(ledger)),
         Err(error) if error.kind() == ErrorKind::Damaged => {
             tracing::error!(chat = %root, %error, "a chat is set aside");
-            let owner = store.tree(tree_id(root)).await.ok().flatten().map(|tree| tree.owner);
+            let owner = recovery::owner(store, root).await.ok().flatten();
             Found::SetAside(SetAside { epoch, owner, error })
         }
         Err(error) => {
@@ -66,19 +66,9 @@ async fn claim_and_fold(store: &dyn Backend, root: ChatId) -> Found {
 
 /// Deletes a tree without loading it, which a store that refuses writes does not allow.
 async fn delete_unloaded(store: &dyn Backend, operation: &Operation) -> Result<(), Error> {
-    let id = tree_id(operation.chat);
-    let tree = store.tree(id).await?.ok_or_else(|| operation.not_found())?;
-    authorize(operation.user.as_deref(), &tree.owner, Right::Use)
-        .map_err(|_| operation.not_found())?;
-    match store.claim(id).await? {
-        Claim::Held(epoch) => {
-            Ok(store.delete(id, epoch).await.inspect_err(|_| store.release(id, epoch))?)
-        }
-        Claim::Elsewhere(_) => {
-            Err(ErrorKind::Unavailable.because("The store is recovering; try again."))
-        }
-        Claim::Missing => Err(operation.not_found()),
-    }
+    let owner = recovery::owner(store, operation.chat).await?;
+    operation.authorize(&owner.ok_or_else(|| operation.not_found())?)?;
+    recovery::delete(store, operation.chat).await
 }
 
 impl Supervisor {
