@@ -1,6 +1,5 @@
 //! An agent: a model, its instructions, its tools and its helpers.
 
-use std::fmt;
 use std::sync::Arc;
 
 use oda_chat::{Access, Text};
@@ -12,9 +11,9 @@ use crate::model::SharedModel;
 use crate::tool::{Tool, schema_of};
 
 /// Describes one member of a team.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 #[must_use]
-pub struct Agent(Arc<AgentDefinition>);
+pub struct Agent(#[debug("{:?}", self.name())] Arc<AgentDefinition>);
 
 /// Everything that was said of an [`Agent`], for the runtime to read.
 #[derive(Clone)]
@@ -54,21 +53,17 @@ pub enum Instructions {
     Computed(Arc<dyn Fn(&ChatInfo) -> String + Send + Sync>),
 }
 
-pub(crate) type Check = dyn Fn(&str) -> Result<(), String> + Send + Sync;
+type Check = dyn Fn(&str) -> Result<(), String> + Send + Sync;
 
 /// The JSON that an agent must answer in.
 #[derive(Clone)]
 pub struct AnswerFormat {
-    schema: serde_json::Value,
-    check: Arc<Check>,
+    /// The schema that the model is shown.
+    pub schema: serde_json::Value,
+    pub(crate) check: Arc<Check>,
 }
 
 impl AnswerFormat {
-    /// The schema that the model is shown.
-    pub fn schema(&self) -> &serde_json::Value {
-        &self.schema
-    }
-
     /// The JSON in `answer`, without any Markdown fence around it, or what is wrong with it.
     pub fn check<'a>(&self, answer: &'a str) -> Result<&'a str, String> {
         let answer = answer.trim();
@@ -185,7 +180,7 @@ impl Agent {
         self
     }
 
-    fn edit(&mut self) -> &mut AgentDefinition {
+    pub(crate) fn edit(&mut self) -> &mut AgentDefinition {
         Arc::make_mut(&mut self.0)
     }
 
@@ -202,12 +197,6 @@ impl Agent {
     /// The names of the agents that it can delegate to.
     pub fn helper_names(&self) -> impl Iterator<Item = &str> {
         self.0.helpers.iter().map(|name| &**name)
-    }
-}
-
-impl fmt::Debug for Agent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Agent").field(&self.name()).finish()
     }
 }
 

@@ -1,6 +1,5 @@
 //! Putting the router together.
 
-use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Instant;
@@ -22,19 +21,15 @@ use crate::limits::quotas::Quotas;
 use crate::{Host, HttpLimits, Problem, openapi, page, routes, serve};
 
 /// The HTTP API of a runtime.
+#[derive(derive_more::Debug)]
 #[must_use]
 pub struct Api {
+    #[debug(skip)]
     runtime: Runtime,
+    #[debug(skip)]
     host: Box<dyn Host>,
     limits: HttpLimits,
     origins: Vec<HeaderValue>,
-}
-
-impl fmt::Debug for Api {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut api = f.debug_struct("Api");
-        api.field("limits", &self.limits).field("origins", &self.origins).finish_non_exhaustive()
-    }
 }
 
 impl Api {

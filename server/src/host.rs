@@ -1,7 +1,6 @@
 //! The application's side of the API: who calls, and what their chats are opened with.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -32,9 +31,10 @@ pub trait Host: Send + Sync + 'static {
 }
 
 /// A [`Host`] with a fixed set of bearer tokens.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 pub struct Tokens {
     // Only hashes are compared, in constant time, so timing tells nothing of any token.
+    #[debug(skip)]
     callers: HashMap<blake3::Hash, Caller>,
 }
 
@@ -47,12 +47,6 @@ impl Tokens {
             (hash(token.as_ref()), caller)
         });
         Self { callers: callers.collect() }
-    }
-}
-
-impl fmt::Debug for Tokens {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tokens").finish_non_exhaustive()
     }
 }
 

@@ -1,11 +1,13 @@
 //! An agent's `answer_schema`.
 
+use std::sync::Arc;
+
 use boon::{Compiler, Schemas, SchemeUrlLoader};
 use serde_json::Value;
 use toml::Spanned;
 
 use super::{TeamError, TomlFile};
-use crate::agent::Check;
+use crate::agent::AnswerFormat;
 use crate::text::one_line;
 
 const LOCATION: &str = "oda:///answer_schema";
@@ -17,7 +19,7 @@ const COMPLAINT_BYTES: usize = 4000;
 pub(super) fn compile(
     given: &Spanned<Value>,
     source: &TomlFile,
-) -> Result<(Value, Box<Check>), TeamError> {
+) -> Result<AnswerFormat, TeamError> {
     let invalid = |why: String| {
         let why = one_line(&why, COMPLAINT_BYTES);
         source.error_at(given, format!("answer_schema is not a usable JSON Schema: {why}"))
@@ -33,16 +35,14 @@ pub(super) fn compile(
     compiler.add_resource(LOCATION, schema.clone()).map_err(refused)?;
     let compiled = compiler.compile(LOCATION, &mut schemas).map_err(refused)?;
 
-    Ok((
-        schema,
-        Box::new(move |json: &str| {
-            let answer: Value = serde_json::from_str(json).map_err(|error| error.to_string())?;
-            schemas.validate(&answer, compiled).map_err(|error| {
-                let causes: Vec<_> = error.causes.iter().map(ToString::to_string).collect();
-                let mut complaint = causes.join("\n");
-                complaint.truncate(complaint.floor_char_boundary(COMPLAINT_BYTES));
-                complaint
-            })
-        }),
-    ))
+    let check = Arc::new(move |json: &str| {
+        let answer: Value = serde_json::from_str(json).map_err(|error| error.to_string())?;
+        schemas.validate(&answer, compiled).map_err(|error| {
+            let causes: Vec<_> = error.causes.iter().map(ToString::to_string).collect();
+            let mut complaint = causes.join("\n");
+            complaint.truncate(complaint.floor_char_boundary(COMPLAINT_BYTES));
+            complaint
+        })
+    });
+    Ok(AnswerFormat { schema, check })
 }

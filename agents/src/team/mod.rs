@@ -13,7 +13,6 @@ mod spec;
 mod toml_file;
 mod tools;
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -22,7 +21,7 @@ use oda_chat::Limits;
 use crate::Agent;
 use crate::model::SharedModel;
 use crate::tool::Tool;
-use file::{ASK_USER, AgentEntry, MAIN, TeamFile, set};
+use file::{ASK_USER, AgentEntry, MAIN, TeamFile};
 use models::Models;
 
 pub use built_in::BuiltIn;
@@ -73,19 +72,14 @@ pub struct StartedTeam {
 }
 
 /// Someone who may use a server.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, derive_more::Debug)]
 #[non_exhaustive]
 pub struct User {
     /// Their name, which owns their chats.
     pub name: String,
     /// Their bearer token.
+    #[debug(skip)]
     pub token: String,
-}
-
-impl fmt::Debug for User {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("User").field("name", &self.name).finish_non_exhaustive()
-    }
 }
 
 impl Team {
@@ -203,21 +197,14 @@ impl Team {
         let mut agent = Agent::new(name, models[&entry.model].clone())
             .description(entry.description.as_str())
             .instructions(entry.instructions.as_str());
-        for helper in &entry.helpers {
-            agent = agent.helper_named(helper.get_ref().as_str());
-        }
-        agent = set(agent, entry.plan_guidance.as_deref(), Agent::plan_guidance);
-        agent = set(agent, entry.access, Agent::access);
-        if let Some(schema) = &entry.answer_schema {
-            let (schema, check) = answer::compile(schema, &self.source)?;
-            agent = agent.answers_in(schema, check);
-        }
-        if entry.public {
-            agent = agent.public();
-        }
-        if entry.tools.iter().any(|tool| tool.get_ref() == ASK_USER) {
-            agent = agent.asks_user();
-        }
+        let own = agent.edit();
+        own.helpers = entry.helpers.iter().map(|name| name.get_ref().as_str().into()).collect();
+        own.plan_guidance = entry.plan_guidance.as_deref().map(Into::into);
+        own.access = entry.access;
+        own.public = entry.public;
+        own.asks_user = entry.tools.iter().any(|tool| tool.get_ref() == ASK_USER);
+        own.answer =
+            entry.answer_schema.as_ref().map(|it| answer::compile(it, &self.source)).transpose()?;
         Ok(agent)
     }
 }

@@ -1,6 +1,5 @@
 //! The short form in which a command line names a model.
 
-use std::fmt;
 use std::str::FromStr;
 
 use super::file::{ApiEntry, DEMO, ModelEntry, Name, unplaced};
@@ -8,10 +7,12 @@ use super::{TeamError, TomlFile};
 
 /// A model as a command line names it. It parses from `openai:NAME`, `openai-responses:NAME`,
 /// `anthropic:NAME` or `demo`.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 #[must_use]
 pub struct ModelSpec {
+    #[debug("{:?}", name.get_ref())]
     pub(super) name: Name,
+    #[debug(skip)]
     pub(super) entry: ModelEntry,
 }
 
@@ -35,12 +36,6 @@ impl FromStr for ModelSpec {
         };
         let entry = ModelEntry { api: ApiEntry(api), name: Some(name.into()), ..<_>::default() };
         Ok(Self { name: unplaced(name), entry })
-    }
-}
-
-impl fmt::Debug for ModelSpec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ModelSpec").field("name", self.name.get_ref()).finish_non_exhaustive()
     }
 }
 

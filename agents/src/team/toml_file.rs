@@ -22,7 +22,7 @@ const WORDING: [(&str, &str); 6] = [
 ];
 
 /// What is wrong with a team. It displays as one line, and holds no secret.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub struct TeamError {
     /// The team file, if there is one.
@@ -44,22 +44,14 @@ impl Display for TeamError {
     }
 }
 
-impl std::error::Error for TeamError {}
-
 /// The text of a team file, or of the load tester's scenario file. The built-in team's is empty.
 #[doc(hidden)]
-#[derive(Default)]
+#[derive(Default, derive_more::Debug)]
+#[debug("TomlFile {{ .. }}")] // Its text may hold a secret.
 pub struct TomlFile {
     pub(super) path: Option<PathBuf>,
     pub(super) canonical_path: Option<PathBuf>,
     text: String,
-}
-
-/// Its text may hold a secret.
-impl fmt::Debug for TomlFile {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TomlFile").finish_non_exhaustive()
-    }
 }
 
 impl TomlFile {

@@ -1,6 +1,5 @@
 //! The output of a job that has not ended.
 
-use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::Usage;
@@ -13,7 +12,8 @@ struct Slot {
 
 /// What a running call or model request has produced so far. The job offers it, and the rules take
 /// it if they stop the job. Clones share it.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("PartialOutput {{ .. }}")]
 pub struct PartialOutput(Arc<Mutex<Slot>>);
 
 impl PartialOutput {
@@ -39,11 +39,5 @@ impl PartialOutput {
 
     fn slot(&self) -> MutexGuard<'_, Slot> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl fmt::Debug for PartialOutput {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PartialOutput").finish_non_exhaustive()
     }
 }

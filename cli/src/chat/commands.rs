@@ -218,7 +218,7 @@ impl Session {
             self.transcript.say(Tone::Notice, &format!("Stopped {name}."));
             return Ok(());
         }
-        let (paint, mut after) = (self.transcript.paint(), 0);
+        let (paint, mut after) = (self.transcript.paint, 0);
         let mut theirs = Transcript::new(Audience::Reader, paint.indented(2));
         while let page @ [.., last] = &helper.events(after, usize::MAX).await?[..] {
             page.iter().for_each(|record| theirs.event(record));

@@ -44,7 +44,7 @@ async fn interactive(opened: &Opened) -> Result<ExitCode> {
     let (signals, paint) = (Signals::listen()?, Paint::of(&io::stdout()));
     enforce_termination(opened.oda.clone(), hangup::closed())?;
     let can_edit = tokio::task::spawn_blocking(move || {
-        paint.is_terminal() && io::stderr().is_terminal() && crossterm::cursor::position().is_ok()
+        paint.terminal && io::stderr().is_terminal() && crossterm::cursor::position().is_ok()
     });
     let can_edit = tokio::select! {
         can_edit = can_edit => can_edit?,

@@ -82,7 +82,7 @@ impl Session {
     /// Shows the request that is to be answered next, with its menu, unless it has been shown.
     pub(super) fn present(&mut self) {
         let Some(request) = self.transcript.present() else { return };
-        self.transcript.add_lines(&menu(&request, self.transcript.paint()));
+        self.transcript.add_lines(&menu(&request, self.transcript.paint));
         if let more @ 1.. = self.transcript.open_requests() - 1 {
             let line =
                 format!("  {} open; /next shows the next.", count(more as u64, "more request"));

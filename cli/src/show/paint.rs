@@ -20,7 +20,7 @@ pub(crate) enum Tone {
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Paint {
-    terminal: bool,
+    pub(crate) terminal: bool,
     pub(crate) colour: bool,
     indent: usize,
 }
@@ -38,10 +38,6 @@ impl Paint {
     /// For text that will be moved to the right.
     pub(crate) fn indented(self, indent: usize) -> Self {
         Self { indent, ..self }
-    }
-
-    pub(crate) fn is_terminal(self) -> bool {
-        self.terminal
     }
 
     /// The terminal's columns and rows as they are now.

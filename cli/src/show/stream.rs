@@ -23,7 +23,7 @@ impl Stream {
         );
         self.text += piece;
         let end = match piece.rfind('\n') {
-            _ if !paint.is_terminal() => self.text.trim_end().len(),
+            _ if !paint.terminal => self.text.trim_end().len(),
             Some(newline) => old + newline + 1,
             None => self.shown,
         };
@@ -48,7 +48,7 @@ impl Stream {
         let (columns, rows) = paint.size().unwrap_or((80, 24));
         let line = &self.text[self.shown..];
         let line = &line[line.ceil_char_boundary(line.len().saturating_sub(columns * rows / 2))..];
-        if line.is_empty() || !paint.is_terminal() { Vec::new() } else { self.rows(line, paint) }
+        if line.is_empty() || !paint.terminal { Vec::new() } else { self.rows(line, paint) }
     }
 
     /// Gives all that has not been shown, and starts afresh.
@@ -61,7 +61,7 @@ impl Stream {
     fn show(&mut self, end: usize, paint: Paint) -> String {
         let text = self.text[self.shown..end].to_owned();
         self.shown = end;
-        if !paint.is_terminal() {
+        if !paint.terminal {
             return safe::text(&text).into_owned();
         }
         let mut out = String::new();

@@ -1,7 +1,5 @@
 //! The parts of a report.
 
-use std::ops::AddAssign;
-
 use serde::Serialize;
 
 /// A latency. All but `Step` count from when the person meant to act.
@@ -62,7 +60,7 @@ pub struct ErrorCount {
 }
 
 /// The chats that ended as scripted, by how.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, derive_more::AddAssign)]
 #[non_exhaustive]
 pub struct Endings {
     /// The agent answered the last message.
@@ -78,14 +76,5 @@ pub struct Endings {
 impl Endings {
     pub(crate) fn total(self) -> u64 {
         self.answered + self.closed + self.walked_away + self.parked
-    }
-}
-
-impl AddAssign for Endings {
-    fn add_assign(&mut self, more: Self) {
-        self.answered += more.answered;
-        self.closed += more.closed;
-        self.walked_away += more.walked_away;
-        self.parked += more.parked;
     }
 }

@@ -48,10 +48,10 @@ impl Load {
     /// Runs it against running servers.
     pub async fn run_against(self, servers: Servers) -> Result<Report, Error> {
         let setup = Setup {
-            name: servers.urls().join(" and "),
+            name: servers.urls.join(" and "),
             is_remote: true,
             // A stream, and a connection for requests to each server.
-            at_once: self.at_once(1 + servers.urls().len() as u32)?,
+            at_once: self.at_once(1 + servers.urls.len() as u32)?,
             watch_one_in: 1,
             approves_calls: servers.real_tools,
             deletes: !servers.keeps_chats && !self.leave_parked,

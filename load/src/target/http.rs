@@ -30,7 +30,7 @@ const IDLE: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 #[must_use]
 pub struct Servers {
-    urls: Vec<String>,
+    pub(crate) urls: Vec<String>,
     tokens: Vec<HeaderValue>,
     ride_out: Duration,
     pub(crate) real_tools: bool,
@@ -76,10 +76,6 @@ impl Servers {
     pub fn keep_chats(mut self) -> Self {
         self.keeps_chats = true;
         self
-    }
-
-    pub(crate) fn urls(&self) -> &[String] {
-        &self.urls
     }
 }
 

@@ -48,13 +48,9 @@ struct Mirror {
 }
 
 /// Keeps a chat's updates coming from other nodes until it is dropped.
+#[derive(derive_more::Debug)]
+#[debug("Watch({_1})")]
 pub(crate) struct Watch(Arc<Cluster>, ChatId);
-
-impl std::fmt::Debug for Watch {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Watch").field(&self.1).finish()
-    }
-}
 
 impl Drop for Watch {
     fn drop(&mut self) {

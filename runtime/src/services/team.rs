@@ -47,7 +47,7 @@ fn system_prompt(agent: &AgentDefinition, instructions: &str) -> String {
     match &agent.answer {
         Some(format) => {
             let demand = "Give your final answer as JSON alone, matching this schema:";
-            format!("{instructions}\n\n{demand} {}", format.schema()).trim_start().to_owned()
+            format!("{instructions}\n\n{demand} {}", format.schema).trim_start().to_owned()
         }
         None => instructions.to_owned(),
     }

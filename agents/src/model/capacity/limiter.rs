@@ -51,7 +51,6 @@ struct Learnt {
 }
 
 /// How a request queues.
-#[derive(Default)]
 pub(crate) struct Queueing {
     /// How long it sits out first, after a refusal.
     pub(crate) delay: Duration,
@@ -203,7 +202,7 @@ impl Limiter {
         let paced = state.learnt.as_mut().map(|Learnt { pace, pause, .. }| {
             pace.on_sent(load.used, now);
             pause.on_sent(number, now);
-            Paced { others: load.used, cuts: pace.cuts() }
+            Paced { others: load.used, cuts: pace.cuts }
         });
         Ok(Permit { limiter: self, number, charged_tokens: tokens, user: Some(user), paced })
     }
@@ -218,7 +217,7 @@ fn has_room(load: Load, most: u64, must_reserve: bool, now: Instant) -> bool {
 impl Learnt {
     fn held_until(&mut self, load: Load, now: Instant) -> Option<Instant> {
         self.pace.advance(now);
-        let full = self.pace.ceiling().filter(|(most, _)| !has_room(load, *most, false, now));
+        let full = self.pace.ceiling.filter(|(most, _)| !has_room(load, *most, false, now));
         let held_until = self.pause.held_until(now).or(full.map(|(_, until)| until));
         held_until.or_else(|| self.pace.held_until(now))
     }
@@ -238,7 +237,7 @@ impl Permit<'_> {
         self.limiter.gate.change(|State { allowance, learnt, .. }, _| {
             let now = Instant::now();
             let is_current = learnt.as_ref().is_none_or(|Learnt { pace, pause, .. }| {
-                self.paced.is_some_and(|paced| paced.cuts == pace.cuts())
+                self.paced.is_some_and(|paced| paced.cuts == pace.cuts)
                     && (pause.held_until(now).is_none() || pause.is_probe(self.number))
             });
             let may_send =
@@ -284,7 +283,7 @@ impl Permit<'_> {
                 return Refusal { is_paced: true, is_busy: has_others };
             };
             let follows_refusal = pause.on_refused(self.number, hint, now);
-            if paced.cuts == pace.cuts() {
+            if paced.cuts == pace.cuts {
                 pace.on_refused(paced.others, follows_refusal);
             }
             Refusal { is_paced: true, is_busy: has_others || !follows_refusal }

@@ -40,13 +40,14 @@ pub(super) struct Pace {
     noise: f64,
     /// The requests a second that the server has taken lately, smoothed.
     taken: f64,
-    cuts: u64,
+    /// How often the rate has been cut, or a ceiling set.
+    pub(super) cuts: u64,
     next_send: Instant,
     round: Round,
     /// The concurrency at which requests were last refused.
     refused_at: Option<u64>,
     /// The most requests at once, and until when.
-    ceiling: Option<(u64, Instant)>,
+    pub(super) ceiling: Option<(u64, Instant)>,
     ceiling_time: Duration,
 }
 
@@ -94,16 +95,6 @@ impl Pace {
             ceiling: None,
             ceiling_time: CEILING_TIMES[0],
         }
-    }
-
-    /// How often the rate has been cut, or a ceiling set.
-    pub(super) fn cuts(&self) -> u64 {
-        self.cuts
-    }
-
-    /// The most requests at once, and when that is next in doubt.
-    pub(super) fn ceiling(&self) -> Option<(u64, Instant)> {
-        self.ceiling
     }
 
     /// When the next request may go, if that is later than `now`.

@@ -17,7 +17,7 @@ const RETURN_DELAY: Duration = Duration::from_secs(3);
 /// After so many refusals of one request, an overload uses up attempts however busy the server is.
 const MAX_OVERLOADS: u32 = 20;
 
-pub(super) struct Call<'a> {
+struct Call<'a> {
     request: &'a ModelRequest,
     silence: Duration,
     progress: &'a mut dyn Progress,
@@ -26,17 +26,24 @@ pub(super) struct Call<'a> {
     has_reported_refusal: bool,
 }
 
-impl<'a> Call<'a> {
-    pub(super) fn new(
-        request: &'a ModelRequest,
+#[doc(hidden)]
+impl SharedModel {
+    /// Gets a reply, within the limits and with retries. An attempt that is quiet for longer than
+    /// `silence` fails; waiting for a turn does not count. Dropping the future cancels it.
+    pub async fn reply(
+        &self,
+        request: &ModelRequest,
         silence: Duration,
-        progress: &'a mut dyn Progress,
-    ) -> Self {
-        Self { request, silence, progress, has_streamed: false, has_reported_refusal: false }
+        progress: &mut dyn Progress,
+    ) -> Result<Reply, ModelError> {
+        let (has_streamed, has_reported_refusal) = (false, false);
+        Call { request, silence, progress, has_streamed, has_reported_refusal }.run(self).await
     }
+}
 
+impl Call<'_> {
     /// Asks each model in turn. Those that were only rate-limited are then asked again and again.
-    pub(super) async fn run(&mut self, mut model: &SharedModel) -> Result<Reply, ModelError> {
+    async fn run(&mut self, mut model: &SharedModel) -> Result<Reply, ModelError> {
         let (mut limited, mut is_return) = (VecDeque::new(), false);
         let mut earlier = String::new();
         loop {

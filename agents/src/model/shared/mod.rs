@@ -7,16 +7,13 @@ mod retry;
 mod summary;
 mod telemetry;
 
-use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
-use oda_chat::{File, Reply, Text};
+use oda_chat::{File, Text};
 
+use super::Model;
 use super::capacity::{Limiter, RateLimits};
 use super::request::BYTES_PER_TOKEN;
-use super::{Model, ModelError, ModelRequest, Progress};
-use call::Call;
 
 pub use prices::Prices;
 pub use retry::Retry;
@@ -24,9 +21,9 @@ pub use retry::Retry;
 /// A cloneable handle on a [`Model`], which adds retries, limits, prices and a fallback.
 ///
 /// Clones share their limits and slow down together. Set it up first, and clone it afterwards.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 #[must_use]
-pub struct SharedModel(Arc<Inner>);
+pub struct SharedModel(#[debug("{:?}", self.name())] Arc<Inner>);
 
 #[derive(Clone)]
 struct Inner {
@@ -42,12 +39,6 @@ struct Inner {
 impl<M: Model> From<M> for SharedModel {
     fn from(model: M) -> Self {
         Self::new(model)
-    }
-}
-
-impl fmt::Debug for SharedModel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SharedModel").field(&self.name()).finish()
     }
 }
 
@@ -144,16 +135,5 @@ impl SharedModel {
         };
         let (model, file) = (self.name(), &attachment.name);
         checked.map_err(|reason| format!("The model {model} cannot read {file}: {reason}."))
-    }
-
-    /// Gets a reply, within the limits and with retries. An attempt that is quiet for longer than
-    /// `silence` fails; waiting for a turn does not count. Dropping the future cancels it.
-    pub async fn reply(
-        &self,
-        request: &ModelRequest,
-        silence: Duration,
-        progress: &mut dyn Progress,
-    ) -> Result<Reply, ModelError> {
-        Call::new(request, silence, progress).run(self).await
     }
 }

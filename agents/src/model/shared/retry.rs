@@ -72,13 +72,10 @@ impl Retry {
 
     /// Jitter comes on top of a hint too, so that chats do not all return at once.
     fn jittered(&self, hint: Duration, attempt: u32) -> Duration {
-        let half = self.backoff(attempt) / 2;
-        hint.max(half).saturating_add(half.mul_f64(fastrand::f64()))
-    }
-
-    fn backoff(&self, attempt: u32) -> Duration {
         debug_assert!(attempt > 0, "attempts count from 1");
-        self.first_delay.saturating_mul(2u32.saturating_pow(attempt - 1)).min(self.max_delay)
+        let backoff = self.first_delay.saturating_mul(2u32.saturating_pow(attempt - 1));
+        let half = backoff.min(self.max_delay) / 2;
+        hint.max(half).saturating_add(half.mul_f64(fastrand::f64()))
     }
 }
 

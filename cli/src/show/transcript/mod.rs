@@ -31,7 +31,7 @@ pub(crate) enum Audience {
 #[derive(Default)]
 pub(crate) struct Transcript {
     pub(crate) audience: Audience,
-    paint: Paint,
+    pub(crate) paint: Paint,
     out: String,
     /// How many line breaks all the text so far ends with, up to 2.
     breaks: usize,
@@ -47,10 +47,6 @@ pub(crate) struct Transcript {
 impl Transcript {
     pub(crate) fn new(audience: Audience, paint: Paint) -> Self {
         Self { audience, paint, breaks: 2, ..Self::default() }
-    }
-
-    pub(crate) fn paint(&self) -> Paint {
-        self.paint
     }
 
     pub(crate) fn take(&mut self) -> String {
