@@ -7,9 +7,9 @@ use oda::{
 use serde::{Deserialize, Serialize};
 
 use super::input::{Content, Message, Role, RunAgentInput};
-use super::wire::Writer;
 use super::{interrupt, log};
 use crate::request::Session;
+use crate::sse::Frames;
 use crate::{Caller, Problem};
 
 /// How far back messages that have no reply yet are sent. A chat remembers more keys than this.
@@ -57,13 +57,13 @@ pub(super) async fn check(
         std::future::ready(runtime.rehearse(new, Vec::new(), Some(draft)).map(|()| None))
     };
     for message in older {
-        if send(caller, to, message, Vec::new(), &mut Writer::default()).await.is_ok() {
+        if send(caller, to, message, Vec::new(), &mut Frames::default()).await.is_ok() {
             return Ok(true);
         }
     }
     let notes = [context_file(input).await?, history_file(history).await?];
     let notes = notes.into_iter().flatten().collect();
-    send(caller, to, newest, notes, &mut Writer::default()).await.map(|_| true)
+    send(caller, to, newest, notes, &mut Frames::default()).await.map(|_| true)
 }
 
 /// Hands the chat the input's tools, decisions, messages and results, and says where the run's
@@ -74,7 +74,7 @@ pub(super) async fn apply(
     before: &ChatView,
     mut updates: Subscription,
     input: &RunAgentInput,
-    out: &mut Writer,
+    out: &mut Frames,
 ) -> Result<(Position, Subscription), Problem> {
     let known = Position::deserialize(&input.state["oda"]).ok();
     let known = known.filter(|known| known.chat == chat.id() && known.seq <= before.seq);
@@ -109,7 +109,7 @@ pub(super) async fn apply(
     if let Some((newest, older)) = unanswered.split_last() {
         for message in older {
             // One that was refused stays in the client's history, and must not block the thread.
-            match send(caller, to, message, Vec::new(), &mut Writer::default()).await {
+            match send(caller, to, message, Vec::new(), &mut Frames::default()).await {
                 Err(problem) if problem.is_retryable() => return Err(problem),
                 _ => {}
             }
@@ -157,7 +157,7 @@ async fn send<F: Future<Output = Result<Option<Text>, oda::Error>>>(
     to: impl Fn(String, Draft) -> F,
     message: &Message,
     mut notes: Vec<File>,
-    out: &mut Writer,
+    out: &mut Frames,
 ) -> Result<bool, Problem> {
     let Content { text, files, is_partial, .. } = message.content().await?;
     caller.check_command(&text)?;
@@ -187,7 +187,7 @@ async fn with_usable_files<T, F: Future<Output = Result<T, oda::Error>>>(
     files: &[File],
     is_partial: bool,
     attempt: impl Fn(&[File]) -> F,
-    out: &mut Writer,
+    out: &mut Frames,
 ) -> Result<T, oda::Error> {
     let (mut result, mut skipped) = (attempt(files).await, is_partial);
     if !files.is_empty() && result.as_ref().is_err_and(|e| e.kind() == ErrorKind::Invalid) {
@@ -206,7 +206,7 @@ async fn finish(
     call: CallRef,
     messages: &[Message],
     moved_on: bool,
-    out: &mut Writer,
+    out: &mut Frames,
 ) -> Result<(), Problem> {
     let id = Some(call.to_string());
     let answer =

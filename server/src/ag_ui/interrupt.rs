@@ -5,8 +5,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::input::{ResumeEntry, ResumeStatus};
-use super::wire::Writer;
 use crate::Problem;
+use crate::sse::Frames;
 
 pub(super) fn of(request: &Request, subagent: Option<&str>, shows_call: bool) -> Value {
     let (reason, message, choices, words) = match &request.kind {
@@ -83,7 +83,7 @@ pub(super) async fn resume(
     chat: &Chat,
     view: &ChatView,
     entries: &[ResumeEntry],
-    out: &mut Writer,
+    out: &mut Frames,
 ) -> Result<(), Problem> {
     check_count(entries)?;
     let mut decisions = Vec::new();

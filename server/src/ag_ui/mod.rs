@@ -21,12 +21,12 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::request::{JsonBody, Params, Session, message_bytes, off_thread};
-use crate::sse::{self, EventStream};
+use crate::sse::{self, EventStream, Frames};
 use crate::{Detail, Problem};
 use input::RunAgentInput;
 use run::Run;
 use thread::Thread;
-use wire::{UiEvent, Writer};
+use wire::UiEvent;
 
 #[derive(Deserialize, JsonSchema)]
 #[schemars(inline)]
@@ -51,16 +51,16 @@ pub(crate) async fn run(
     session.permit.become_stream()?;
 
     let (quotas, user) = (session.app.quotas.clone(), session.caller.user.clone());
-    let mut out = Writer::default();
+    let mut out = Frames::default();
     let (thread_id, run_id) = (&*input.thread_id, &*input.run_id);
     out.emit(None, UiEvent::RunStarted { thread_id, run_id, protocol_version: "1.0" });
-    let end = |mut out: Writer, refusal: Option<Problem>| {
+    let end = |mut out: Frames, refusal: Option<Problem>| {
         match refusal {
             Some(problem) if problem.is_retryable() => return Err(problem),
             Some(problem) => out.fail(&problem),
             None => {}
         }
-        Ok(sse::respond(stream::iter([out.take()]), quotas.clone(), user.clone()))
+        Ok(sse::respond(stream::iter([out]), quotas.clone(), user.clone()))
     };
 
     let Thread { chat, before, updates } = match Thread::find(&session.runtime, &input).await? {

@@ -16,7 +16,7 @@ use super::input::RunAgentInput;
 use super::intake::{Position, digest_of};
 use super::sources::{HelperInfo, Sources};
 use super::transcript::{Speaker, Transcript};
-use super::wire::{Finish, RunOutcome, UiEvent, Writer};
+use super::wire::{Finish, RunOutcome, UiEvent};
 use super::{interrupt, log, thread};
 use crate::request::Session;
 use crate::sse::Frames;
@@ -68,7 +68,7 @@ impl Run {
         helpers: &[(ChatView, ChatView)],
         input: RunAgentInput,
         (position, updates): (Position, Subscription),
-        out: Writer,
+        out: Frames,
     ) -> Result<Self, Problem> {
         let speaker = Speaker::new(chat.id(), position.seq, None);
         let mut run = Self {
@@ -104,7 +104,7 @@ impl Run {
                 self.phase = Phase::Over;
             }
         }
-        Some(self.transcript.out.take())
+        Some(std::mem::take(&mut self.transcript.out))
     }
 
     async fn advance(&mut self) -> Result<(), Problem> {

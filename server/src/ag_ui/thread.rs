@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use super::input::RunAgentInput;
 use super::intake::Position;
 use super::interrupt;
-use super::wire::{Finish, RunOutcome, UiEvent, Writer};
+use super::wire::{Finish, RunOutcome, UiEvent};
+use crate::sse::Frames;
 
 /// A chat as it was before the run's input reached it, and all that has happened since.
 pub(super) struct Thread {
@@ -57,7 +58,7 @@ impl Thread {
 }
 
 /// Ends a run that has nothing to say to a thread that has no chat.
-pub(super) fn finish_unopened(input: &RunAgentInput, out: &mut Writer) {
+pub(super) fn finish_unopened(input: &RunAgentInput, out: &mut Frames) {
     input.resume.iter().flatten().for_each(|_| out.warn(interrupt::UNKNOWN));
     let mut state = if input.state.is_object() { input.state.clone() } else { json!({}) };
     set_state(&mut state, Standing::default(), None);

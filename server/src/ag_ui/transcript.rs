@@ -7,7 +7,8 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::input::{Message, Role};
-use super::wire::{MessageId, UiEvent, Writer};
+use super::wire::{MessageId, UiEvent};
+use crate::sse::Frames;
 
 /// The chat or one helper, as a writer of messages.
 pub(super) struct Speaker {
@@ -43,7 +44,7 @@ enum Kind {
 }
 
 pub(super) struct Transcript {
-    pub(super) out: Writer,
+    pub(super) out: Frames,
     /// What the client had when the run began.
     earlier: Vec<Message>,
     /// The calls that the client has given a result.
@@ -54,7 +55,7 @@ pub(super) struct Transcript {
 }
 
 impl Transcript {
-    pub(super) fn new(earlier: Vec<Message>, out: Writer) -> Self {
+    pub(super) fn new(earlier: Vec<Message>, out: Frames) -> Self {
         let results = earlier.iter().filter(|message| message.is_from_client(Role::Tool));
         let answered = results.filter_map(|m| m.head.tool_call_id.as_ref()?.parse().ok()).collect();
         Self { out, earlier, answered, sent: Vec::new(), new_bytes: 0 }

@@ -96,11 +96,7 @@ pub(super) enum SubagentOutcome {
     Suspended { interrupt_ids: Vec<RequestId> },
 }
 
-/// Events that have not been sent yet.
-#[derive(Default)]
-pub(super) struct Writer(Frames);
-
-impl Writer {
+impl Frames {
     /// Adds an event of the chat itself, or of one of its helpers.
     pub(super) fn emit(&mut self, subagent: Option<&str>, event: UiEvent) {
         #[derive(Serialize)]
@@ -111,8 +107,8 @@ impl Writer {
             subagent_run_id: &'a str,
         }
         match subagent {
-            Some(subagent_run_id) => self.0.push(None, &Attributed { event, subagent_run_id }),
-            None => self.0.push(None, &event),
+            Some(subagent_run_id) => self.push(None, &Attributed { event, subagent_run_id }),
+            None => self.push(None, &event),
         }
     }
 
@@ -126,13 +122,5 @@ impl Writer {
 
     pub(super) fn fail(&mut self, problem: &Problem) {
         self.emit(None, UiEvent::RunError { message: &problem.detail, code: problem.code });
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub(super) fn take(&mut self) -> Frames {
-        std::mem::take(&mut self.0)
     }
 }
