@@ -1,21 +1,18 @@
 //! Taking an operation to the node that holds its tree, and on to the next if that one goes.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use oda_chat::IdempotencyKey;
 use oda_persistence::{MAX_MESSAGE_BYTES, NodeId};
-use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout_at};
 
 use super::Cluster;
 
 use crate::actors::Router;
-use crate::protocol::{NodeMessage, Operation, OperationKind, Responder, Response, respond};
+use crate::protocol::{NodeMessage, Operation, OperationKind, Response, respond};
 use crate::{Error, ErrorKind};
 
 /// How long an operation follows its tree. It outlasts a lease, and a holder's shutdown.
@@ -25,30 +22,6 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(5);
 const LONGEST_BACKOFF: Duration = Duration::from_millis(250);
 
 type OperationResult = Result<Response, Error>;
-
-/// The operations that other nodes have yet to answer.
-#[derive(Default)]
-pub(super) struct Forwarded {
-    open: Mutex<FxHashMap<u64, (NodeId, Instant, Responder)>>,
-    last_number: AtomicU64,
-}
-
-impl Forwarded {
-    pub(super) fn is_empty(&self) -> bool {
-        self.open.lock().is_empty()
-    }
-
-    pub(super) fn settle(&self, number: u64, outcome: OperationResult) {
-        if let Some((.., responder)) = self.open.lock().remove(&number) {
-            respond(responder, outcome);
-        }
-    }
-
-    /// Makes the operations that `is_lost` picks, by their node and their start, look for their tree again.
-    pub(super) fn abandon(&self, is_lost: impl Fn(NodeId, Instant) -> bool) {
-        self.open.lock().retain(|_, (node, since, _)| !is_lost(*node, *since));
-    }
-}
 
 /// One try at one node. If it is dropped unanswered, that node is told.
 struct Forwarding<'a> {
@@ -61,7 +34,7 @@ struct Forwarding<'a> {
 impl Drop for Forwarding<'_> {
     fn drop(&mut self) {
         let Self { cluster, holder, number, is_wait } = *self;
-        if cluster.forwarded.open.lock().remove(&number).is_some() && is_wait {
+        if cluster.forwarded.lock().remove(&number).is_some() && is_wait {
             let peers = cluster.peers.clone();
             let forget =
                 async move { peers.send(holder, NodeMessage::Forget(number).encode()).await };
@@ -158,7 +131,7 @@ impl Cluster {
 
     /// The holder's answer, or none if its lease or this node's ends first.
     async fn ask(&self, holder: NodeId, operation: &Operation) -> Option<OperationResult> {
-        let number = self.forwarded.last_number.fetch_add(1, Relaxed);
+        let number = self.last_number.fetch_add(1, Relaxed);
         let message =
             NodeMessage::Operation { to: holder.0, number, operation: operation.clone() }.encode();
         if message.len() > MAX_MESSAGE_BYTES {
@@ -166,7 +139,7 @@ impl Cluster {
             return Some(Err(ErrorKind::TooLarge.because(refusal)));
         }
         let (responder, mut answer) = oneshot::channel();
-        self.forwarded.open.lock().insert(number, (holder, Instant::now(), responder));
+        self.forwarded.lock().insert(number, (holder, Instant::now(), responder));
         let is_wait = matches!(operation.kind, OperationKind::AwaitPause);
         let _forwarding = Forwarding { cluster: self, holder, number, is_wait };
         tokio::select! {

@@ -7,22 +7,23 @@ mod order;
 mod watch;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use oda_persistence::{NodeId, PeerEvent, Peers};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 pub(crate) use watch::Watch;
 
-use self::answer::Waits;
-use self::forward::Forwarded;
 use self::order::OperationOrder;
 use self::watch::Watched;
 use crate::actors::Router;
 use crate::feed::{Item, Relay};
-use crate::protocol::NodeMessage;
+use crate::protocol::{NodeMessage, Responder, respond};
 
 /// How often the nodes that this one is dealing with are checked to be alive.
 const LIVENESS_CHECK: Duration = Duration::from_millis(250);
@@ -33,8 +34,12 @@ pub(crate) struct Cluster {
     peers: Arc<dyn Peers>,
     relay: Arc<Relay>,
     order: OperationOrder,
-    forwarded: Forwarded,
-    waits: Waits,
+    /// The operations that other nodes have yet to answer, by number. Removing one makes it look
+    /// for its tree again.
+    forwarded: Mutex<FxHashMap<u64, (NodeId, Instant, Responder)>>,
+    last_number: AtomicU64,
+    /// Other nodes' waits for a pause, by node and number. Removing one ends it.
+    waits: Mutex<FxHashMap<(NodeId, u64), (Instant, DropGuard)>>,
     watched: Watched,
     /// Operations on their way to another node, and answers on their way back.
     tasks: TaskTracker,
@@ -47,8 +52,9 @@ impl Cluster {
             relay,
             peers,
             order: OperationOrder::default(),
-            forwarded: Forwarded::default(),
-            waits: Waits::default(),
+            forwarded: Mutex::default(),
+            last_number: AtomicU64::new(0),
+            waits: Mutex::default(),
             watched: Watched::default(),
             tasks: TaskTracker::new(),
             leaving: CancellationToken::new(),
@@ -62,7 +68,7 @@ impl Cluster {
             () = self.drop_dead_nodes() => {}
             () = self.keep_watching(&router.services.feeds) => {}
         }
-        self.forwarded.abandon(|_, _| true);
+        self.forwarded.lock().clear();
     }
 
     /// Lets the last operations and answers through, once the actors have stopped.
@@ -80,10 +86,7 @@ impl Cluster {
                     Err(error) => tracing::warn!(%from, %error, "a node's message cannot be read"),
                 },
                 // The supervisors see a lapse for themselves, as each operation or tick reaches them.
-                PeerEvent::Lapsed => {
-                    self.forwarded.abandon(|_, _| true);
-                    self.waits.abandon(|_, _| true);
-                }
+                PeerEvent::Lapsed => self.abandon(|_, _| true),
                 _ => {}
             }
         }
@@ -95,8 +98,12 @@ impl Cluster {
             NodeMessage::Operation { to, number, operation } => {
                 self.answer(router, from, NodeId(to), number, operation)
             }
-            NodeMessage::Response(number, answer) => self.forwarded.settle(number, answer),
-            NodeMessage::Forget(number) => self.waits.forget(from, number),
+            NodeMessage::Response(number, answer) => {
+                if let Some((.., responder)) = self.forwarded.lock().remove(&number) {
+                    respond(responder, answer);
+                }
+            }
+            NodeMessage::Forget(number) => drop(self.waits.lock().remove(&(from, number))),
             NodeMessage::Hello => self.announce(Some(from)),
             NodeMessage::Watch(chats) => self.relay.add(from, chats),
             NodeMessage::Watching(chats) => self.watched.check_soon(chats),
@@ -116,15 +123,19 @@ impl Cluster {
     async fn drop_dead_nodes(&self) {
         loop {
             sleep(LIVENESS_CHECK).await;
-            if self.forwarded.is_empty() && self.waits.is_empty() {
+            if self.forwarded.lock().is_empty() && self.waits.lock().is_empty() {
                 continue;
             }
             let checked_at = Instant::now();
             if let Ok(alive) = self.peers.others().await {
-                let is_gone = |node, since| since < checked_at && !alive.contains(&node);
-                self.forwarded.abandon(is_gone);
-                self.waits.abandon(is_gone);
+                self.abandon(|node, since| since < checked_at && !alive.contains(&node));
             }
         }
+    }
+
+    /// Ends the forwarded operations and the waits that `is_lost` picks, by their node and their start.
+    fn abandon(&self, is_lost: impl Fn(NodeId, Instant) -> bool) {
+        self.forwarded.lock().retain(|_, (node, since, _)| !is_lost(*node, *since));
+        self.waits.lock().retain(|(node, _), (since, _)| !is_lost(*node, *since));
     }
 }
