@@ -8,6 +8,7 @@ use oda_chat::Status;
 use crate::Store;
 use crate::handle::Dispatcher;
 use crate::protocol::{Operation, OperationKind};
+use crate::services::Services;
 use crate::storage::encoding::root_id;
 
 /// Loads the trees that have work and no owner: at start-up, when a deadline comes, once a failed
@@ -15,13 +16,10 @@ use crate::storage::encoding::root_id;
 pub(super) async fn resume_due(dispatcher: &Dispatcher) {
     const AT_ONCE: usize = 512;
     const POLL: Duration = Duration::from_millis(250);
-    let store = &dispatcher.router.services.store;
+    let Services { store, clock, .. } = &*dispatcher.router.services;
     loop {
         let due = match store.health() {
-            Ok(()) => store
-                .due(dispatcher.router.services.clock.now_ms(), AT_ONCE)
-                .await
-                .unwrap_or_default(),
+            Ok(()) => store.due(clock.now_ms(), AT_ONCE).await.unwrap_or_default(),
             Err(_) => Vec::new(),
         };
         let wake = |&tree| dispatcher.send(Operation::by_host(root_id(tree), OperationKind::Load));

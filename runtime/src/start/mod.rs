@@ -96,10 +96,12 @@ where
     let (resumes, retention) = (!builder.resume_on_demand, builder.retention);
     let store = open_store(&mut builder).await?;
     let relay = store.backend.peers().map(|peers| Arc::new(Relay::new(peers)));
-    let router = match services(builder, store.backend.clone(), relay.clone(), clock).await {
-        Ok(services) => start_actors(Arc::new(services)).await.map_err(cannot_start),
-        Err(error) => Err(error),
+    let starting = async {
+        check_not_partial(&*store.backend).await?;
+        let services = services(builder, store.backend.clone(), relay.clone(), clock).await?;
+        start_actors(Arc::new(services)).await.map_err(cannot_start)
     };
+    let router = starting.await;
     if router.is_err() {
         store.close().await;
     }
@@ -151,10 +153,6 @@ async fn open_store(builder: &mut Builder) -> Result<Store, Error> {
                 .because("The runtime has no store; give the builder a data folder."));
         }
     };
-    if let Err(error) = check_not_partial(&*store.backend).await {
-        store.close().await;
-        return Err(error.into());
-    }
     builder.hidden.extend(store.folder.as_ref().map(|(_, path)| path.to_path_buf()));
     Ok(store)
 }
