@@ -30,6 +30,9 @@ pub struct Request {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(tag = "kind", rename_all = "snake_case")]
+#[derive(strum::EnumDiscriminants)]
+#[strum_discriminants(name(Form), vis(pub(crate)), derive(Serialize, Deserialize))]
+#[strum_discriminants(doc = "A [`RequestKind`] without its content.")]
 #[non_exhaustive]
 pub enum RequestKind {
     /// A plan to approve, send back or close.
@@ -90,20 +93,8 @@ impl Request {
     }
 
     pub(crate) fn form(&self) -> Form {
-        match self.kind {
-            RequestKind::Review { .. } => Form::Review,
-            RequestKind::Approval { .. } => Form::Approval,
-            RequestKind::Question { .. } => Form::Question,
-        }
+        Form::from(&self.kind)
     }
-}
-
-/// A [`RequestKind`] without its content.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Form {
-    Review,
-    Approval,
-    Question,
 }
 
 /// A button of a request.

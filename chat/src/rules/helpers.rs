@@ -41,8 +41,7 @@ impl Rules<'_> {
             Event::HelperStarted { helper: id, call, agent, title: first_words(&task), background },
         );
         self.set_mode(helper, self.state(at).mode);
-        let message = Message { from: Author::Caller, text: task, ..Message::default() };
-        self.deliver(helper, message, Delivery::Steer);
+        self.steer(helper, Author::Caller, task);
         if background {
             let name = self.state(at).helpers.iter().find(|h| h.id == id).map_or(call, |h| h.call);
             let text = format!(

@@ -130,12 +130,13 @@ impl Rules<'_> {
             return Err(ErrorKind::Invalid.because("The context is empty."));
         }
         self.check_inbox_room(ROOT)?;
-        self.deliver(
-            ROOT,
-            Message { from: Author::Host, text, ..Message::default() },
-            Delivery::Steer,
-        );
+        self.steer(ROOT, Author::Host, text);
         Ok(())
+    }
+
+    /// Delivers a text that is read at the next step.
+    pub(super) fn steer(&mut self, at: ChatIndex, from: Author, text: Text) {
+        self.deliver(at, Message { from, text, ..Message::default() }, Delivery::Steer);
     }
 
     /// Adds a message to the conversation, or to the inbox while a turn runs.

@@ -203,7 +203,8 @@ impl<'a> Rules<'a> {
     /// Ends everything that `at` and its helpers are doing, giving every open call its result.
     pub(super) fn stop_all_work(&mut self, at: ChatIndex, outcome: Outcome, error: Option<Text>) {
         let helpers: Vec<_> = self.state(at).running_helpers().collect();
-        for &helper in &helpers {
+        let stops_helpers = at == ROOT && !helpers.is_empty();
+        for helper in helpers {
             if let Some(helper) = self.tree.find(helper) {
                 self.stop_helper(helper, false);
             }
@@ -224,16 +225,14 @@ impl<'a> Rules<'a> {
         self.cancel_calls(at);
         if self.state(at).turn.is_some() {
             self.end_turn(at, outcome, error);
-        } else if !helpers.is_empty() && at == ROOT {
+        } else if stops_helpers {
             // Only background helpers ran. A turn of no steps records why they no longer do.
             self.emit(at, Event::TurnStarted);
             self.end_turn(at, outcome, error);
         }
-        if !helpers.is_empty() && at == ROOT {
-            self.emit(
-                at,
-                Event::Notice { text: "The running helpers were stopped.".into(), cause: None },
-            );
+        if stops_helpers {
+            let text = "The running helpers were stopped.".into();
+            self.emit(at, Event::Notice { text, cause: None });
         }
     }
 }

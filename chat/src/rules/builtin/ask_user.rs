@@ -56,8 +56,4 @@ impl Builtin for AskUser {
     fn timing(&self) -> Timing {
         Timing::AtOnce
     }
-
-    fn may_lead_to_change(&self, _: &ToolCall) -> bool {
-        false
-    }
 }

@@ -51,10 +51,6 @@ impl Builtin for ExitPlanMode {
     fn timing(&self) -> Timing {
         Timing::AtOnce
     }
-
-    fn may_lead_to_change(&self, _: &ToolCall) -> bool {
-        false
-    }
 }
 
 /// The plan, if a review of it may open.

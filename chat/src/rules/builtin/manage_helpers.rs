@@ -8,8 +8,7 @@ use super::{AgentFacts, Builtin, arguments, parameters};
 use crate::rules::Rules;
 use crate::tree::{CallPhase, ChatIndex};
 use crate::{
-    Author, CallId, CallOutcome, Delivery, Event, Helper, HelperStatus, Message, State, Text,
-    ToolCall, ToolSpec,
+    Author, CallId, CallOutcome, Event, Helper, HelperStatus, State, Text, ToolCall, ToolSpec,
 };
 
 pub(super) struct ManageHelpers;
@@ -141,11 +140,7 @@ impl Rules<'_> {
     ) -> Result<(), String> {
         if let Some(running) = self.tree.find(helper.id) {
             self.check_inbox_room(running).map_err(|error| error.to_string())?;
-            self.deliver(
-                running,
-                Message { from: Author::Caller, text, ..Message::default() },
-                Delivery::Steer,
-            );
+            self.steer(running, Author::Caller, text);
             let text = format!("Helper h{} will read it at its next step.", helper.call);
             self.finish_call(at, call, CallOutcome::Done, text);
         } else if helper.status == HelperStatus::Stopped {

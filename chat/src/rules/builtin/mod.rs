@@ -46,9 +46,10 @@ pub(super) trait Builtin {
         Timing::InOrder
     }
 
-    /// Whether the call must wait for the review of a plan that came before it in its reply.
+    /// Whether the call must wait for the review of a plan that came before it in its reply. One
+    /// that starts at once never waits.
     fn may_lead_to_change(&self, _: &ToolCall) -> bool {
-        true
+        self.timing() == Timing::InOrder
     }
 }
 
