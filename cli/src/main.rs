@@ -17,6 +17,7 @@ mod telemetry;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -125,9 +126,11 @@ fn main() -> ExitCode {
         Err(help) => help.exit(),
     };
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|tokio| {
+        // These two run their tools here, which get a moment to clean up. The others may be in a read
+        // of standard input, which need never return.
+        let runs_tools = matches!(cli.command, Command::Serve(_) | Command::Load(_));
         let outcome = tokio.block_on(dispatch(cli));
-        // A read of standard input may never return.
-        tokio.shutdown_background();
+        tokio.shutdown_timeout(Duration::from_secs(runs_tools.into()));
         outcome
     });
     outcome.unwrap_or_else(|error| {

@@ -116,7 +116,7 @@ async fn play(options: &Options, arguments: &Arguments, scenario: Scenario) -> R
     if arguments.real_model || options.model.is_some() {
         load = load.model_over_http();
     }
-    let team = team(options, arguments, &scenario).await?;
+    let team = team(options, arguments, &scenario).await?.share_tokio();
     let Some(url) = options.database()? else {
         if let Some(folder) = &options.data {
             load = load.data(folder);

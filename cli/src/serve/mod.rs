@@ -54,7 +54,7 @@ pub(crate) async fn run(serve: Serve, options: &Options) -> Result<ExitCode> {
     if let Some(idle) = serve.retention {
         builder = builder.retention(idle);
     }
-    let runtime = builder.start().await?;
+    let runtime = builder.share_tokio().start().await?;
 
     let address = listener.local_addr()?;
     let mut ready = format!("listening on http://{address}\n");

@@ -9,6 +9,7 @@ use oda_agents::Agent;
 use oda_agents::model::SharedModel;
 use oda_agents::tool::{ToolError, ToolOutput};
 use oda_chat::{Limits, Verdict};
+use tokio::runtime::Handle;
 
 use crate::services::hooks::Hooks;
 use crate::{RequestNotification, Runtime, Store, ToolUse, TurnNotification};
@@ -37,6 +38,7 @@ pub struct Builder {
     pub(crate) load_test: bool,
     pub(crate) retention: Option<Duration>,
     pub(crate) threads: Option<usize>,
+    pub(crate) io: Option<Handle>,
 }
 
 impl Builder {
@@ -123,6 +125,14 @@ impl Builder {
     #[doc(hidden)]
     pub fn load_test(mut self) -> Self {
         self.load_test = true;
+        self
+    }
+
+    /// Does its I/O on the caller's tokio, which must have worker threads that nothing blocks. A token
+    /// then goes from the model's socket to a client's on one thread.
+    #[doc(hidden)]
+    pub fn share_tokio(mut self) -> Self {
+        self.io = Some(Handle::current());
         self
     }
 

@@ -61,10 +61,21 @@ fn run(builder: Builder, started: oneshot::Sender<Result<Runtime, Error>>) {
     let stopped = CancellationToken::new();
     let _stopped = stopped.clone().drop_guard();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let io = tokio::runtime::Builder::new_multi_thread().thread_name("oda-io").enable_all().build();
-    let with_pool =
-        |io: tokio::runtime::Runtime| Ok((Arc::new(Pool::new(io.handle().clone(), cores)?), io));
-    let (pool, io) = match io.and_then(with_pool) {
+    let start_threads = || {
+        let mut own = tokio::runtime::Builder::new_multi_thread();
+        let own = builder
+            .io
+            .is_none()
+            .then(|| own.thread_name("oda-io").enable_all().build())
+            .transpose()?;
+        let io = own
+            .as_ref()
+            .map(|own| own.handle())
+            .or(builder.io.as_ref())
+            .expect("it has one of them");
+        Ok((Arc::new(Pool::new(io.clone(), cores)?), io.clone(), own))
+    };
+    let (pool, io, own) = match start_threads() {
         Ok(threads) => threads,
         Err(error) => return drop(started.send(Err(cannot_start(error)))),
     };
@@ -80,7 +91,7 @@ fn run(builder: Builder, started: oneshot::Sender<Result<Runtime, Error>>) {
         }
     });
     pool.close();
-    io.shutdown_timeout(Duration::from_secs(1));
+    own.into_iter().for_each(|own| own.shutdown_timeout(Duration::from_secs(1)));
 }
 
 /// Opens the store and starts the actors. The future does the maintenance, and then the shutdown.
