@@ -101,6 +101,11 @@ pub trait Backend: Send + Sync + 'static {
     /// One tree.
     async fn tree(&self, tree: TreeId) -> Result<Option<StoredTree>, StoreError>;
 
+    /// The owner of a tree whose head is damaged, if an index still has it. It may be slow.
+    async fn indexed_owner(&self, _tree: TreeId) -> Result<Option<Arc<str>>, StoreError> {
+        Ok(None)
+    }
+
     /// The tree that `owner` created under `key`.
     async fn find(&self, owner: &str, key: &str) -> Result<Option<TreeId>, StoreError>;
 

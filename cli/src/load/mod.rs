@@ -37,7 +37,7 @@ pub(crate) async fn run(options: &Options, arguments: Arguments) -> Result<ExitC
     }
     ensure!(arguments.write_team.is_none(), "--write-team needs --serve-model.");
     if let Some(page) = &arguments.report {
-        // Unopened out now, and not at the end of a long run.
+        // Found out now, and not at the end of a long run.
         let folder = page.parent().filter(|folder| *folder != "").unwrap_or(".".as_ref());
         let cannot = format!("{} cannot be written", page.display());
         ensure!(folder.is_dir(), "{cannot}: there is no folder {}.", folder.display());

@@ -262,6 +262,10 @@ impl Backend for RedbStore {
         self.look_up(move |view| view.tree(tree)).await
     }
 
+    async fn indexed_owner(&self, tree: TreeId) -> Result<Option<Arc<str>>, StoreError> {
+        self.query(move |view| view.indexed_owner(tree)).await
+    }
+
     async fn find(&self, owner: &str, key: &str) -> Result<Option<TreeId>, StoreError> {
         let (owner, key) = (owner.to_owned(), key.to_owned());
         self.look_up(move |view| view.find(&owner, &key)).await

@@ -197,10 +197,6 @@ async fn a_ruined_page_costs_only_the_trees_on_it_and_the_store_goes_on() {
     let step = if std::env::var_os("ODA_STORE_FLIPS").is_some() { 1 } else { 3 };
     for at in written_pages(&image["trees.redb"]).into_iter().step_by(step) {
         let page = &image["trees.redb"][at..][..PAGE_BYTES];
-        // The page that lists the tables is part of the header.
-        if page.windows(10).any(|it| it == b"blob_trees") {
-            continue;
-        }
         let is_leaf = page[0] == 1;
         for span in [0..PAGE_BYTES, 60..64] {
             let dir = restore(&image, "trees.redb", |bytes| bytes[at..][span.clone()].fill(0x5a));
@@ -253,11 +249,30 @@ fn ruin(bytes: &mut [u8], tree: u128, key_lengths: &[u32]) {
 }
 
 #[tokio::test]
+async fn nothing_is_lost_with_the_page_that_lists_the_tables() {
+    for image in images().await {
+        let dir = restore(&image, "trees.redb", |bytes| {
+            let pages = bytes.chunks_mut(PAGE_BYTES).skip(1);
+            pages
+                .filter(|page| page.windows(10).any(|it| it == b"blob_trees"))
+                .for_each(|page| page.fill(0));
+        });
+        for open in [RedbStore::open_read_only, RedbStore::open] {
+            assert_eq!(damaged(&open(&dir).unwrap()).await, BTreeSet::new());
+        }
+    }
+}
+
+#[tokio::test]
 async fn what_is_lost_together_with_its_index_entry_is_named_in_every_list() {
     let [closed, _] = images().await;
-    let (tree, [heads, owners, logs, requests, inboxes_and_logs]) =
-        (TreeId(id(8)), [16, 20, 36, 32, 36]);
-    for tables in [&[heads, owners][..], &[heads, owners, logs], &[requests, inboxes_and_logs]] {
+    let (tree, [heads, owners, logs, requests, inboxes_and_logs, snapshots, blobs]) =
+        (TreeId(id(8)), [16, 20, 36, 32, 36, 24, 48]);
+    for tables in [
+        &[heads, owners][..],
+        &[heads, owners, logs, requests, snapshots, blobs],
+        &[requests, inboxes_and_logs],
+    ] {
         let dir = restore(&closed, "trees.redb", |bytes| ruin(bytes, tree.0, tables));
         let store = RedbStore::open(&dir).unwrap();
         let unreadable = async || {
@@ -267,13 +282,16 @@ async fn what_is_lost_together_with_its_index_entry_is_named_in_every_list() {
             BTreeSet::from_iter(listed.filter_map(|it| Some(it.err()?.0)).chain(open))
         };
         let named = unreadable().await;
-        let is_traceless = tables.len() == 3;
+        let is_traceless = tables.contains(&blobs);
         assert!(named.contains(&tree) || (is_traceless && !named.is_empty()), "{tables:?}");
         assert!(store.tree(tree).await.is_err() || !tables.contains(&heads));
         assert_eq!(store.claim(tree).await.is_err(), is_traceless);
         assert!(dir.path().join("trees.damaged-1").exists());
 
         for tree in named {
+            assert!(
+                !is_traceless || store.read(log(tree.0, 0), 0, 1).await != Ok(Default::default())
+            );
             store.delete(tree, claim(&store, tree.0).await).await.unwrap();
         }
         assert_eq!(unreadable().await, BTreeSet::new());

@@ -75,6 +75,36 @@ async fn a_list_names_the_chat_that_it_cannot_read_to_its_owner_alone() {
 }
 
 #[tokio::test]
+async fn a_chat_that_lost_its_head_and_its_index_entry_or_log_is_its_owners_to_see_and_delete() {
+    for loses_log in [false, true] {
+        let folder = tempdir().unwrap();
+        let oda = start(folder.path()).await;
+        let chat = greeted(&oda.as_user("ann"), "spoilt").await;
+        oda.shutdown().await;
+        let (path, id) = (folder.path().join("trees.redb"), chat.parts().0.to_be_bytes());
+        let mut bytes = std::fs::read(&path).unwrap();
+        let key = if loses_log { [&id[..], &[0; 20]] } else { [&b"\x03ann"[..], &id] }.concat();
+        for page in bytes.chunks_mut(4_096) {
+            let has = |wanted: &[u8]| page.windows(wanted.len()).any(|window| window == wanted);
+            if has(b"title\xa6spoilt") || has(&key) {
+                page.fill(0);
+            }
+        }
+        std::fs::write(path, bytes).unwrap();
+
+        let oda = start(folder.path()).await;
+        let (ann, ben) = (oda.as_user("ann"), oda.as_user("ben"));
+        assert!(
+            matches!(ann.chats(None, 9).await.unwrap().damaged[..], [(named, _)] if named == chat)
+        );
+        assert_eq!(ben.chats(None, 9).await.unwrap().damaged, []);
+        assert_eq!(ben.chat(chat).delete().await.unwrap_err().kind(), ErrorKind::NotFound);
+        ann.chat(chat).delete().await.unwrap();
+        assert_eq!(ann.chats(None, 9).await.unwrap().damaged, []);
+    }
+}
+
+#[tokio::test]
 async fn a_stores_error_is_a_sentence_like_any_other() {
     let folder = tempfile::tempdir().unwrap();
     let _first = oda::Store::open(&folder).unwrap();

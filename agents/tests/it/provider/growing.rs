@@ -153,6 +153,7 @@ async fn a_request_that_goes_on_from_the_last_is_the_one_that_would_be_written_a
                 1 => chat.push(user(&text(&mut random))),
                 _ => {}
             }
+            assert_eq!(json!(chat.history), json!(chat.entries), "{seed}, step {step}");
             assert_eq!(*chat.history, chat.entries, "{seed}, step {step}");
         }
         assert!(resumed > 8, "{seed}");

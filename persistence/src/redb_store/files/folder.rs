@@ -125,6 +125,7 @@ impl Folder {
             Builder::new().set_cache_size(CACHE_BYTES).create_with_backend(pages.backend());
         let mut database = database.map_err(fault)?;
         let is_lossy = fill(&mut database)?;
+        pages.copy_directory();
         database.close().map_err(fault)?;
         sync_folder(&self.dir).map_err(at(&self.dir))?;
         Ok(is_lossy)

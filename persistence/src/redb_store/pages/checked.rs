@@ -24,6 +24,11 @@ const CORRECTED_BYTES: usize = 64 << 10;
 /// So that time is not spent on a file whose damage is evidently of another kind.
 const FAILED_CORRECTIONS: u32 = 16;
 
+/// Where a spare copy of the page that lists the tables is kept: in the part of the header's page that
+/// redb does not use. Without that list, no row could be found.
+const SPARE: Range<u64> = 1_024..PAGE_BYTES;
+const SPARE_BYTES: usize = (SPARE.end - SPARE.start) as usize;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Role {
     /// It writes corrected pages back.
@@ -90,7 +95,7 @@ impl Pages {
         self.is_damaged.load(Relaxed)
     }
 
-    /// Whether a bit that was corrected on reading is still flipped in the file.
+    /// Whether a page that was corrected on reading is still damaged in the file.
     pub(crate) fn is_flipped(&self) -> bool {
         self.is_flipped.load(Relaxed)
     }
@@ -119,26 +124,52 @@ impl Pages {
         self.commit()
     }
 
-    /// Whether the page at `offset` is sound, or has been made so by correcting one bit.
+    /// Makes the spare copy for the last commit. An older one does no harm, as it fails the checksum.
+    pub(crate) fn copy_directory(&self) {
+        let header = self.state.lock().header;
+        let (root, mut copy) = (header.primary.and_then(|commit| commit.tables), [0; SPARE_BYTES]);
+        if root.is_some_and(|root| self.file.read(header.span(root).start, &mut copy).is_ok()) {
+            let _ = self.file.write(SPARE.start, &copy);
+        }
+    }
+
+    /// Whether the page at `offset` is sound, or has been made so.
     pub(super) fn check(&self, offset: u64, page: &mut [u8], known: Known) -> bool {
         if matches(page, known) {
             return true;
         }
+        if !self.take_spare(page, known) && !self.correct(page, known) {
+            return false;
+        }
+        tracing::warn!(offset, "corrected a damaged page in the store; check the disk");
+        if self.role == Role::Reader || self.file.write(offset, page).is_err() {
+            self.is_flipped.store(true, Relaxed);
+        }
+        true
+    }
+
+    fn take_spare(&self, page: &mut [u8], known: Known) -> bool {
+        let mut spare = vec![0; page.len().max(SPARE_BYTES)];
+        let is_it = self.file.read(SPARE.start, &mut spare[..SPARE_BYTES]).is_ok()
+            && spare.len() == page.len()
+            && matches(&spare, known);
+        if is_it {
+            page.copy_from_slice(&spare);
+        }
+        is_it
+    }
+
+    /// Looks for one flipped bit.
+    fn correct(&self, page: &mut [u8], known: Known) -> bool {
         let within = used(page, known).map_or(0, <[u8]>::len).max(PAGE_BYTES as usize);
         if page.len() > CORRECTED_BYTES
             || self.failed_corrections.load(Relaxed) > FAILED_CORRECTIONS
         {
             return false;
         }
-        if !layout::correct(page, within.min(page.len()), |page| matches(page, known)) {
-            self.failed_corrections.fetch_add(1, Relaxed);
-            return false;
-        }
-        tracing::warn!(offset, "corrected a flipped bit in the store; check the disk");
-        if self.role == Role::Reader || self.file.write(offset, page).is_err() {
-            self.is_flipped.store(true, Relaxed);
-        }
-        true
+        let is_found = layout::correct(page, within.min(page.len()), |page| matches(page, known));
+        self.failed_corrections.fetch_add((!is_found).into(), Relaxed);
+        is_found
     }
 
     fn learn(&self, links: impl Iterator<Item = Link>) -> Result<(), BackendError> {

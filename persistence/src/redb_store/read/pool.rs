@@ -43,7 +43,7 @@ impl Drop for ReadPool {
 /// than waking a thread for it, so its caller does it.
 #[derive(Default)]
 pub(crate) struct Pace {
-    /// How many quick ones it takes before that is so again.
+    /// How many quick ones in a row it takes before that is so again.
     distrust: AtomicU32,
 }
 

@@ -54,6 +54,17 @@ impl View {
         Ok(None)
     }
 
+    /// It reads the whole index.
+    pub(crate) fn indexed_owner(&self, tree: TreeId) -> Result<Option<Arc<str>>, StoreError> {
+        for row in self.layers(|_| {})?.tables.owners.under(&[])? {
+            let (owner, id): (Arc<str>, [u8; 16]) = decode(row?.key())?;
+            if id == key::tree(tree) {
+                return Ok(Some(owner));
+            }
+        }
+        Ok(None)
+    }
+
     /// Newest first, what `check` makes of the trees that may be `owner`'s.
     fn list<T>(
         &self,

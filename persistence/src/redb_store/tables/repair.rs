@@ -118,8 +118,10 @@ fn mark_heads_and_totals(tables: &mut WriteTables<'_>, gaps: &Gaps) -> Result<()
         }
     }
     if gaps.any(&["owners"]) {
-        for row in tables.segments.under(&[])? {
-            mark(&mut tables.trees, "trees", &key::tree(key::read_tree(row?.key())?))?;
+        for table in [&tables.segments, &tables.snapshots, &tables.requests, &tables.tree_blobs] {
+            for row in table.under(&[])? {
+                mark(&mut tables.trees, "trees", &key::tree(key::read_tree(row?.key())?))?;
+            }
         }
     }
     Ok(())
@@ -144,8 +146,9 @@ fn note_unowned(tables: &mut WriteTables<'_>, gaps: &Gaps) -> Result<(), StoreEr
             [&gap.after, &gap.before].map(|key| key.as_deref().map(key::read_tree));
         let first = TreeId(after.transpose()?.map_or(0, |tree| tree.0 + 1));
         let last = TreeId(before.transpose()?.map_or(u128::MAX, |tree| tree.0.saturating_sub(1)));
-        if first <= last {
+        if first <= last && !tables.trees.has(&key::tree(last))? {
             put_damaged(&mut tables.trees, &key::tree(last))?;
+            segments::mark_lost(&mut tables.segments, &key::tree(last))?;
             unowned.insert(last, first);
         }
     }

@@ -166,6 +166,7 @@ impl Engine {
         let commit = |slot: &Option<Open>| {
             let open = slot.as_ref().ok_or_else(StoreError::closed)?;
             transact(open.database(), &change)?;
+            open.pages.copy_directory();
             open.read().map(|stored| self.publish(stored))
         };
         let mut outcome = commit(slot);

@@ -54,7 +54,10 @@ async fn claim_and_fold(store: &dyn Backend, root: ChatId) -> Found {
         Ok(ledger) => Found::Loaded(Box::new(ledger)),
         Err(error) if error.kind() == ErrorKind::Damaged => {
             tracing::error!(chat = %root, %error, "a chat is set aside");
-            let owner = recovery::owner(store, root).await.ok().flatten();
+            let owner = match recovery::owner(store, root).await {
+                Ok(owner) => owner,
+                Err(_) => store.indexed_owner(tree_id(root)).await.ok().flatten(),
+            };
             Found::SetAside(SetAside { epoch, owner, error })
         }
         Err(error) => {
