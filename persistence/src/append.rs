@@ -30,7 +30,6 @@ pub struct Append {
 
 impl Append {
     /// Roughly its size in bytes, without the content of its blobs.
-    #[cfg(feature = "postgres")]
     pub(crate) fn estimated_bytes(&self) -> usize {
         let logs = self.logs.iter().map(|log| {
             16 + log.records.as_bytes().len() + log.snapshot.as_ref().map_or(0, Vec::len)

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 /// A field that may be missing or of any type. It is decoded only when asked.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(transparent)]
-pub(super) struct Loose<'a>(#[serde(borrow)] Option<&'a RawValue>);
+pub(super) struct Loose<'a>(#[serde(borrow)] pub(super) Option<&'a RawValue>);
 
 impl<'a> Loose<'a> {
     /// Its JSON, unless it is missing or null.

@@ -15,7 +15,7 @@ use crate::model::ModelError;
 
 pub(super) fn decoder(api: Format) -> Box<dyn Decoder> {
     match api {
-        Format::OpenAi => Box::new(chat::Reader),
+        Format::OpenAi => Box::<chat::Reader>::default(),
         Format::OpenAiResponses => Box::<responses::Reader>::default(),
         Format::Anthropic => Box::<anthropic::Reader>::default(),
     }

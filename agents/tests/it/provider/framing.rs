@@ -134,3 +134,30 @@ fn an_endless_line_reply_or_list_of_calls_is_cut_off_with_a_reason() {
         refused(api, &begins(api, &filler), "reply of more than 8 MiB");
     }
 }
+
+#[test]
+fn a_chunk_that_starts_and_ends_like_the_one_before_is_still_read_whole() {
+    let call = |index: u8, arguments: &str| {
+        format!(r#""tool_calls":[{{"index":{index},"function":{{"arguments":{arguments}}}}}]"#)
+    };
+    let deltas = [
+        r#""content":"a""#.to_owned(),
+        r#""content":"\"b\n""#.to_owned(),
+        r#""content":"c","reasoning":"d""#.to_owned(),
+        r#""reasoning":"e""#.to_owned(),
+        r#""reasoning":"f""#.to_owned(),
+        r#""content":"g""#.to_owned(),
+        r#""content":[{"text":"h"}]"#.to_owned(),
+        r#""tool_calls":[{"index":0,"id":"x","function":{"name":"one"}},{"index":1,"id":"y","function":{"name":"two"}}]"#.to_owned(),
+        call(0, r#""{\"n\"""#),
+        call(0, r#"":1""#),
+        call(1, r#""{\"n\":""#),
+        call(1, r#""2}""#),
+        call(0, r#""}""#),
+    ];
+    let events =
+        deltas.map(|delta| format!("data: {{\"choices\":[{{\"delta\":{{{delta}}}}}]}}\n\n"));
+    let reply = super::read(Format::OpenAi, &(events.concat() + "data: [DONE]\n\n")).unwrap();
+    assert_eq!((&*reply.text, &*reply.reasoning), ("a\"b\ncgh", "def"));
+    assert_eq!(super::calls_of(&reply), [r#"x one {"n":1}"#, r#"y two {"n":2}"#]);
+}

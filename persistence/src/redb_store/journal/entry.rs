@@ -66,6 +66,11 @@ impl Entry {
         self.bytes.is_empty()
     }
 
+    /// Makes room for `appends`, so that what is written need not be moved.
+    pub(crate) fn reserve(&mut self, appends: &[Append]) {
+        self.bytes.reserve(appends.iter().map(Append::estimated_bytes).sum());
+    }
+
     fn push(&mut self, item: impl Serialize) {
         encode(&item, &mut self.bytes);
     }
@@ -167,9 +172,10 @@ pub(crate) fn apply(memtable: &mut Memtable, number: u64, entry: &Bytes) -> Resu
             Operation::Share(digest) => {
                 memtable.shared.insert(digest);
             }
-            Operation::Spent { owner, usage } => {
-                *memtable.spent.entry(owner.into()).or_default() += Usage::from_array(usage);
-            }
+            Operation::Spent { owner, usage } => match memtable.spent.get_mut(owner) {
+                Some(spent) => *spent += Usage::from_array(usage),
+                None => drop(memtable.spent.insert(owner.into(), Usage::from_array(usage))),
+            },
             Operation::Stored { owner, bytes } => {
                 *memtable.stored.entry(owner.into()).or_default() += bytes
             }

@@ -133,10 +133,13 @@ pub(crate) fn append<'a>(
     records.reserve(runs.clone().map(<[u8]>::len).sum());
     runs.for_each(|run| records.extend_from_slice(run));
     for (start, end, records) in segment::split(position, &records) {
-        let mut parts = 0;
-        for bytes in codec::compress(records).chunks(PART_BYTES) {
+        let (mut parts, block) = (0, codec::compress(records));
+        // A row or two among older ones is quicker put in by itself.
+        let is_run =
+            (start, old_parts) == (0, 0) || block.len() > JOINED_PARTS as usize * PART_BYTES;
+        for bytes in block.chunks(PART_BYTES) {
             let key = key::part(log, start, parts);
-            match start == position && parts < old_parts {
+            match !is_run || (start == position && parts < old_parts) {
                 true => put_with_tail(table, &key, &end, bytes)?,
                 false => new.put(table, &key, &end, bytes)?,
             }

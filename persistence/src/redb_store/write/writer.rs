@@ -253,10 +253,13 @@ impl Writer {
     fn add(&mut self, group: &mut GroupCommit, change: Change) -> Outcomes {
         let (engine, claims) = (&self.engine, &mut self.claims);
         match change {
-            Change::Append(batch) => batch
-                .into_iter()
-                .map(|it| engine.read(|view| claims.append(view, group, &it)))
-                .collect(),
+            Change::Append(batch) => {
+                group.entry.reserve(&batch);
+                batch
+                    .into_iter()
+                    .map(|it| engine.read(|view| claims.append(view, group, &it)))
+                    .collect()
+            }
             Change::Delete(tree, epoch) => {
                 vec![engine.read(|view| claims.delete(view, group, tree, epoch))]
             }

@@ -3,6 +3,7 @@
 use oda_chat::{Stop, Usage};
 
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::provider::json::{Loose, loose_structs};
 use crate::provider::replay::Field;
@@ -41,11 +42,97 @@ loose_structs! {
     }
 }
 
-pub(crate) struct Reader;
+#[derive(Default)]
+pub(crate) struct Reader {
+    /// Most chunks differ from the one before only in their few words, and need no more parsing.
+    last: Option<Envelope>,
+}
+
+/// A chunk that held one string of the reply and nothing else, without that string.
+struct Envelope {
+    before: String,
+    after: String,
+    slot: Slot,
+}
+
+/// Where in a [`Delta`] that string was.
+enum Slot {
+    Content,
+    Reasoning,
+    ReasoningContent,
+    /// With the JSON of the call's index.
+    Arguments(Option<Box<RawValue>>),
+}
+
+impl Envelope {
+    fn of(json: &str, chunk: &Chunk) -> Option<Self> {
+        let [choice @ Choice { delta: Some(delta), .. }] = chunk.choices.as_deref()? else {
+            return None;
+        };
+        let no_call = CallDelta::default();
+        let call = match delta.tool_calls.as_deref().unwrap_or_default() {
+            [] => &no_call,
+            [call] => call,
+            _ => return None,
+        };
+        let (name, arguments) =
+            call.function.as_ref().map(|it| (it.name, it.arguments)).unwrap_or_default();
+        let others = [
+            chunk.usage,
+            choice.usage,
+            choice.finish_reason,
+            choice.native_finish_reason,
+            delta.refusal,
+            delta.reasoning_details,
+            call.id,
+            call.extra_content,
+            name,
+        ];
+        let strings = [delta.content, delta.reasoning, delta.reasoning_content, arguments];
+        let mut strings = strings.into_iter().enumerate().filter(|(_, it)| it.raw().is_some());
+        let (nth, string) = strings.next()?;
+        let is_alone = strings.next().is_none()
+            && delta.function_call.is_none()
+            && others.iter().all(|other| other.raw().is_none());
+        let string = string.raw().filter(|_| is_alone && string.escaped().is_some())?.get();
+        let slot = match nth {
+            0 => Slot::Content,
+            1 => Slot::Reasoning,
+            2 => Slot::ReasoningContent,
+            _ => Slot::Arguments(call.index.raw().map(RawValue::to_owned)),
+        };
+        let (before, rest) = json.split_at(string.as_ptr().addr() - json.as_ptr().addr());
+        Some(Self { before: before.into(), after: rest[string.len()..].into(), slot })
+    }
+
+    /// The delta of `json`, if that is this envelope around another string.
+    fn open<'a>(&'a self, json: &'a str) -> Option<Delta<'a>> {
+        let inside = json.strip_prefix(&*self.before)?.strip_suffix(&*self.after)?;
+        let string =
+            serde_json::from_str::<Loose>(inside).ok().filter(|it| it.escaped().is_some())?;
+        let mut delta = Delta::default();
+        match &self.slot {
+            Slot::Content => delta.content = string,
+            Slot::Reasoning => delta.reasoning = string,
+            Slot::ReasoningContent => delta.reasoning_content = string,
+            Slot::Arguments(index) => {
+                let function = Some(Function { arguments: string, ..Function::default() });
+                let index = Loose(index.as_deref());
+                delta.tool_calls =
+                    Some(vec![CallDelta { index, function, ..CallDelta::default() }]);
+            }
+        }
+        Some(delta)
+    }
+}
 
 impl Decoder for Reader {
     fn event(&mut self, json: &str, reply: &mut Assembler) -> Result<(), DecodeError> {
+        if let Some(delta) = self.last.as_ref().and_then(|last| last.open(json)) {
+            return read_delta(delta, reply);
+        }
         let chunk: Chunk = serde_json::from_str(json)?;
+        self.last = Envelope::of(json, &chunk);
         reply.identify(chunk.id, chunk.model);
         read_usage(chunk.usage, reply)?;
         if chunk.error.present().is_some() || chunk.object.tag() == "error" {
