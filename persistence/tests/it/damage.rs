@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use fastrand::Rng;
-use oda_persistence::{Backend, RedbStore, StoreError, TreeId};
+use oda_persistence::{Backend, Epoch, RedbStore, StoreError, TreeId};
 use tempfile::{TempDir, tempdir};
 
 use crate::folder::files;
@@ -306,12 +306,15 @@ async fn damage_under_a_running_store_is_mended_by_the_read_or_the_checkpoint_th
         let [closed, _] = images().await;
         let dir = restore(&closed, "", |_| {});
         let store = RedbStore::open(&dir).unwrap();
-        let epoch = claim(&store, id(7)).await;
+        let (epoch, larger_than_the_cache) = (claim(&store, id(7)).await, blob(noise(1, 30 << 20)));
+        create(u128::MAX, "cy").blob(&larger_than_the_cache).commit(&store).await;
+        // Reading evicts from one of redb's 131 stripes at a time, so it takes this much to reach them all.
+        store.blob(TreeId(u128::MAX), larger_than_the_cache.digest).await.unwrap();
         let path = dir.path().join("trees.redb");
         let (bytes, file) =
             (fs::read(&path).unwrap(), fs::File::options().write(true).open(&path).unwrap());
         let text = &record(7, 9)[100..108];
-        for at in (0..bytes.len()).filter(|at| bytes[*at..].starts_with(text)) {
+        for at in (0..closed["trees.redb"].len()).filter(|at| bytes[*at..].starts_with(text)) {
             std::io::Seek::seek(&mut &file, std::io::SeekFrom::Start(at as u64)).unwrap();
             std::io::Write::write_all(&mut &file, b"ruined").unwrap();
         }
@@ -320,7 +323,7 @@ async fn damage_under_a_running_store_is_mended_by_the_read_or_the_checkpoint_th
             assert!(matches!(read, Err(StoreError::Damaged(_))), "{read:?}");
         }
         to(id(7), epoch).blob(&blob(record(7, 9))).commit(&store).await;
-        create(u128::MAX, "cy").records(0, 0, ["more"]).commit(&store).await;
+        to(u128::MAX, Epoch::FIRST).records(0, 0, ["more"]).commit(&store).await;
         store.close().await;
         assert!(
             files(&dir)["journal.redb"].is_empty() && dir.path().join("trees.damaged-1").exists()

@@ -55,6 +55,14 @@ impl Source {
             gaps.insert(*name, self.copy_table(name, self.roots[*name], database)?);
         }
         gaps.retain(|_, gaps| !gaps.is_empty());
+        let is_all_lost =
+            |gaps: &Vec<Gap>| gaps.iter().any(|gap| gap.after.is_none() && gap.before.is_none());
+        if NAMES
+            .iter()
+            .all(|name| self.roots[*name].is_none() || gaps.get(name).is_some_and(is_all_lost))
+        {
+            return Err(StoreError::Damaged("no row of its tables can be read".into()));
+        }
         let is_lossy = IRREPLACEABLE.iter().any(|name| gaps.contains_key(name));
         if !gaps.is_empty() {
             tracing::error!(tables = ?gaps.keys(), "some rows are on damaged pages");
