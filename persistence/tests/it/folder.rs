@@ -19,7 +19,7 @@ pub(crate) fn files(dir: impl AsRef<Path>) -> BTreeMap<String, Vec<u8>> {
 }
 
 fn size(dir: impl AsRef<Path>) -> usize {
-    files(dir).iter().filter(|(name, _)| *name != "reserve").map(|(_, bytes)| bytes.len()).sum()
+    files(dir).values().map(Vec::len).sum()
 }
 
 fn positions(bytes: &[u8], wanted: &[u8]) -> Vec<usize> {
@@ -275,6 +275,20 @@ async fn a_backup_and_a_compacted_store_hold_everything() {
         let store = RedbStore::open(&dir).unwrap();
         model.compare(&store, &mut fastrand::Rng::with_seed(1)).await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn room_for_deleting_is_set_aside_from_the_start_and_a_large_store_keeps_it() {
+    let dir = tempfile::tempdir().unwrap();
+    let reserved = || fs::metadata(dir.path().join("reserve")).map_or(0, |file| file.len() >> 20);
+    let store = RedbStore::open(&dir).unwrap();
+    assert_eq!(reserved(), 8);
+    drop(store);
+    assert_eq!(reserved(), 0);
+    let store = RedbStore::open(&dir).unwrap();
+    create(1, "ann").blob(&blob(noise(1, 9 << 20))).commit(&store).await;
+    drop(store);
+    assert_eq!(reserved(), 8);
 }
 
 #[tokio::test]

@@ -49,6 +49,13 @@ impl Reserve {
         let mut steps = (1..=bytes.div_ceil(STEP_BYTES)).map(|step| step * STEP_BYTES);
         steps.try_for_each(|length| extend(&file, length)).map_err(at(&self.path))
     }
+
+    pub(crate) fn remove_if_larger(&self, than: u64) {
+        let mut bytes = self.bytes.lock();
+        if *bytes > than && fs::remove_file(&self.path).is_ok() {
+            *bytes = 0;
+        }
+    }
 }
 
 /// Makes a file at least `length` bytes long with no holes, or leaves it as it was.

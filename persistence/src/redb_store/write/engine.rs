@@ -222,7 +222,7 @@ impl Engine {
 
     /// Sets aside enough room to checkpoint two memtables like the frozen one, and then to delete.
     pub(crate) fn grow_reserve(&self) {
-        let frozen = self.view.0.read().frozen.as_deref().map_or(0, Memtable::weight);
+        let frozen = self.view.0.read().frozen.as_deref().map_or(1, Memtable::weight);
         if let (Ok(()), Ok(disk)) = (self.health(), self.disk())
             && let Some(reserve) = disk.reserve()
         {

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use super::claims::{Claims, GroupCommit};
 use super::engine::Engine;
 use super::erasure::Schedule;
-use crate::redb_store::files::disk::{Disk, FORMAT};
+use crate::redb_store::files::disk::{DatabaseFile, Disk, FORMAT};
 use crate::redb_store::files::folder::Folder;
 use crate::redb_store::files::reserve::Reserve;
 use crate::redb_store::journal::Journal;
@@ -113,6 +113,7 @@ impl Writer {
                 (Ok(()), Ok(())) => writer.engine.resume(),
             }
         }
+        writer.engine.grow_reserve();
         Ok(writer)
     }
 
@@ -145,6 +146,7 @@ impl Writer {
                 Ok(()) => self.engine.resume(),
                 Err(error) => self.engine.fail(&error),
             }
+            self.engine.grow_reserve();
             // Reads go on while writes cannot. If this fails, they report it.
             let _ = self.engine.reopen();
         }
@@ -371,8 +373,12 @@ impl Writer {
         let sealed = self.engine.reopen().and_then(|()| self.engine.seal());
         if let Err(error) = sealed.and_then(|_| self.disk.empty_journal()) {
             tracing::warn!(%error, "the store closed with its journal still in use");
+        } else if let Some(reserve) = self.disk.reserve().filter(|_| self.engine.health().is_ok())
+            && let Ok(Ok(tables)) = self.disk.file(DatabaseFile::Trees).map(|file| file.len())
+        {
+            // Each terminal chat has a small store of its own.
+            reserve.remove_if_larger(tables);
         }
-        self.engine.grow_reserve();
         self.engine.erase();
         self.engine.close();
     }
