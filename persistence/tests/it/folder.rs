@@ -76,7 +76,7 @@ fn the_folder_and_its_files_are_private() {
     let _store = RedbStore::open(&dir).unwrap();
     let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
     assert_eq!(mode(&dir), 0o700);
-    assert_eq!(Vec::from_iter(files(&dir).keys().map(|name| mode(&dir.join(name)))), [0o600; 5]);
+    assert_eq!(Vec::from_iter(files(&dir).keys().map(|name| mode(&dir.join(name)))), [0o600; 6]);
 }
 
 #[test]
