@@ -62,18 +62,17 @@ fn run(builder: Builder, started: oneshot::Sender<Result<Runtime, Error>>) {
     let _stopped = stopped.clone().drop_guard();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let start_threads = || {
-        let mut own = tokio::runtime::Builder::new_multi_thread();
-        let own = builder
-            .io
-            .is_none()
-            .then(|| own.thread_name("oda-io").enable_all().build())
-            .transpose()?;
-        let io = own
-            .as_ref()
-            .map(|own| own.handle())
-            .or(builder.io.as_ref())
-            .expect("it has one of them");
-        Ok((Arc::new(Pool::new(io.clone(), cores)?), io.clone(), own))
+        let (io, own) = match builder.io.clone() {
+            Some(shared) => (shared, None),
+            None => {
+                let own = tokio::runtime::Builder::new_multi_thread()
+                    .thread_name("oda-io")
+                    .enable_all()
+                    .build()?;
+                (own.handle().clone(), Some(own))
+            }
+        };
+        Ok((Arc::new(Pool::new(io.clone(), cores)?), io, own))
     };
     let (pool, io, own) = match start_threads() {
         Ok(threads) => threads,

@@ -142,15 +142,12 @@ impl<'a> Draft<'a> {
         files.unload();
 
         let (hash, markers) = prefix.as_ref().map(|it| (it.hash(), it.markers)).unzip();
-        let is_kept = out.position() >= KEPT_BYTES
-            && !files.are_suspected()
-            && (size.file_bytes == 0
-                || budgets::keep_files(&request.chat.owner, size.file_bytes as u64).is_some_and(
-                    |lease| {
-                        progress.leases.push(Arc::new(lease));
-                        true
-                    },
-                ));
+        let mut is_kept = out.position() >= KEPT_BYTES && !files.are_suspected();
+        if is_kept && size.file_bytes > 0 {
+            let lease = budgets::keep_files(&request.chat.owner, size.file_bytes as u64);
+            is_kept = lease.is_some();
+            progress.leases.extend(lease.map(Arc::new));
+        }
         let (json, written) = (std::mem::take(&mut out.json), std::mem::take(&mut out.written));
         let new_bytes = json.len();
         let extension =
